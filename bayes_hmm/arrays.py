@@ -1,0 +1,17 @@
+"""Array type aliases and dimension names, defined once for the whole package."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
+type Bools = NDArray[np.bool_]
+type Array = NDArray[Any]
+type Seed = int | np.random.Generator | None
+
+CHAIN, DRAW = "chain", "draw"
+STATE, FROM_STATE, TO_STATE = "state", "from_state", "to_state"
+OBS, SEQUENCE = "obs", "sequence"
+STATE_DIMS = (STATE, FROM_STATE, TO_STATE)

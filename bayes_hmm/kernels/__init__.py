@@ -1,0 +1,1 @@
+"""The recursions and their adjoints, in numba, on plain arrays."""

@@ -1,0 +1,145 @@
+"""How kernels are compiled, cached and linked.
+
+A `routine` is compiled on its own, at its first call, and compiled callers reach it through a table of
+addresses. So a PyTensor graph need not know the number of states, LLVM does not optimise a recursion
+again for each graph that uses it, and a rarely needed routine costs nothing until it is needed.
+"""
+
+import ctypes
+import hashlib
+import inspect
+import re
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from pathlib import Path
+from types import FunctionType
+from typing import Annotated, Any, cast, get_args, get_origin
+
+import numba
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import ConcreteTemplate, infer_global
+from numba.extending import lower_builtin
+
+from bayes_hmm.arrays import Bools, Floats, Ints
+
+MAX_STATES = 256
+WIDTH = 0
+"""Inside a routine that names it: the length of the first argument's last axis, as a compile-time constant."""
+
+
+def _array(dtype: Any, ndim: int, *, readonly: bool) -> Any:
+    return types.Array(dtype, ndim, "C", readonly=readonly)
+
+
+# C-contiguous arrays by rank. A routine only reads F, I and B arrays; it may write to or return the others.
+F1 = Annotated[Floats, _array(types.float64, 1, readonly=True)]
+F2 = Annotated[Floats, _array(types.float64, 2, readonly=True)]
+F3 = Annotated[Floats, _array(types.float64, 3, readonly=True)]
+I1 = Annotated[Ints, _array(types.int64, 1, readonly=True)]
+B1 = Annotated[Bools, _array(types.boolean, 1, readonly=True)]
+Out1 = Annotated[Floats, _array(types.float64, 1, readonly=False)]
+Out2 = Annotated[Floats, _array(types.float64, 2, readonly=False)]
+Out3 = Annotated[Floats, _array(types.float64, 3, readonly=False)]
+OutInts = Annotated[Ints, _array(types.int64, 1, readonly=False)]
+OutBools = Annotated[Bools, _array(types.boolean, 1, readonly=False)]
+_SCALARS = {float: types.float64, int: types.int64, bool: types.boolean, None: types.none}
+
+_jit = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
+
+
+@cache
+def source_key(path: Path) -> str:
+    """A hash of a kernel file and of every kernel file that it imports, directly or not."""
+    source = path.read_text(encoding="utf-8")
+    imported = re.findall(r"^from bayes_hmm\.kernels\.(\w+) import", source, re.MULTILINE)
+    keys = [source_key(path.with_name(f"{name}.py")) for name in imported]
+    return hashlib.sha256("".join([source, *keys]).encode()).hexdigest()[:16]
+
+
+def _keyed(function: Any, width: int = 0) -> Any:
+    """A copy with its own cache file: numba's cache sees neither other files nor the value of WIDTH."""
+    copy = FunctionType(function.__code__, {**function.__globals__, "WIDTH": width}, function.__name__)
+    copy.__qualname__ = f"{function.__name__}_{width}_{source_key(Path(inspect.getfile(function)))}"
+    return copy
+
+
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function for whatever argument types Python calls it with."""
+    return cast(F, _jit(cache=True)(_keyed(function)))
+
+
+def inlined[F: Callable[..., Any]](function: F) -> F:
+    """Mark a small helper that is compiled into its callers. It may take and return vectors."""
+    return cast(F, _jit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)(function))
+
+
+def _numba_type(annotation: Any) -> Any:
+    if get_origin(annotation) is tuple:
+        return types.Tuple([_numba_type(item) for item in get_args(annotation)])
+    return get_args(annotation)[1] if get_origin(annotation) is Annotated else _SCALARS[annotation]
+
+
+def routine[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function for the types in its annotations. Python and compiled code can both call it."""
+    *arguments, returned = map(_numba_type, function.__annotations__.values())
+    signature = returned(*arguments)
+    per_width = "WIDTH" in function.__code__.co_names
+    addresses = np.zeros(MAX_STATES + 1, dtype=np.uintp)
+    refusal = f"the number of states must be from 1 to {MAX_STATES}"
+
+    @cache
+    def compiled(width: int) -> Any:
+        return _jit(signature, cache=True, no_cfunc_wrapper=True)(_keyed(function, width))
+
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        width = args[0].shape[-1] if per_width else 1
+        if not 1 <= width <= MAX_STATES:
+            raise ValueError(f"{refusal}, not {width}")
+        ready = [
+            np.ascontiguousarray(arg, dtype=str(kind.dtype)) if isinstance(kind, types.Array) else arg
+            for arg, kind in zip(args, arguments, strict=True)
+        ]
+        return compiled(width)(*ready)
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int64)
+    def resolve(width: int) -> None:
+        result = compiled(width).overloads[signature.args]
+        addresses[width] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+
+    symbol = f"{function.__module__}.{function.__name__}"
+    binding.add_symbol(f"{symbol}.addresses", addresses.ctypes.data)
+    binding.add_symbol(f"{symbol}.resolve", ctypes.cast(resolve, ctypes.c_void_p).value)
+    call.__dict__.update(resolve=resolve, key=symbol + source_key(Path(inspect.getfile(function))))
+
+    @lower_builtin(call, *arguments)
+    def call_by_address(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        word = ir.IntType(64)
+        width = word(1)
+        if per_width:
+            shape = context.make_array(arguments[0])(context, builder, args[0]).shape
+            width = builder.extract_value(shape, arguments[0].ndim - 1)
+        with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", builder.sub(width, word(1)), word(MAX_STATES))):
+            context.call_conv.return_user_exc(builder, ValueError, (refusal,))
+        name = f"{symbol}.addresses"
+        table = builder.module.globals.get(name) or ir.GlobalVariable(
+            builder.module, ir.ArrayType(word, len(addresses)), name
+        )
+        slot = builder.gep(table, [word(0), width])
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(slot))):
+            resolver = ir.FunctionType(ir.VoidType(), [word])
+            builder.call(cgutils.get_or_insert_function(builder.module, resolver, f"{symbol}.resolve"), [width])
+            with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(slot))):
+                context.call_conv.return_user_exc(builder, RuntimeError, (f"{symbol} did not compile",))
+        prototype = context.call_conv.get_function_type(returned, arguments)
+        callee = builder.inttoptr(builder.load(slot), prototype.as_pointer())
+        status, value = context.call_conv.call_function(builder, callee, returned, arguments, args)
+        with cgutils.if_unlikely(builder, status.is_error):
+            context.call_conv.return_status_propagate(builder, status)
+        return value
+
+    infer_global(call)(type(symbol, (ConcreteTemplate,), {"cases": [signature]}))
+    return cast(F, call)

@@ -1,0 +1,113 @@
+"""Stephens' (2000) relabelling, by Kullback-Leibler divergence between state probabilities."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayes_hmm.arrays import Array, Floats, Ints
+from bayes_hmm.kernels.assignment import cross_entropies, entropies, first_invalid, move_draws
+from bayes_hmm.relabel.solution import Solution, improve
+from bayes_hmm.relabel.symmetry import Symmetry, symmetry_or_full, total_cost
+
+
+def stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
+    """The permutations that bring every draw's state probabilities closest to their common mean.
+
+    Parameters
+    ----------
+    p
+        Probabilities (draw, obs, state), read as clipped to [1e-6, 1 - 1e-6] and renormalised.
+        Float32 and float64 arrays are not copied.
+    symmetry
+        The permutations that may be used; by default all.
+
+    Returns
+    -------
+    Integers (draw, state): ``result[d, k]`` is the original label that becomes ``k`` in draw ``d``.
+
+    Notes
+    -----
+    The descent starts from the labels as given. That can stall, as when two chains with opposite labels
+    average to a flat mean, so a second descent starts from all draws aligned to one. It is used only if it
+    ends at a lower loss.
+    """
+    return _minimise(_probabilities(p), symmetry).permutations
+
+
+def solve_stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Solution:
+    """`stephens`, with the divergences that it minimised."""
+    p = _probabilities(p)
+    permutations, losses, cost = _minimise(p, symmetry)
+    entropy = entropies(p)
+    return Solution(permutations, losses - entropy.sum(), cost - entropy[:, None, :])
+
+
+def align(p: ArrayLike, target: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
+    """The permutations that bring ``p`` closest to fixed ``target`` probabilities (obs, state).
+
+    ``p`` (draw, obs, state) gives (draw, state), and ``p`` (obs, state) gives (state,).
+    """
+    p, target = np.asarray(p), np.asarray(target)
+    if p.ndim not in (2, 3) or target.shape != p.shape[-2:]:
+        raise ValueError(
+            "Expected probabilities (draw, obs, state) or (obs, state) and a target (obs, state) for the "
+            f"same rows and states, not shapes {p.shape} and {target.shape}."
+        )
+    symmetry = symmetry_or_full(symmetry, p.shape[-1])
+    draws = _probabilities(p if p.ndim == 3 else p[None])
+    goal = _total(_probabilities(target[None]), np.arange(p.shape[-1])[None])
+    permutations = symmetry.best(cross_entropies(draws, np.log(goal)))
+    return permutations if p.ndim == 3 else permutations[0]
+
+
+def _probabilities(p: ArrayLike) -> Array:
+    p = np.asarray(p)
+    if p.ndim != 3 or p.size == 0:
+        raise ValueError(f"Probabilities must have shape (draw, obs, state), none empty, not {p.shape}.")
+    if p.dtype not in (np.float32, np.float64):
+        p = p.astype(np.float32)
+    draw, row = first_invalid(p)
+    if draw >= 0:
+        raise ValueError(
+            f"Probabilities must be non-negative and sum to 1 over the last axis (state), but draw {draw}, "
+            f"row {row} holds {p[draw, row]}."
+        )
+    return p
+
+
+def _total(p: Array, permutations: Ints) -> Floats:
+    """The sum (state, obs) of the relabelled draws."""
+    total = np.zeros((p.shape[2], p.shape[1]))
+    move_draws(total, p, np.full_like(permutations, -1), permutations)
+    return total
+
+
+def _minimise(p: Array, symmetry: Symmetry | None) -> Solution:
+    """Losses here are cross-entropies, which exceed the divergences by a constant."""
+    n_draws, _, n_states = p.shape
+    symmetry = symmetry_or_full(symmetry, n_states)
+    identity = np.tile(np.arange(n_states), (n_draws, 1))
+    total = _total(p, identity)
+    first = _descend(p, identity, total, symmetry)
+
+    typical = int(total_cost(first.cost, first.permutations).argmin())
+    pivot = _total(p[typical : typical + 1], first.permutations[typical : typical + 1])
+    restart = improve(cross_entropies(p, np.log(pivot)), first.permutations, symmetry)
+    if np.array_equal(restart, first.permutations):
+        return first
+    move_draws(total, p, first.permutations, restart)
+    second = _descend(p, restart, total, symmetry)
+    lower = second.losses < first.losses[-1] * (1 - 1e-10)
+    return second._replace(losses=np.append(first.losses, second.losses[lower])) if lower[-1] else first
+
+
+def _descend(p: Array, permutations: Ints, total: Floats, symmetry: Symmetry) -> Solution:
+    """Alternate the mean and the assignments until no draw moves, keeping ``total`` up to date."""
+    losses = []
+    while True:
+        cost = cross_entropies(p, np.log(total / len(p)))
+        losses.append(total_cost(cost, permutations).sum())
+        improved = improve(cost, permutations, symmetry)
+        if np.array_equal(improved, permutations):
+            return Solution(permutations, np.array(losses), cost)
+        move_draws(total, p, permutations, improved)
+        permutations = improved

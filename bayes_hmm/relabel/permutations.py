@@ -1,0 +1,111 @@
+"""Applying, inverting and composing permutations of state labels.
+
+Throughout, ``permutations[..., k]`` is the original label that becomes ``k``.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from bayes_hmm.arrays import CHAIN, DRAW, STATE_DIMS, Array, Ints
+
+
+def as_permutations(permutations: ArrayLike) -> Ints:
+    """The argument as an integer array, checked to hold permutations along its last axis."""
+    array = np.asarray(permutations)
+    if array.ndim == 0 or array.dtype.kind not in "iu":
+        raise ValueError(
+            f"Permutations must be an integer array (..., state), not {array.dtype} of shape {array.shape}."
+        )
+    if (np.sort(array, axis=-1) != np.arange(array.shape[-1])).any():
+        raise ValueError(f"Each permutation must hold every label from 0 to {array.shape[-1] - 1} once.")
+    return array.astype(np.int64, copy=False)
+
+
+def invert(permutations: ArrayLike) -> Ints:
+    """The permutations that undo these: entry ``j`` is the new label of the original ``j``."""
+    return np.argsort(as_permutations(permutations), axis=-1)
+
+
+def compose(first: ArrayLike, then: ArrayLike) -> Ints:
+    """The permutations that relabel by ``first`` and after that by ``then``. Leading axes broadcast."""
+    first, then = np.broadcast_arrays(as_permutations(first), as_permutations(then))
+    return np.take_along_axis(first, then, axis=-1)
+
+
+def permute_array(values: ArrayLike, permutations: ArrayLike, axes: int | Sequence[int]) -> Array:
+    """Reorder the state ``axes`` of ``values``.
+
+    ``permutations`` is (draw, state) for values that lead with a draw axis, (chain, draw, state) for values
+    that lead with both, or one (state,) for all. ``axes`` counts the leading axes too.
+    """
+    values, permutations = np.asarray(values), as_permutations(permutations)
+    *leading, n_states = permutations.shape
+    if list(values.shape[: len(leading)]) != leading:
+        raise ValueError(
+            f"Permutations of shape {permutations.shape} need values that lead with {tuple(leading)}, "
+            f"not of shape {values.shape}."
+        )
+    for axis in np.lib.array_utils.normalize_axis_tuple(axes, values.ndim):
+        if axis < len(leading) or values.shape[axis] != n_states:
+            raise ValueError(f"Axis {axis} of shape {values.shape} is not an axis of {n_states} states.")
+        shape = leading + [1] * (values.ndim - len(leading))
+        shape[axis] = n_states
+        values = np.take_along_axis(values, permutations.reshape(shape), axis)
+    return values
+
+
+def as_labels(labels: ArrayLike, n_states: int) -> Array:
+    """The argument as an integer array, checked to hold labels from 0 to ``n_states - 1``."""
+    labels = np.asarray(labels)
+    if labels.dtype.kind not in "biuf" or labels.size == 0:
+        raise ValueError(f"Labels must be whole numbers, not {labels.dtype} of shape {labels.shape}.")
+    low, high = labels.min(), labels.max()
+    if not 0 <= low <= high < n_states or (labels.dtype.kind == "f" and (labels % 1).any()):
+        raise ValueError(
+            f"Labels must be whole numbers from 0 to {n_states - 1}, but run from {low} to {high}."
+        )
+    return labels if labels.dtype.kind == "i" else labels.astype(np.min_scalar_type(-n_states))
+
+
+def permute_labels(labels: ArrayLike, permutations: ArrayLike) -> Array:
+    """Rename sampled labels, whose leading axes are those of ``permutations``, to match permuted draws."""
+    labels, new_label = np.asarray(labels), invert(permutations)
+    *leading, n_states = new_label.shape
+    if list(labels.shape[: len(leading)]) != leading:
+        raise ValueError(f"Labels must lead with the shape {tuple(leading)}, not be {labels.shape}.")
+    rows = as_labels(labels, n_states).reshape(*leading, -1)
+    return np.take_along_axis(new_label.astype(labels.dtype), rows, axis=-1).reshape(labels.shape)
+
+
+def permute(dataset: xr.Dataset, permutations: ArrayLike, dims: Sequence[str] = STATE_DIMS) -> xr.Dataset:
+    """Relabel every variable along each of its dimensions named in ``dims``. Coordinates stay in place.
+
+    ``permutations`` is (chain, draw, state), or one (state,) for all draws.
+    """
+    if isinstance(permutations, xr.DataArray) and permutations.ndim == 3:
+        permutations = permutations.transpose(CHAIN, DRAW, ...)
+    permutations = as_permutations(permutations)
+    leading = () if permutations.ndim == 1 else (CHAIN, DRAW)
+    sizes = {dim: dataset.sizes.get(dim, 0) for dim in leading}
+    if tuple(sizes.values()) != permutations.shape[:-1]:
+        raise ValueError(
+            f"Permutations must be (chain, draw, state) or (state,): shape {permutations.shape} "
+            f"does not fit draws of sizes {dict(dataset.sizes)}."
+        )
+    state_dims = {dims} if isinstance(dims, str) else set(dims)
+    relabelled = {}
+    for name, array in dataset.data_vars.items():
+        if state_dims.isdisjoint(array.dims):
+            continue
+        variable = array.variable
+        if variable.dims[: len(leading)] != leading:
+            variable = variable.set_dims(sizes | dict(variable.sizes))
+        axes = [axis for axis, dim in enumerate(variable.dims) if dim in state_dims]
+        try:
+            relabelled[name] = variable.copy(data=permute_array(variable.values, permutations, axes))
+        except ValueError as error:
+            raise ValueError(f"Cannot relabel {name!r} with dimensions {array.dims}. {error}") from None
+    return dataset.assign(relabelled)

@@ -46,8 +46,7 @@ def solve_pivot(parameters: ArrayLike, symmetry: Symmetry, pivot: int | ArrayLik
     """
     values = _per_state(parameters, symmetry)
     target = _per_state(_pivot(values, pivot)[None], symmetry)[0]
-    spread = values.std(axis=(0, 1))
-    spread = np.where(spread > 0, spread, 1.0)
+    spread = np.where(np.ptp(values, axis=(0, 1)) > 0, values.std(axis=(0, 1)), 1.0)
     cost = _distances(values / spread, target / spread)
     return Solution.in_one_step(symmetry.best(cost), cost)
 

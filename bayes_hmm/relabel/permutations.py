@@ -65,7 +65,8 @@ def as_labels(labels: ArrayLike, n_states: int) -> Array:
     low, high = labels.min(), labels.max()
     if not 0 <= low <= high < n_states or (labels.dtype.kind == "f" and (labels % 1).any()):
         raise ValueError(
-            f"Labels must be whole numbers from 0 to {n_states - 1}, but run from {low} to {high}."
+            f"Labels must be whole numbers from 0 to {n_states - 1}, but run from {low} to {high}. "
+            "If they count from 1, subtract it, or give relabel_draws first_label=1."
         )
     return labels if labels.dtype.kind == "i" else labels.astype(np.min_scalar_type(-n_states))
 

@@ -1,0 +1,250 @@
+"""One interface to every relabelling method, for draws from any sampler, with a report of what it did."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from bayes_hmm.arrays import CHAIN, DRAW, STATE, STATE_DIMS, Floats, Ints
+from bayes_hmm.plots.switching import plot_switching
+from bayes_hmm.relabel.draws import AnyDraws, Draws
+from bayes_hmm.relabel.kl import solve_stephens
+from bayes_hmm.relabel.matching import solve_ecr, solve_ecr_iterative, solve_order, solve_pivot
+from bayes_hmm.relabel.permutations import as_permutations, compose, invert
+from bayes_hmm.relabel.solution import Solution
+from bayes_hmm.relabel.symmetry import Symmetry, symmetry_or_full
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+METHODS = ("stephens", "ecr", "ecr_iterative", "pivot", "order")
+AMBIGUOUS = 0.9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Relabelling:
+    """What `relabel_draws` did.
+
+    Attributes
+    ----------
+    permutations
+        (chain, draw, state): the original label that became each state.
+    draws
+        The relabelled draws, in the form in which they were given.
+    losses
+        The method's loss, summed over draws, by iteration.
+    ambiguity
+        (chain, draw): a draw's loss over that of its best other permutation. 0 is clear-cut, 1 a toss-up.
+    before, after
+        The parameters that have a state dimension, as sampled and as relabelled.
+    """
+
+    method: str
+    permutations: xr.DataArray
+    draws: Any
+    losses: Floats
+    ambiguity: xr.DataArray
+    before: xr.Dataset
+    after: xr.Dataset
+    dims: tuple[str, ...]
+
+    @property
+    def switches_within(self) -> xr.DataArray:
+        """For each chain, how often the permutation changes from one draw to the next."""
+        return (self.permutations.diff(DRAW) != 0).any(STATE).sum(DRAW).rename("switches")
+
+    @property
+    def switches_between(self) -> int:
+        """How many chains spend most draws under another labelling than the commonest among chains."""
+        usual = np.array([_commonest(chain)[0] for chain in self.permutations.values])
+        return len(usual) - _commonest(usual)[1]
+
+    @cached_property
+    def convergence(self) -> pd.DataFrame:
+        """Each parameter's largest R-hat and smallest bulk ESS over its entries, before and after.
+
+        R-hat is NaN for a single chain.
+        """
+        columns = {}
+        with np.errstate(divide="ignore", invalid="ignore"):  # entries that never vary have neither
+            for statistic, function, worst in (("r_hat", az.rhat, "max"), ("ess", az.ess, "min")):
+                for when, draws in (("before", self.before), ("after", self.after)):
+                    columns[f"{statistic}_{when}"] = {
+                        name: pd.Series(np.ravel(function(array))).agg(worst) for name, array in draws.items()
+                    }
+        return pd.DataFrame(columns, dtype=float)
+
+    def plot(self, parameter: str | None = None, axes: Sequence[Axes] | None = None) -> Figure:
+        """A parameter's traces before and after, above the permutations, on three axes.
+
+        The default is the parameter that best tells the states apart. A matrix over states shows its
+        diagonal, and a parameter with further dimensions its first entry.
+        """
+        if not self.after:
+            raise ValueError("The draws hold no parameter with a state dimension to plot.")
+        if parameter is None:
+            parameter = max(map(str, self.after), key=lambda name: _separation(self._trace(self.after, name)))
+        before, after = self._trace(self.before, parameter), self._trace(self.after, parameter)
+        return plot_switching(before, after, self.permutations, axes)
+
+    def _trace(self, draws: xr.Dataset, name: str) -> xr.DataArray:
+        array = Draws(draws, self.dims).by_state(name)
+        return array.isel(dict.fromkeys(array.dims[3:], 0))
+
+    def __repr__(self) -> str:
+        n_chains, n_draws, n_states = self.permutations.shape
+        lines = [
+            f"Relabelling by {self.method}: {n_chains} x {n_draws} draws of {n_states} states",
+            f"Switches within each chain: {', '.join(map(str, self.switches_within.values))}",
+            f"Chains labelled unlike the rest: {self.switches_between}",
+            f"Loss by iteration: {', '.join(f'{loss:.6g}' for loss in self.losses)}",
+            f"Draws with ambiguity over {AMBIGUOUS}: {float((self.ambiguity > AMBIGUOUS).mean()):.1%}",
+        ]
+        table = self.convergence.round({"r_hat_before": 3, "r_hat_after": 3, "ess_before": 0, "ess_after": 0})
+        return "\n".join([*lines, table.to_string()])
+
+
+def relabel_draws(
+    draws: AnyDraws,
+    method: str = "stephens",
+    *,
+    probabilities: str | ArrayLike | None = None,
+    labels: str | Sequence[str] | ArrayLike | None = None,
+    by: str | Sequence[str] | ArrayLike | None = None,
+    pivot: int | ArrayLike | None = None,
+    symmetry: Symmetry | None = None,
+    dims: str | Sequence[str] = STATE_DIMS,
+    first_label: int = 0,
+) -> Relabelling:
+    """Undo label switching in the draws of any model with interchangeable states or components.
+
+    Parameters
+    ----------
+    draws
+        A DataTree, Dataset or DataArray with ``chain``, ``draw`` and a state dimension; or a bare array
+        (draw, state, ...) of one chain, whose second axis alone is permuted. In a tree, the groups that go
+        with the posterior's draws are relabelled too; prior and warm-up groups are not.
+    method
+        ``"stephens"`` needs ``probabilities``; ``"ecr"`` and ``"ecr_iterative"`` need ``labels``; ``"order"``
+        needs ``by``; ``"pivot"`` (pivotal reordering) needs nothing more.
+    probabilities
+        Each row's state probabilities: a variable's name, or an array ([chain,] draw, obs, state).
+    labels
+        Sampled states: an array ([chain,] draw, obs), or the names of one or more variables. Under every
+        method, named variables have their values renamed to match; ECR works on the first.
+    by
+        The parameter to order by, or those to match to the pivot (by default all): names, or an array
+        ([chain,] draw, state, ...). A matrix over states counts by its diagonal.
+    pivot
+        For ECR and pivotal reordering: a draw's index, counted through the chains in turn, or labels or
+        values to match, such as the truth. By default the draw of highest log density in ``sample_stats``,
+        or the first draw where that is not recorded.
+    symmetry
+        The permutations that may be used; by default all.
+    dims
+        The names of the dimensions that run over states.
+    first_label
+        The value of the first state in ``labels``: 1 for draws from Stan or R.
+    """
+    if method not in METHODS:
+        raise ValueError(f"Unknown method {method!r}; choose from {METHODS}.")
+    source = Draws(draws, (dims,) if isinstance(dims, str) else tuple(dims))
+    symmetry = symmetry_or_full(symmetry, source.n_states)
+    label_names = _names(labels)
+    for name in label_names:
+        source.variable(name)
+    parameters = [name for name in source.parameters if name not in label_names + _names(probabilities)]
+    if pivot is None:
+        pivot = _densest_draw(source)
+
+    if method == "stephens":
+        p = source.by_row(_required(probabilities, "probabilities", method), per_state=True)
+        solution = solve_stephens(p, symmetry)
+    elif method == "order":
+        solution = solve_order(_stacked(source, _required(by, "by", method)), symmetry)
+    elif method == "pivot":
+        values = _stacked(source, _required(parameters or None, "by", method) if by is None else by)
+        solution = solve_pivot(values, symmetry, pivot)
+    else:
+        z = source.by_row(
+            label_names[0] if label_names else _required(labels, "labels", method), per_state=False
+        )
+        solve = solve_ecr if method == "ecr" else solve_ecr_iterative
+        solution = solve(
+            z - first_label, symmetry, np.subtract(pivot, first_label) if np.ndim(pivot) else pivot
+        )
+
+    permutations, ambiguity = _labelled(solution, symmetry, source)
+    relabelled = source.relabelled(permutations.values, label_names, first_label)
+    before, after = source.posterior[parameters], Draws(relabelled, source.dims).posterior[parameters]
+    return Relabelling(
+        method, permutations, relabelled, solution.losses, ambiguity, before, after, source.dims
+    )
+
+
+def agreement(results: Mapping[str, Relabelling | ArrayLike]) -> pd.DataFrame:
+    """The share of draws on which each two relabellings agree, up to one permutation common to all draws."""
+    arrays = [as_permutations(r.permutations if isinstance(r, Relabelling) else r) for r in results.values()]
+    arrays = [array.reshape(-1, array.shape[-1]) for array in arrays]
+    if len(shapes := {array.shape for array in arrays}) != 1:
+        raise ValueError(f"Give relabellings of the same draws and states; these have shapes {shapes}.")
+    shares = [[_commonest(compose(invert(a), b))[1] / len(a) for b in arrays] for a in arrays]
+    return pd.DataFrame(shares, index=list(results), columns=list(results))
+
+
+def _required[T](value: T | None, argument: str, method: str) -> T:
+    if value is None:
+        raise ValueError(f"Method {method!r} needs {argument}=, a variable's name or an array.")
+    return value
+
+
+def _names(value: object) -> list[str]:
+    """The variables that an argument names: none if it is an array."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item for item in items if isinstance(item, str)]
+
+
+def _stacked(source: Draws, by: Any) -> Floats:
+    """The parameters as (draw, state, ...); several are flattened and joined along one last axis."""
+    arrays = [source.by_state(item).values for item in _names(by) or [by]]
+    if len(arrays) > 1:
+        arrays = [np.concatenate([array.reshape(*array.shape[:3], -1) for array in arrays], axis=3)]
+    return np.concatenate(arrays[0])
+
+
+def _densest_draw(source: Draws) -> int:
+    stats = source.groups.get("sample_stats", xr.Dataset())
+    for name in ("lp", "logp"):
+        if name in stats:
+            return int(np.nanargmax(stats[name].transpose(CHAIN, DRAW).values))
+    return 0
+
+
+def _labelled(solution: Solution, symmetry: Symmetry, source: Draws) -> tuple[xr.DataArray, xr.DataArray]:
+    coords = {dim: source.posterior[dim].values for dim in (CHAIN, DRAW)}
+    states = next(source.posterior[dim].values for dim in source.dims if dim in source.posterior.dims)
+    permutations = solution.permutations.reshape(*source.shape, -1)
+    return (
+        xr.DataArray(permutations, coords | {STATE: states}, (CHAIN, DRAW, STATE), "permutations"),
+        xr.DataArray(solution.ambiguity(symmetry).reshape(source.shape), coords, (CHAIN, DRAW), "ambiguity"),
+    )
+
+
+def _commonest(permutations: Ints) -> tuple[Ints, int]:
+    distinct, counts = np.unique(permutations, axis=0, return_counts=True)
+    return distinct[counts.argmax()], int(counts.max())
+
+
+def _separation(trace: xr.DataArray) -> float:
+    """The share of a parameter's variance that lies between states."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(np.nan_to_num(trace.values.mean(axis=(0, 1)).var() / trace.values.var()))

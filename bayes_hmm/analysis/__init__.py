@@ -1,0 +1,1 @@
+"""What is computed from draws: states, dwell times, forecasts, checks and diagnosis."""

@@ -1,0 +1,91 @@
+"""What the three kinds of hidden chain have in common. Everything downstream is written against this."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from bayes_hmm.arrays import Floats, Ints
+from bayes_hmm.errors import ImpossibleRow
+
+NO_INDEX: Ints = np.zeros(0, dtype=np.int64)
+
+
+class Chain(ABC):
+    """One draw's dynamics on concatenated sequences. `log_emission` is always (rows, states).
+
+    Apart from `loglik`, methods raise `ImpossibleRow` for data that have probability 0.
+    """
+
+    lengths: Ints
+
+    @property
+    def starts(self) -> Ints:
+        """Each sequence's first row."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @abstractmethod
+    def loglik(self, log_emission: Floats) -> Floats:
+        """One log-likelihood for each sequence."""
+
+    @abstractmethod
+    def filter(self, log_emission: Floats) -> Floats:
+        """P(state at t | rows up to t)."""
+
+    @abstractmethod
+    def predict(self, log_emission: Floats) -> Floats:
+        """P(state at t | rows before t)."""
+
+    @abstractmethod
+    def smooth(self, log_emission: Floats) -> Floats:
+        """P(state at t | all rows)."""
+
+    @abstractmethod
+    def leave_out(self, log_emission: Floats) -> Floats:
+        """P(state at t | all rows but t)."""
+
+    @abstractmethod
+    def pairwise(self, log_emission: Floats) -> Floats:
+        """P(state i at t, state j at t + 1 | all rows), as (rows, i, j); 0 at a sequence's last row."""
+
+    @abstractmethod
+    def viterbi(self, log_emission: Floats) -> Ints:
+        """The most probable path."""
+
+    @abstractmethod
+    def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
+        """A path drawn given the data."""
+
+    @abstractmethod
+    def simulate(self, rng: np.random.Generator) -> Ints:
+        """A path drawn from the dynamics alone."""
+
+    @abstractmethod
+    def log_prior(self, path: Ints) -> Floats:
+        """Each sequence's log probability of `path` under the dynamics alone."""
+
+    def expected_moves(self, log_emission: Floats) -> Floats:
+        """The expected number of steps from state i to state j, given all rows."""
+        return self.pairwise(log_emission).sum(axis=0)
+
+    def _possible[T](self, log_emission: Floats, loglik: Floats, result: T) -> T:
+        """`result`, unless the log-likelihoods that came with it show that it means nothing."""
+        if not np.isfinite(loglik).all():
+            self.filter(log_emission)
+            last_rows = np.cumsum(self.lengths) - 1
+            raise ImpossibleRow(int(last_rows[np.argmin(np.isfinite(loglik))]))
+        return result
+
+
+def checked_filter(loglik: Floats, filtered: Floats) -> Floats:
+    """The filter, or an error at the first row that leaves no probability."""
+    if not np.isfinite(loglik).all():
+        dead = np.flatnonzero(~(filtered.sum(axis=1) > 0))
+        if len(dead):
+            raise ImpossibleRow(int(dead[0]))
+    return filtered
+
+
+def log(probabilities: Floats) -> Floats:
+    """The logarithm, with -inf for 0 and no warning."""
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)

@@ -1,0 +1,65 @@
+"""Pieces that the three likelihood graphs share: their arguments, their rows, and arithmetic in logarithms."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from bayes_hmm.likelihood.lowering import Tensor
+
+
+def floats(value: Any, name: str, ndim: int, *, stack: bool = False) -> Tensor:
+    """A float tensor of rank `ndim`. With `stack`, one of a rank less becomes a stack of one."""
+    tensor = pt.as_tensor(np.asarray(value, dtype=float) if isinstance(value, np.ndarray) else value)
+    if tensor.ndim not in (ndim - stack, ndim):
+        ranks = f"{ndim - 1} or {ndim}" if stack else ndim
+        raise ValueError(f"{name} must have {ranks} dimensions, not {tensor.ndim}.")
+    return pt.atleast_Nd(tensor.astype("float64"), n=ndim)
+
+
+def integers(value: Any, name: str) -> Tensor:
+    tensor = pt.as_tensor(value)
+    if tensor.ndim != 1 or tensor.dtype.startswith("float"):
+        raise ValueError(f"{name} must be a vector of integers.")
+    return tensor.astype("int64")
+
+
+def layout(n_rows: Tensor, lengths: Any, index: Any) -> tuple[Tensor, Tensor]:
+    """`lengths` and `index` as kernels take them: one sequence by default, and no index as an empty one."""
+    return (
+        integers([n_rows] if lengths is None else lengths, "lengths"),
+        integers(np.zeros(0, dtype=int) if index is None else index, "index"),
+    )
+
+
+def sequence_rows(rows: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """For each row of `rows`: whether it opens a sequence, and the number of its sequence."""
+    opens = pt.zeros((rows.shape[0],), dtype="int64")[pt.cumsum(lengths) - lengths].set(1)
+    return opens.astype("bool"), pt.cumsum(opens) - 1
+
+
+def stack_entries(rows: Tensor, stack: Tensor, index: Tensor) -> Tensor:
+    """For each row of `rows`, its entry in a stack."""
+    if index.type.shape != (0,):
+        return index
+    return pt.minimum(pt.arange(rows.shape[0]), stack.shape[0] - 1)
+
+
+def by_sequence(terms: Tensor, sequence: Tensor, lengths: Tensor) -> Tensor:
+    """The sum of the rows' terms within each sequence."""
+    return pt.zeros((lengths.shape[0],))[sequence].inc(terms)
+
+
+def safe_log(x: Tensor) -> Tensor:
+    """log(x), whose slope at 0 is 0 and not NaN."""
+    return pt.switch(pt.eq(x, 0), -np.inf, pt.log(pt.switch(pt.eq(x, 0), 1.0, x)))
+
+
+def finite_or_zero(x: Tensor) -> Tensor:
+    return pt.switch(pt.isinf(x), 0.0, x)
+
+
+def log_sum(x: Tensor, axis: int) -> Tensor:
+    """log(sum(exp(x))), which is -inf with slope 0 where all of x is -inf."""
+    top = finite_or_zero(pt.max(x, axis=axis, keepdims=True))
+    return safe_log(pt.exp(x - top).sum(axis=axis)) + top.squeeze(axis)

@@ -1,0 +1,224 @@
+"""`hmm_loglik` and `MarkovChain` against enumeration, finite differences and exact values."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import logsumexp
+
+from bayes_hmm.chains.base import NO_INDEX
+from bayes_hmm.chains.markov import MarkovChain
+from bayes_hmm.errors import ImpossibleRow
+from bayes_hmm.kernels.compiling import source_key
+from bayes_hmm.likelihood import hmm_loglik
+from bayes_hmm.likelihood.lowering import Kernel
+from tests import oracles
+
+BACKENDS = ["NUMBA", "JAX"]
+SENSOR = np.array([[0.9, 0.1], [0.2, 0.8]])
+
+
+@cache
+def compiled(backend):
+    arrays = [pt.dmatrix(), pt.dtensor3(), pt.dmatrix()]
+    lengths, index, weights = pt.lvector(), pt.lvector(), pt.dvector()
+    loglik = hmm_loglik(*arrays, lengths=lengths, index=index)
+    gradients = pytensor.grad(None, arrays, known_grads={loglik: weights})
+    return pytensor.function([*arrays, lengths, index, weights], [loglik, *gradients], mode=backend)
+
+
+def one_sequence(backend, initial, transition, log_emission):
+    arrays = np.array([initial], float), np.array([transition], float), log_emission
+    results = compiled(backend)(*arrays, [len(log_emission)], np.zeros(len(log_emission), int), [1.0])
+    assert not any(np.isnan(result).any() for result in results)
+    value, d_initial, d_transition, smoothed = map(np.asarray, results)
+    return value[0], d_initial[0], d_transition[0], smoothed
+
+
+def normal(y, means):
+    return stats.norm.logpdf(np.array(y, float)[:, None], means)
+
+
+def random_case(seed, spread):
+    rng = np.random.default_rng(seed)
+    n_states, lengths = rng.integers(1, 4), rng.integers(1, 5, size=rng.integers(1, 4))
+
+    def laws(*shape):
+        weights = rng.random((*shape, n_states)) * (rng.random((*shape, n_states)) < 0.6)
+        weights += np.eye(n_states)[rng.integers(n_states, size=shape)]
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+    chain = MarkovChain(laws(len(lengths)), laws(3, n_states), lengths, rng.integers(3, size=lengths.sum()))
+    priors = [
+        oracles.markov_prior(initial, chain.transition[chain.index[start:]])
+        for initial, start in zip(chain.initial, chain.starts, strict=True)
+    ]
+    return chain, priors, spread * rng.normal(size=(lengths.sum(), n_states))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 60, 400, 2000]))
+def test_every_algorithm_agrees_with_enumeration(seed, spread):
+    oracles.check_chain(*random_case(seed, spread))
+    oracles.check_filter(*random_case(seed, spread))
+
+
+def test_paths_are_sampled_from_the_posterior():
+    oracles.check_chain(*random_case(4, 1), n_samples=4000)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_gradient_agrees_with_finite_differences_even_at_zeros(seed):
+    chain, _, log_emission = random_case(seed, 1)
+    arrays, weights = [chain.initial, chain.transition, log_emission], np.linspace(-1, 2, len(chain.lengths))
+    rest = chain.lengths, chain.index, weights
+    for i, gradient in enumerate(compiled("NUMBA")(*arrays, *rest)[1:]):
+
+        def value(x, i=i):
+            return compiled("NUMBA")(*arrays[:i], x, *arrays[i + 1 :], *rest)[0] @ weights
+
+        np.testing.assert_allclose(gradient, oracles.finite_differences(value, arrays[i]), atol=1e-5)
+
+
+@pytest.mark.parametrize(("seed", "spread"), [(0, 1), (1, 1), (5, 2000), (6, 2000)])
+def test_the_kernel_computes_what_the_graph_defines(seed, spread):
+    chain, _, log_emission = random_case(seed, spread)
+    args = chain.initial, chain.transition, log_emission, chain.lengths, chain.index, 1.0 + chain.lengths
+    for kernel, graph in zip(compiled("NUMBA")(*args), compiled("JAX")(*args), strict=True):
+        np.testing.assert_allclose(kernel, graph, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+class TestHardCases:
+    def test_outlier(self, backend):
+        value, *_ = one_sequence(backend, [0.6, 0.4], SENSOR, normal([0, 60, 0], [0, 3]))
+        assert value == pytest.approx(-1631.578628, abs=1e-6)
+
+    def test_best_emission_is_in_an_impossible_state(self, backend):
+        value, d_initial, _, smoothed = one_sequence(backend, [1, 0], np.eye(2), normal([50], [0, 50]))
+        assert value == pytest.approx(-1250.918939, abs=1e-6)
+        np.testing.assert_allclose(d_initial * [1, 0], [1, 0])
+        np.testing.assert_allclose(smoothed, [[1, 0]])
+
+    def test_a_state_underflows_and_is_needed_later(self, backend):
+        value, *_, smoothed = one_sequence(backend, [0.5, 0.5], np.eye(2), normal([0, 50], [0, 50]))
+        assert value == pytest.approx(-1251.837877, abs=1e-6)
+        np.testing.assert_allclose(smoothed, 0.5)
+
+    def test_a_state_underflows_from_both_ends_and_wins_in_the_middle(self, backend):
+        log_emission = np.repeat([[0.0, -5], [-5, 0], [0, -5]], [200, 500, 200], axis=0)
+        value, *_, smoothed = one_sequence(backend, [0.5, 0.5], np.eye(2), log_emission)
+        assert value == pytest.approx(logsumexp(log_emission.sum(axis=0)) + np.log(0.5), abs=1e-9)
+        np.testing.assert_allclose(smoothed[:, 1], 1)
+
+    def test_gradient_beside_zeros(self, backend):
+        transition = [[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]]
+        value, _, slope, _ = one_sequence(backend, [1, 0, 0], transition, normal([0, 1, 2], [0, 1, 2]))
+        assert (value, slope[0, 0] - slope[0, 1]) == pytest.approx((-3.422107, -1.402737), abs=1e-6)
+
+    def test_impossible_data(self, backend):
+        log_emission = oracles.log([[1, 0], [0, 1], [1, 1]])
+        value, *gradients = one_sequence(backend, [1, 0], np.eye(2), log_emission)
+        assert value == -np.inf
+        assert not any(np.any(gradient) for gradient in gradients)
+
+    def test_a_million_rows(self, backend):
+        # With equal rows the states are independent, so the likelihood is that of a mixture.
+        law, log_emission = [0.3, 0.7], normal(np.random.default_rng(0).normal(1, 2, 10**6), [0, 3])
+        value, *_, smoothed = one_sequence(backend, law, [law, law], log_emission)
+        joint = log_emission + np.log(law)
+        assert value == pytest.approx(logsumexp(joint, axis=1).sum(), rel=1e-12)
+        np.testing.assert_allclose(
+            smoothed, np.exp(joint - logsumexp(joint, axis=1, keepdims=True)), atol=1e-9
+        )
+
+    def test_vectorizes_over_draws_with_gradients(self, backend):
+        transitions = pt.tensor(shape=(2, 2, 2))
+        log_emission = np.log([[0.2, 0.8], [0.8, 0.2], [0.8, 0.2], [0.2, 0.8]])
+        batched = pt.vectorize(lambda p: hmm_loglik([0.6, 0.4], p, log_emission), "(k,k)->(s)")(transitions)
+        function = pytensor.function(
+            [transitions], [batched, pt.grad(batched.sum(), transitions)], mode=backend
+        )
+        values, slopes = function(np.stack([SENSOR, np.eye(2)]))
+        np.testing.assert_allclose(np.exp(values), [[0.03569152], [0.0256]])
+        np.testing.assert_allclose((slopes[0] * SENSOR)[0], [1.750681, 0.303830], atol=1e-6)
+
+
+def test_a_rows_matrix_governs_the_move_out_of_it():
+    stack = np.stack([np.eye(2), np.eye(2)[::-1], np.eye(2)])
+    chain, blank = MarkovChain(np.array([[1.0, 0]]), stack, np.array([3]), NO_INDEX), np.zeros((3, 2))
+    rng = np.random.default_rng(0)
+    probabilities = chain.filter(blank), chain.smooth(blank), chain.predict(blank), chain.leave_out(blank)
+    paths = chain.viterbi(blank), chain.sample(blank, rng), chain.simulate(rng)
+    np.testing.assert_array_equal([*paths, *(p[:, 1] for p in probabilities)], [[0, 0, 1]] * 7)
+    for backend in BACKENDS:
+        assert hmm_loglik([1, 0], stack, oracles.log(np.eye(2)[[0, 0, 1]])).eval(mode=backend) == 0
+
+
+@pytest.mark.parametrize("n_states", [5, 17, 40])
+def test_wide_models_agree_with_a_plain_loop(n_states):
+    rng = np.random.default_rng(n_states)
+    initial, *transition = rng.dirichlet(np.ones(n_states), n_states + 1)
+    log_emission = rng.normal(size=(30, n_states))
+    alpha = initial * np.exp(log_emission[0])
+    for row in log_emission[1:]:
+        alpha = alpha @ np.array(transition) * np.exp(row)
+    value, _, slope, smoothed = one_sequence("NUMBA", initial, transition, log_emission)
+    assert value == pytest.approx(np.log(alpha.sum()))
+    np.testing.assert_allclose((slope * transition).sum(axis=1), smoothed[:-1].sum(axis=0))
+
+
+def test_impossible_data_name_their_row():
+    chain = MarkovChain(np.array([[1.0, 0]]), np.eye(2)[None], np.array([1, 3]), NO_INDEX)
+    for algorithm in (chain.filter, chain.smooth, chain.viterbi):
+        with pytest.raises(ImpossibleRow, match="Row 2"):
+            algorithm(oracles.log(np.eye(2)[[0, 0, 1, 0]]))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"lengths": [3]},
+        {"lengths": [5, -1]},
+        {"lengths": [4, 0]},
+        {"lengths": [2**62] * 4 + [4]},
+        {"index": [0, 0, 0]},
+        {"index": [0, 1, 0, 0]},
+        {"index": [0, -1, 0, 0]},
+        {"initial": np.ones((1, 3))},
+        {"initial": np.ones((2, 2))},
+        {"transition": np.ones((1, 2, 3))},
+        {"transition": np.ones((2, 2, 2)), "index": NO_INDEX},
+        {"log_emission": np.ones((4, 0))},
+        {"log_emission": np.ones((4, 300))},
+    ],
+)
+def test_wrong_shapes_raise(wrong):
+    args = {"initial": np.ones((1, 2)), "transition": SENSOR[None], "log_emission": np.ones((4, 2))}
+    args |= {"lengths": [4], "index": [0] * 4} | wrong
+    with pytest.raises(ValueError, match=r"lengths|index|initial|transition|number of states"):
+        compiled("NUMBA")(*args.values(), np.ones(len(args["lengths"])))
+
+
+def test_value_and_gradient_come_from_one_kernel_call():
+    transition = pt.dmatrix()
+    total = hmm_loglik([0.5, 0.5], transition, np.zeros((3, 2))).sum()
+    graph = pytensor.function([transition], [total, pt.grad(total, transition)]).maker.fgraph
+    assert [node.op.routine.__name__ for node in graph.apply_nodes if isinstance(node.op, Kernel)] == [
+        "value_and_gradient"
+    ]
+
+
+def test_the_cache_key_follows_imported_kernel_source(tmp_path: Path):
+    keys = set()
+    for version in "12":
+        (folder := tmp_path / version).mkdir()
+        (folder / "outer.py").write_text("from bayes_hmm.kernels.inner import step\n")
+        (folder / "inner.py").write_text(f"step = {version}\n")
+        keys.add(source_key(folder / "outer.py"))
+    assert len(keys) == 2

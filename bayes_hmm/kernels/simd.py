@@ -238,3 +238,20 @@ def _register_arithmetic(function: Any, instruction: str) -> None:
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _register_arithmetic(getattr(operator, _name), _instruction)
     _register_arithmetic(getattr(operator, f"i{_name}"), _instruction)
+
+
+def _window(builder: Any, low: Any, high: Any, first: int) -> Any:
+    lanes = list(range(first, first + low.type.count))
+    return builder.shuffle_vector(low, high, ir.Constant(ir.VectorType(_LANE, len(lanes)), lanes))
+
+
+@_operation()
+def shift_up(builder: Any, before: Any, v: Any) -> Any:
+    """The last lane of `before`, then all but the last of `v`."""
+    return _window(builder, before, v, v.type.count - 1)
+
+
+@_operation()
+def shift_down(builder: Any, v: Any, after: Any) -> Any:
+    """All but the first lane of `v`, then the first of `after`."""
+    return _window(builder, v, after, 1)

@@ -20,7 +20,8 @@ def main() -> None:
         channel = ("--override-channels", "--channel", "conda-forge")
         subprocess.run(["micromamba", "create", "--yes", "-p", CONDA, *channel, *CONDA_PACKAGES], check=True)
     subprocess.run(["uv", "venv", "--allow-existing", "--python", sys.executable, VENV], check=True)
-    subprocess.run(["uv", "pip", "install", "--python", PYTHON, *PYTHON_PACKAGES], check=True)
+    install = ["uv", "pip", "install", "--compile-bytecode", "--python", str(PYTHON)]
+    subprocess.run([*install, *PYTHON_PACKAGES], check=True)
     for name in PROGRAMS:
         print(f"Compiling the Stan program {name}", flush=True)
         stan.build(name)

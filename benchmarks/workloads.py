@@ -54,7 +54,7 @@ def semi_markov(states: int, rows: int, ages: int) -> Workload:
     dwell = stats.nbinom(5, 5 / (5 + extra_steps), loc=1)
     age = np.arange(1, ages + 1)
     hazard = dwell.pmf(age) / dwell.sf(age - 1)
-    path, state, column = np.empty((1, rows), int), rng.integers(states), 0
+    path, state, column = np.empty((1, rows), int), int(rng.integers(states)), 0
     for row in range(rows):
         path[0, row] = state
         if rng.random() < hazard[state, column]:

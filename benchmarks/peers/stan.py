@@ -83,7 +83,7 @@ def sample(
     """Each scalar's draws, `(chain, draw)`, and the seconds taken. Warm-up is as long as sampling."""
     with TemporaryDirectory() as name:
         folder = Path(name)
-        command = [
+        command: list[str | Path] = [
             *(binary, "sample", f"num_warmup={draws}", f"num_samples={draws}", "random", "seed=1"),
             f"init={_write(folder / 'start.json', start)}",
             *("data", f"file={_write(folder / 'data.json', data)}"),

@@ -13,7 +13,7 @@ from benchmarks.suites import Options
 from benchmarks.table import Row, per_row
 from benchmarks.timing import best_seconds
 
-STARTS = 5
+STARTS = 10
 
 
 def run(options: Options) -> Iterator[Row]:

@@ -1,4 +1,8 @@
-"""An HMM's value and gradient, normal emissions included."""
+"""An HMM's value and gradient, normal emissions included.
+
+The ratios depend on the length: at 4 states dynamax is about ten times quicker a row up to 2,000 rows
+than at 10,000, so `--quick` ranks the peers differently.
+"""
 
 from collections.abc import Iterator
 from functools import partial

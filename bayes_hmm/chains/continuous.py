@@ -1,0 +1,200 @@
+"""A Markov chain in continuous time, seen at given times."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayes_hmm.arrays import Bools, Floats, Ints
+from bayes_hmm.chains.base import Chain
+from bayes_hmm.chains.markov import MarkovChain
+from bayes_hmm.kernels import continuous, continuous_paths
+from bayes_hmm.kernels.continuous_steps import step_integrals, step_matrices
+
+NO_EXACT: Bools = np.zeros(0, dtype=bool)
+
+
+class Jumps(NamedTuple):
+    """Paths in continuous time, in order. Each sequence opens with its state at its first time."""
+
+    sequence: Ints
+    time: Floats
+    state: Ints
+
+
+@dataclass(frozen=True)
+class ContinuousChain(Chain):
+    """`initial` is (1 or sequences, K), `generator` (M, K, K); `index` and `exact` are (rows,) or empty.
+
+    The step into an exact row is a density. It counts in every method but the two that simulate, so
+    `predict` does not sum to 1 at such a row.
+    """
+
+    initial: Floats
+    generator: Floats
+    lengths: Ints
+    index: Ints
+    times: Floats
+    exact: Bools
+
+    @property
+    def _arrays(self) -> tuple[Floats, Ints, Ints, Floats, Bools]:
+        return self.generator, self.lengths, self.index, self.times, self.exact
+
+    @cached_property
+    def _steps(self) -> MarkovChain:
+        """The states at the rows, as a chain in discrete time."""
+        *steps, step_of_row = continuous.plan(*self._arrays)
+        return MarkovChain(self.initial, step_matrices(self.generator, *steps), self.lengths, step_of_row)
+
+    @cached_property
+    def _visits(self) -> MarkovChain:
+        """The same, as if no row were exact."""
+        return (replace(self, exact=NO_EXACT) if self.exact.any() else self)._steps
+
+    @cached_property
+    def _entries(self) -> Ints:
+        """Each row's entry in the stack of generators."""
+        if len(self.index):
+            return self.index
+        return np.minimum(np.arange(len(self.times)), len(self.generator) - 1)
+
+    @cached_property
+    def _sequence(self) -> Ints:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def loglik(self, log_emission: Floats) -> Floats:
+        return self._steps.loglik(log_emission)
+
+    def filter(self, log_emission: Floats) -> Floats:
+        return self._steps.filter(log_emission)
+
+    def predict(self, log_emission: Floats) -> Floats:
+        return self._steps.predict(log_emission)
+
+    def smooth(self, log_emission: Floats) -> Floats:
+        return self._steps.smooth(log_emission)
+
+    def leave_out(self, log_emission: Floats) -> Floats:
+        return self._steps.leave_out(log_emission)
+
+    def pairwise(self, log_emission: Floats) -> Floats:
+        return self._steps.pairwise(log_emission)
+
+    def expected_moves(self, log_emission: Floats) -> Floats:
+        return self._steps.expected_moves(log_emission)
+
+    def viterbi(self, log_emission: Floats) -> Ints:
+        return self._steps.viterbi(log_emission)
+
+    def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
+        return self._steps.sample(log_emission, rng)
+
+    def simulate(self, rng: np.random.Generator) -> Ints:
+        return self._visits.simulate(rng)
+
+    def log_prior(self, path: Ints) -> Floats:
+        return self._steps.log_prior(path)
+
+    def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
+        """Given the data, the expected time in each state (M, K) and jumps from i to j (M, K, K).
+
+        There is one entry for each generator of the stack. An exact row's entry counts as a jump.
+        """
+        weights = np.ones(len(self.lengths))
+        loglik, _, _, slope = continuous.value_and_gradient(
+            log_emission, self.initial, *self._arrays, weights
+        )
+        holding = np.diagonal(slope, axis1=1, axis2=2).copy()
+        return self._possible(log_emission, loglik, (holding, _without_diagonal(self.generator) * slope))
+
+    def sample_jumps(self, log_emission: Floats, rng: np.random.Generator) -> Jumps:
+        """A whole path drawn given the data, from each sequence's first row to its last."""
+        if self.expected_statistics(log_emission)[1].sum() > continuous_paths.MAX_JUMPS:
+            raise ValueError(continuous_paths.TOO_MANY_JUMPS)
+        path, visits = self.sample(log_emission, rng), self._visits
+        rows = np.flatnonzero(np.diff(self._sequence) == 0)
+        steps, entries, origins, targets = visits.index[rows], self._entries[rows], path[rows], path[rows + 1]
+        begins, ends = self.times[rows], self.times[rows + 1]
+
+        # The bridge into an exact row ends in the state that its last jump leaves.
+        exact = np.flatnonzero(self.exact[rows + 1] if len(self.exact) else self.exact)
+        arrivals = _without_diagonal(self.generator)[entries[exact], :, targets[exact]]
+        targets[exact] = _draw(visits.transition[steps[exact], origins[exact]] * arrivals, rng)
+
+        unmoved = np.exp(self.generator[entries, origins, origins] * (ends - begins)) * (origins == targets)
+        moved = np.flatnonzero(rng.random(len(rows)) * visits.transition[steps, origins, targets] >= unmoved)
+        moved = moved[np.argsort(steps[moved], kind="stable")]  # equal steps in a run share their work
+        bridges, times, states = continuous_paths.bridge_jumps(
+            self.generator, *(x[moved] for x in (entries, origins, targets, begins, ends)), rng
+        )
+        return self._in_order(
+            path[self.starts],
+            (rows[moved][bridges], times, states),
+            (rows[exact], ends[exact], path[rows[exact] + 1]),
+        )
+
+    def simulate_jumps(self, rng: np.random.Generator, until: ArrayLike | None = None) -> Jumps:
+        """A whole path drawn from the dynamics alone, up to each sequence's time in `until` or its last row.
+
+        After a sequence's last row, that row's generator holds.
+        """
+        continuous.plan(*self._arrays)
+        if not (np.isfinite(self.generator).all() and (_without_diagonal(self.generator) >= 0).all()):
+            raise ValueError("generator must be finite, with no negative rate off its diagonal.")
+        last_rows = self.starts + self.lengths - 1
+        stops = np.asarray(self.times[last_rows] if until is None else until, dtype=float)
+        if stops.shape not in ((), self.lengths.shape) or not (stops >= self.times[self.starts]).all():
+            raise ValueError("until needs one time for each sequence, no earlier than its first row.")
+        ends = np.roll(self.times, -1).astype(float)
+        ends[last_rows] = np.inf
+        ends = np.minimum(ends, np.broadcast_to(stops, self.lengths.shape)[self._sequence])
+        first = _draw(np.broadcast_to(self.initial, (len(self.lengths), self.generator.shape[-1])), rng)
+        jumps = continuous_paths.free_jumps(
+            self.generator, self._entries, first, self.lengths, self.times, ends, rng
+        )
+        return self._in_order(first, jumps)
+
+    def _in_order(self, first_states: Ints, *jumps: tuple[Ints, Floats, Ints]) -> Jumps:
+        """Merge the opening states with groups of jumps: their rows before, times and states."""
+        opening = self.starts, self.times[self.starts], first_states
+        rows, times, states = map(np.concatenate, zip(opening, *jumps, strict=True))
+        order = np.argsort(rows, kind="stable")
+        return Jumps(self._sequence[rows[order]], times[order], states[order])
+
+
+def _without_diagonal(generator: Floats) -> Floats:
+    return np.where(np.eye(generator.shape[-1], dtype=bool), 0.0, generator)
+
+
+def _draw(weights: Floats, rng: np.random.Generator) -> Ints:
+    """One column for each row, in proportion to its weight."""
+    sums = np.cumsum(weights, axis=1)
+    return (sums[:, :-1] <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
+
+
+def _every_pair(generator: ArrayLike, times: ArrayLike) -> tuple[Floats, Floats, Ints, tuple[int, ...]]:
+    """The stack, gaps and entries of every generator at every time, and the shape of their matrices."""
+    matrices, gaps = np.asarray(generator, dtype=float), np.asarray(times, dtype=float)
+    if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
+        raise ValueError(f"generator must end in two axes of equal length, but has shape {matrices.shape}.")
+    if not (np.isfinite(gaps) & (gaps >= 0)).all():
+        raise ValueError("times must be finite and not negative.")
+    batch, square = matrices.shape[:-2], matrices.shape[-2:]
+    stack = matrices.reshape(-1, *square)
+    entries = np.repeat(np.arange(len(stack)), gaps.size)
+    return stack, np.tile(gaps.ravel(), len(stack)), entries, (*batch, *gaps.shape, *square)
+
+
+def transition_probabilities(generator: ArrayLike, times: ArrayLike) -> Floats:
+    """P(t) = exp(Q t) for generators (..., K, K) at every one of `times`, as (..., *times.shape, K, K)."""
+    stack, gaps, entries, shape = _every_pair(generator, times)
+    return step_matrices(stack, gaps, entries, np.zeros(len(gaps), dtype=bool)).reshape(shape)
+
+
+def time_in_states(generator: ArrayLike, times: ArrayLike) -> Floats:
+    """The expected time in state j up to t, from state i. Shapes are as in `transition_probabilities`."""
+    stack, gaps, entries, shape = _every_pair(generator, times)
+    return step_integrals(stack, gaps, entries).reshape(shape)

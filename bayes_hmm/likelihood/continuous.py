@@ -1,0 +1,222 @@
+"""The likelihood of a hidden Markov chain in continuous time: the discrete one, on its step matrices."""
+
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph import Apply
+
+from bayes_hmm.chains.continuous import NO_EXACT, ContinuousChain
+from bayes_hmm.kernels import continuous
+from bayes_hmm.kernels.continuous_steps import MAX_HALVINGS, ROW_SUM_TOLERANCE
+from bayes_hmm.likelihood.form import Form
+from bayes_hmm.likelihood.graphs import floats, layout, sequence_rows, stack_entries
+from bayes_hmm.likelihood.lowering import Lowered, Tensor
+from bayes_hmm.likelihood.markov import MARKOV, MarkovGradient, MarkovLoglik
+
+_TIMES = 5
+_EXTRA_TERMS = 18  # 1 / 19! is below rounding
+
+
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """Row by row products of small matrices."""
+    return (a[:, :, :, None] * b[:, None, :, :]).sum(axis=2)
+
+
+class _Steps:
+    """The move out of each row, by a series in Q + r I and repeated squaring. A last row's gap is 0."""
+
+    def __init__(
+        self, generator: Tensor, lengths: Tensor, index: Tensor, times: Tensor, exact: Tensor
+    ) -> None:
+        self.generator, self.entries = generator, stack_entries(times, generator, index)
+        self.rates, self.identity = generator[self.entries], pt.identity_like(generator[0])
+        self.jumps = self.rates * (1 - self.identity)
+        self.following = pt.minimum(pt.arange(times.shape[0]) + 1, times.shape[0] - 1)
+        sequence = sequence_rows(times, lengths)[1]
+        self.continues = pt.eq(sequence[self.following], sequence) & (
+            self.following > pt.arange(times.shape[0])
+        )
+        self.gaps = pt.switch(self.continues, times[self.following] - times, 0.0)[:, None, None]
+        ends_in_jump = np.array(False) if exact.type.shape == (0,) else exact[self.following]
+        self.exact = (self.continues & ends_in_jump)[:, None, None]
+
+    def _exponential(self, *direction: Tensor) -> list[Tensor]:
+        """exp(Q t) and, if a direction for Q t is given, the derivative along it."""
+        leaving, diagonal = self.jumps.sum(axis=2), (self.rates * self.identity).sum(axis=2)
+        conservative = pt.all(abs(leaving + diagonal) <= ROW_SUM_TOLERANCE * leaving, axis=1)[:, None, None]
+        rate = pt.maximum(abs(leaving), abs(diagonal)).max(axis=1)[:, None, None]
+        halvings = pt.ceil(pt.log2(pt.maximum(rate * self.gaps, 1.0)))
+        share = pt.switch((halvings <= MAX_HALVINGS) & (self.gaps >= 0), 2.0**-halvings, np.nan)
+        shifted = (self.rates + rate * self.identity) * self.gaps * share
+
+        def horner(n: Tensor, value: Tensor, *slope: Tensor) -> list[Tensor]:
+            slopes = [
+                (_product(shifted, s) + _product(d * share, value)) / n
+                for s, d in zip(slope, direction, strict=True)
+            ]
+            return [self.identity + _product(shifted, value) / n, *slopes]
+
+        def square(level: Tensor, value: Tensor, *slope: Tensor) -> list[Tensor]:
+            squared = _product(value, value)
+            squared /= pt.switch(conservative, squared.sum(axis=2, keepdims=True), 1.0)
+            slopes = [pt.switch(level < halvings, _product(value, s) + _product(s, value), s) for s in slope]
+            return [pt.switch(level < halvings, squared, value), *slopes]
+
+        def repeat(step: Any, counter: Tensor, state: list[Tensor]) -> list[Tensor]:
+            traces = pytensor.scan(
+                step, counter, outputs_info=state, n_steps=counter.shape[0], return_updates=False
+            )
+            return [trace[-1] for trace in (traces if direction else [traces])]
+
+        n_states = self.generator.shape[1]
+        orders = 1 + pt.concatenate([pt.arange(n_states), n_states + np.arange(_EXTRA_TERMS)])[::-1]
+        series = repeat(horner, orders, [pt.zeros_like(shifted)] * (1 + len(direction)))
+        decay = pt.exp(-rate * self.gaps * share)
+        return repeat(square, pt.arange(MAX_HALVINGS), [decay * part for part in series])
+
+    def matrices(self) -> Tensor:
+        [moves] = self._exponential()
+        return pt.switch(self.exact, _product(moves, self.jumps), moves)
+
+    def generator_gradient(self, d_steps: Tensor) -> Tensor:
+        d_moves = pt.switch(self.exact, _product(d_steps, self.jumps.mT), d_steps)
+        moves, slope = self._exponential(d_moves.mT * self.gaps)
+        d_jumps = pt.switch(self.exact, _product(moves.mT, d_steps) * (1 - self.identity), 0.0)
+        return pt.zeros_like(self.generator)[self.entries].inc(slope.mT + d_jumps)
+
+    def times_gradient(self, steps: Tensor, d_steps: Tensor) -> Tensor:
+        d_gaps = (d_steps * _product(self.rates, steps)).sum(axis=(1, 2)) * self.continues
+        return (-d_gaps)[self.following].inc(d_gaps)
+
+
+class StepMatrices(Lowered):
+    routine = staticmethod(continuous.row_matrices)
+    gufunc_signature = "(m,c,d),(s),(i),(n),(e)->(n,c,d)"
+
+    def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
+        return [_Steps(*inputs).matrices()]
+
+
+def _discrete(initial: Tensor, generator: Tensor, lengths: Tensor, *rest: Tensor) -> list[Tensor]:
+    """The arrays of the discrete chain, with one matrix for each row."""
+    steps = StepMatrices.apply(generator, lengths, *rest)
+    return [initial, steps, *layout(None, lengths, None)]
+
+
+class ContinuousGradient(Lowered):
+    routine = staticmethod(continuous.value_and_gradient)
+    gufunc_signature = "(n,k),(a,b),(m,c,d),(s),(i),(t),(e),(w)->(s),(n,k),(a,b),(m,c,d)"
+
+    def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
+        log_emission, *arrays, weights = inputs
+        *results, d_steps = MarkovGradient.apply(log_emission, *_discrete(*arrays), weights)
+        return [*results, _Steps(*arrays[1:]).generator_gradient(d_steps)]
+
+
+class ContinuousLoglik(Lowered):
+    """`MarkovLoglik` of `StepMatrices`. Its kernel joins the two, so that equal steps can share a matrix."""
+
+    routine = staticmethod(continuous.value)
+    gufunc_signature = "(n,k),(a,b),(m,c,d),(s),(i),(t),(e)->(s)"
+    gradient = ContinuousGradient
+    n_differentiable = 3
+
+    def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
+        return [MarkovLoglik.apply(inputs[0], *_discrete(*inputs[1:]))]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        pattern = super().connection_pattern(node)
+        pattern[_TIMES] = [True]
+        return pattern
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
+        # Equal gaps have different slopes. So those in the times get a pass of their own, with a matrix
+        # for each row, which a graph drops unless it uses them.
+        gradients, discrete = super().pullback(inputs, outputs, cotangents), _discrete(*inputs[1:])
+        *_, d_steps = MarkovGradient.apply(inputs[0], *discrete, cotangents[0].astype("float64"))
+        gradients[_TIMES] = _Steps(*inputs[2:]).times_gradient(discrete[1], d_steps)
+        return gradients
+
+
+def continuous_arrays(
+    n_rows: Tensor, initial: Any, generator: Any, times: Any, lengths: Any, index: Any, exact: Any
+) -> list[Tensor]:
+    """The fields of a `ContinuousChain`, as tensors: initial, generator, lengths, index, times, exact."""
+    exact = pt.as_tensor(NO_EXACT if exact is None else exact)
+    if exact.ndim != 1 or exact.dtype != "bool":
+        raise ValueError("exact must be a vector of booleans, with one for each row.")
+    return [
+        floats(initial, "initial", 2, stack=True),
+        floats(generator, "generator", 3, stack=True),
+        *layout(n_rows, lengths, index),
+        floats(times, "times", 1),
+        exact,
+    ]
+
+
+def _draw_path(rng: Tensor, *arrays: Tensor) -> Any:
+    return MARKOV.draw_path(rng, *_discrete(*arrays[:-1], pt.as_tensor(NO_EXACT)))
+
+
+CONTINUOUS = Form(ContinuousChain, ContinuousLoglik.apply, _draw_path)
+
+
+def _check_known_sizes(log_emission: Tensor, initial: Tensor, generator: Tensor, times: Tensor) -> None:
+    """Sizes that are known in advance would break the inner graph before the kernel could name them."""
+    n_rows, n_states = log_emission.type.shape
+    for sizes, message in (
+        ({n_rows, *times.type.shape}, "times needs one entry for each row of log_emission."),
+        ({n_states, *generator.type.shape[1:]}, "generator needs one row and one column for each state."),
+        ({n_states, initial.type.shape[1]}, "initial needs one entry for each state."),
+    ):
+        if len(sizes - {None}) > 1:
+            raise ValueError(message)
+
+
+def ctmc_loglik(
+    initial: Any,
+    generator: Any,
+    times: Any,
+    log_emission: Any,
+    *,
+    lengths: Any = None,
+    index: Any = None,
+    exact: Any = None,
+) -> Tensor:
+    """The log-likelihood of each sequence under a hidden Markov chain in continuous time.
+
+    Parameters
+    ----------
+    initial : (K,) or (S, K)
+        The law of the state at a sequence's first row.
+    generator : (K, K) or (M, K, K)
+        Rates, with rows as the origin and summing to 0. In a stack, row t's entry holds from t to t + 1.
+    times : (N,)
+        Finite, and never decreasing within a sequence.
+    log_emission : (N, K)
+        log p(y_t | state k) for the concatenated sequences; 0 where y_t is missing.
+    lengths : (S,) integers, optional
+        The sequences' lengths, which sum to N. By default there is one sequence.
+    index : (N,) integers, optional
+        Each row's entry in the stack. By default a stack has one entry for each row.
+    exact : (N,) booleans, optional
+        True where a row's time is the moment at which its state j was entered. The step from state i then
+        contributes the sum over k != j of P(dt)[i, k] Q[k, j]. It has no effect on a sequence's first row.
+
+    Returns
+    -------
+    (S,) tensor
+        Differentiable in the first four arguments. Impossible data give -inf, with gradient 0. A rate that
+        is not finite, or whose product with a gap is above 1e18, gives NaN.
+
+    Notes
+    -----
+    One step's probability counts as 0 once it underflows, near exp(-745): staying in a state, say, for
+    that many mean sojourns between two rows.
+    """
+    log_emission = floats(log_emission, "log_emission", 2)
+    arrays = continuous_arrays(log_emission.shape[0], initial, generator, times, lengths, index, exact)
+    _check_known_sizes(log_emission, arrays[0], arrays[1], arrays[4])
+    return ContinuousLoglik.apply(log_emission, *arrays)

@@ -1,0 +1,121 @@
+"""A semi-Markov chain: how long an episode has lasted governs whether it ends."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from bayes_hmm.arrays import Floats, Ints
+from bayes_hmm.chains.base import NO_INDEX, Chain, checked_filter
+from bayes_hmm.kernels import semi_markov, semi_markov_logs, semi_markov_paths
+from bayes_hmm.kernels.markov_logs import LEAVE_OUT, SMOOTH
+from bayes_hmm.kernels.semi_markov_logs import PAIRWISE
+
+
+@dataclass(frozen=True)
+class SemiMarkovChain(Chain):
+    """The values of `likelihood.semi_markov.semi_markov_arrays`; `kernels.semi_markov_ages` has their shapes.
+
+    A complete end is part of the data: the filters, `predict`, `remaining` and `simulate` ignore it.
+    """
+
+    initial: Floats
+    jump: Floats
+    lengths: Ints
+    logit_hazard: Floats
+    index: Ints
+    start_ages: Floats
+    ages: Ints
+    edges: Ints
+
+    def __post_init__(self) -> None:
+        if (np.diagonal(self.jump, axis1=-2, axis2=-1) > 0).any():
+            raise ValueError("jump must have a zero diagonal: an episode ends in a change of state.")
+
+    @property
+    def _arrays(self) -> tuple[Floats, Floats, Floats, Floats, Ints, Ints, Ints, Ints]:
+        floats = self.initial, self.jump, self.logit_hazard, self.start_ages
+        return *floats, self.lengths, self.index, self.ages, self.edges
+
+    @cached_property
+    def _first(self) -> Floats:
+        return semi_markov_paths.first_episodes(*self._arrays)
+
+    def _at_rows(self, stack: Floats, rows: Ints) -> Floats:
+        """Each row's entry of a stack, or its only entry."""
+        return stack if len(stack) == 1 else stack[self.index[rows] if len(self.index) else rows]
+
+    def _filter(self, log_emission: Floats, rows: Ints = NO_INDEX) -> tuple[Floats, Floats, Floats]:
+        loglik, predicted, filtered, ages = semi_markov_logs.filter_ages(log_emission, *self._arrays, rows)
+        return predicted, checked_filter(loglik, filtered), ages
+
+    def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
+        loglik, _, rows, d_jump = semi_markov.forward_backward(log_emission, *self._arrays, task)
+        return self._possible(log_emission, loglik, (rows, d_jump))
+
+    def _path(self, log_emission: Floats, uniforms: Any) -> Ints:
+        found = semi_markov_paths.find_path(log_emission, *self._arrays, self._first, uniforms)
+        return self._possible(log_emission, *found)
+
+    def loglik(self, log_emission: Floats) -> Floats:
+        return semi_markov.value(log_emission, *self._arrays)
+
+    def filter(self, log_emission: Floats) -> Floats:
+        return self._filter(log_emission)[1]
+
+    def predict(self, log_emission: Floats) -> Floats:
+        return self._filter(log_emission)[0]
+
+    def age_filter(self, log_emission: Floats, rows: ArrayLike) -> Floats:
+        """P(state, age | rows up to t) for each t in `rows`, as (rows, state, age).
+
+        Column d is age d + 1. The last column that a state uses also holds all older ages.
+        """
+        chosen, order = np.unique(np.arange(len(log_emission))[np.asarray(rows)], return_inverse=True)
+        return self._filter(log_emission, chosen)[2][order]
+
+    def remaining(self, log_emission: Floats, rows: ArrayLike, horizon: int) -> Floats:
+        """P(state, its episode lasts r more steps | rows up to t), as (rows, state, r) for r = 0..horizon.
+
+        Row t's hazards hold throughout. What is missing from the filter's sum lasts beyond the horizon.
+        """
+        by_age = self.age_filter(log_emission, rows)
+        logits = self._at_rows(self.logit_hazard, np.arange(len(log_emission))[np.asarray(rows)])
+        result = np.empty((*by_age.shape[:2], horizon + 1))
+        for k in range(by_age.shape[1]):
+            n_ages = self.ages[k] if len(self.ages) else by_age.shape[2]
+            ends, stays = expit(logits[:, k, :n_ages]), expit(-logits[:, k, :n_ages])
+            older = np.minimum(np.arange(1, n_ages + 1), n_ages - 1)
+            for r in range(horizon + 1):
+                result[:, k, r] = np.vecdot(by_age[:, k, :n_ages], ends)
+                ends = stays * ends[:, older]
+        return result
+
+    def smooth(self, log_emission: Floats) -> Floats:
+        return self._backward(log_emission, SMOOTH)[0]
+
+    def leave_out(self, log_emission: Floats) -> Floats:
+        return self._backward(log_emission, LEAVE_OUT)[0]
+
+    def pairwise(self, log_emission: Floats) -> Floats:
+        smoothed, d_jump = self._backward(log_emission, PAIRWISE)
+        pairs = d_jump * self._at_rows(self.jump, np.arange(len(smoothed)))
+        states = np.arange(smoothed.shape[1])
+        pairs[:, states, states] = np.maximum(smoothed - pairs.sum(axis=2), 0)
+        pairs[self.starts + self.lengths - 1] = 0
+        return pairs
+
+    def viterbi(self, log_emission: Floats) -> Ints:
+        return self._path(log_emission, np.empty((0, 2)))
+
+    def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
+        return self._path(log_emission, rng.random((len(log_emission), 2)))
+
+    def simulate(self, rng: np.random.Generator) -> Ints:
+        return semi_markov_paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
+
+    def log_prior(self, path: Ints) -> Floats:
+        return semi_markov_paths.path_log_prior(*self._arrays, self._first, path)

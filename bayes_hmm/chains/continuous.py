@@ -46,8 +46,9 @@ class ContinuousChain(Chain):
     @cached_property
     def _steps(self) -> MarkovChain:
         """The states at the rows, as a chain in discrete time."""
-        *steps, step_of_row = continuous.plan(*self._arrays)
-        return MarkovChain(self.initial, step_matrices(self.generator, *steps), self.lengths, step_of_row)
+        gaps, entries, jumps, step_of_row = continuous.plan(*self._arrays)
+        steps = step_matrices(self.generator, gaps, entries, jumps)
+        return MarkovChain(self.initial, steps, self.lengths, step_of_row)
 
     @cached_property
     def _visits(self) -> MarkovChain:
@@ -128,7 +129,7 @@ class ContinuousChain(Chain):
         moved = np.flatnonzero(rng.random(len(rows)) * visits.transition[steps, origins, targets] >= unmoved)
         moved = moved[np.argsort(steps[moved], kind="stable")]  # equal steps in a run share their work
         bridges, times, states = continuous_paths.bridge_jumps(
-            self.generator, *(x[moved] for x in (entries, origins, targets, begins, ends)), rng
+            self.generator, entries[moved], origins[moved], targets[moved], begins[moved], ends[moved], rng
         )
         return self._in_order(
             path[self.starts],
@@ -141,7 +142,7 @@ class ContinuousChain(Chain):
 
         After a sequence's last row, that row's generator holds.
         """
-        continuous.plan(*self._arrays)
+        continuous.plan(*self._arrays)  # raises on a wrong layout, which the kernel below trusts
         if not (np.isfinite(self.generator).all() and (_without_diagonal(self.generator) >= 0).all()):
             raise ValueError("generator must be finite, with no negative rate off its diagonal.")
         last_rows = self.starts + self.lengths - 1

@@ -37,8 +37,8 @@ _STEP, _SPARE, _SLOPE, _TURNED, _JUMPS = range(5)
 
 @inlined
 def series_order(n_states: int, x: float) -> int:
-    """The last term that counts when r t = x: a path may need K - 1 jumps before its first detour."""
-    return n_states - 2 + _ORDERS[int(8 * x)]
+    """The last term that counts when r t = x, made odd. A path may need K - 1 jumps besides its detours."""
+    return (n_states - 2 + _ORDERS[int(8 * x)]) | 1
 
 
 @inlined
@@ -77,14 +77,15 @@ def _halve(gap: float, unit: float) -> tuple[float, int]:
 
 @inlined
 def _series(k: int, powers: F2, rate: float, unit: float, gap: float, work: Out2) -> None:
-    """exp(Q gap) for a gap of at most `unit`, by Horner's rule."""
+    """exp(Q gap) for a gap of at most `unit`, by Horner's rule on the even and the odd terms."""
     wide, stride = zeros(_LANES), _stride(k)
     order, ratio, decay = series_order(k, rate * gap), gap / unit, np.exp(-rate * gap)
     for at in range(0, k * k, _LANES):
-        partial = wide
-        for n in range(order, -1, -1):
-            partial = partial * ratio + load(wide, powers, n * stride + at)
-        store(work, _STEP * stride + at, partial * decay)
+        even, odd = wide, wide
+        for n in range(order, 0, -2):
+            even = even * (ratio * ratio) + load(wide, powers, (n - 1) * stride + at)
+            odd = odd * (ratio * ratio) + load(wide, powers, n * stride + at)
+        store(work, _STEP * stride + at, (even + odd * ratio) * decay)
 
 
 @inlined
@@ -239,10 +240,12 @@ def generator_gradient(generator: F3, gaps: F1, entries: I1, exact: B1, d_steps:
             order, ratio, decay = series_order(WIDTH, rate * gap), gap / unit, np.exp(-rate * gap)
             highest = max(highest, order)
             for at in range(0, WIDTH * WIDTH, _LANES):
-                slope, weight = load(wide, work, _SLOPE * stride + at), decay
-                for n in range(1, order + 1):
-                    weight *= ratio
-                    store(d_powers, n * stride + at, load(wide, d_powers, n * stride + at) + slope * weight)
+                even, weight = load(wide, work, _SLOPE * stride + at) * decay, 1.0
+                odd = even * ratio
+                for n in range(at, order * stride, 2 * stride):
+                    store(d_powers, n, load(wide, d_powers, n) + even * weight)
+                    store(d_powers, n + stride, load(wide, d_powers, n + stride) + odd * weight)
+                    weight *= ratio * ratio
         _undo_powers(result[m], powers, d_powers, highest, unit, work)
     return result
 

@@ -213,8 +213,8 @@ def ctmc_loglik(
 
     Notes
     -----
-    One step's probability counts as 0 once it underflows, near exp(-745): staying in a state, say, for
-    that many mean sojourns between two rows.
+    Steps are held as probabilities. One below exp(-600), such as a stay of 600 mean sojourns between two
+    rows, gets too small a gradient, and one below exp(-745) counts as impossible.
     """
     log_emission = floats(log_emission, "log_emission", 2)
     arrays = continuous_arrays(log_emission.shape[0], initial, generator, times, lengths, index, exact)

@@ -28,10 +28,10 @@ def _log_occupancy(logit_hazard: Tensor) -> tuple[Tensor, Tensor]:
 
     There, the last age holds only log P(D >= d).
     """
-    log_stay, log_end = _log_sigmoid(-logit_hazard), _log_sigmoid(logit_hazard[..., -1:])
-    log_survival = pt.cumsum(pt.concatenate([pt.zeros_like(log_end), log_stay[..., :-1]], axis=-1), axis=-1)
-    absorbing = pt.isinf(log_end) & ~pt.isinf(log_survival[..., -1:])
-    return log_survival[..., -1:].inc(-finite_or_zero(log_end)), absorbing
+    log_stay, log_end = _log_sigmoid(-logit_hazard), _log_sigmoid(logit_hazard[..., -1, None])
+    log_survival = pt.cumsum(pt.zeros_like(log_stay)[..., 1:].set(log_stay[..., :-1]), axis=-1)
+    absorbing = pt.isinf(log_end) & ~pt.isinf(log_survival[..., -1, None])
+    return log_survival[..., -1].inc(-finite_or_zero(log_end[..., 0])), absorbing
 
 
 def log_mean_dwell(logit_hazard: Any) -> Tensor:
@@ -64,14 +64,17 @@ class Recursions:
     ) -> None:  # fmt: skip
         self.log_emission, self.parameters = log_emission, [initial, jump, logit_hazard, start_ages]
         opens, self.sequence = sequence_rows(log_emission, lengths)
-        self.closes, self.firsts = pt.concatenate([opens[1:], opens[:1]]), pt.cumsum(lengths) - lengths
+        # The remainder keeps `index[rows]` from becoming a slice, whose bounds JAX needs in advance.
+        rows = pt.arange(log_emission.shape[0]) % log_emission.shape[0]
+        self.following = (rows + 1) % log_emission.shape[0]
+        self.closes, self.firsts = opens[self.following], pt.cumsum(lengths) - lengths
         age, numbers = pt.arange(logit_hazard.shape[2]), pt.arange(lengths.shape[0])
         if ages.type.shape != (0,):
-            states = pt.arange(ages.shape[0])[:, None]
-            logit_hazard = logit_hazard[:, states, pt.minimum(age, ages[:, None] - 1)]
-        entries = stack_entries(log_emission, logit_hazard, index)
+            tail = pt.switch(pt.eq(age + 1, ages[:, None]), logit_hazard, 0.0).sum(axis=2, keepdims=True)
+            logit_hazard = pt.switch(age < ages[:, None], logit_hazard, tail)
+        entries = stack_entries(log_emission, logit_hazard, index)[rows]
         self.jump, self.logits = (
-            _at(jump, stack_entries(log_emission, jump, index)),
+            _at(jump, stack_entries(log_emission, jump, index)[rows]),
             _at(logit_hazard, entries),
         )
         self.log_end, self.log_stay = _log_sigmoid(self.logits), _log_sigmoid(-self.logits)
@@ -108,8 +111,8 @@ class Recursions:
 
     def gradients(self, weights: Tensor) -> list[Tensor]:
         def step(
-            emission: Tensor, closes: Tensor, moves: Tensor, log_end: Tensor, log_stay: Tensor, log_edge: Tensor,
-            ahead: Tensor,
+            emission: Tensor, closes: Tensor, moves: Tensor, log_end: Tensor, log_stay: Tensor,
+            log_edge: Tensor, ahead: Tensor,
         ) -> Any:  # fmt: skip
             leave = pt.switch(closes, 0.0, log_sum(moves + ahead[:, 0], axis=1))
             older = pt.concatenate([ahead[:, 1:], ahead[:, -1:]], axis=1)
@@ -128,7 +131,7 @@ class Recursions:
         ahead, log_beta, leave = (rows[::-1] for rows in backwards)
         weight = pt.switch(pt.isinf(self.loglik), 0.0, weights)[:, None, None]
         by_row, ending = weight[self.sequence], self.log_filter + self.log_end
-        entering = pt.concatenate([ahead[1:, :, 0], ahead[:1, :, 0]])
+        entering = ahead[:, :, 0][self.following]
         pairs = _slope(log_sum(ending, axis=2)[:, :, None] + entering[:, None, :])
         opening = safe_log(self.initial)[:, :, None] + ahead[self.firsts]
         slopes = {

@@ -1,0 +1,201 @@
+"""From a dwell law to the `logit_hazard` of `hsmm_loglik`.
+
+A law is that of X = D - minimum, on 0, 1, 2, ... Every function takes a grid `x` of ages less the minimum:
+consecutive integers along its last axis, such as `arange(1, n_ages + 1) - minimum`. Parameters broadcast
+against its leading axes. The result is log(P(X = x) / P(X > x)) for the whole law, however short the grid,
+and -inf where x < 0.
+
+A continuous Y is discretised as X = floor(Y), so P(X = x) = F(x + 1) - F(x). Its `_mean` function gives E[X].
+The other laws have E[X] as a parameter.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+
+from bayes_hmm.likelihood.graphs import finite_or_zero
+from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.tails import (
+    log_complement,
+    log_gamma_tails,
+    log_negative_binomial_ratio,
+    log_normal_tails,
+    log_tail_sums,
+)
+
+type OnGrid = Callable[[Tensor], Tensor]
+
+_TINY = 1e-150
+_FURTHER_TERMS = 2000
+_WINDOW, _NARROW = 512, 12.0
+# The sum of a smooth function over n, n + 1, ... less its integral from n, from five values (Gregory's rule).
+_GREGORY = np.array([1 / 2, -1 / 12, 1 / 24, -19 / 720, 3 / 160]) @ np.array(
+    [np.diff(np.eye(5), order, axis=0)[0] for order in range(5)]
+)
+
+
+def _columns(*parameters: Any) -> list[Tensor]:
+    return [pt.as_tensor(p, dtype=None if hasattr(p, "type") else "float64")[..., None] for p in parameters]
+
+
+def _extended(x: Any, n_more: int) -> Tensor:
+    """The grid with further points, as floats."""
+    x = pt.as_tensor(x).astype("float64")
+    return pt.concatenate([x, x[..., -1, None] + np.arange(1, n_more + 1)], axis=-1)
+
+
+def _on_support(x: Any, logits: Tensor) -> Tensor:
+    return pt.switch(pt.as_tensor(x) < 0, -np.inf, logits)
+
+
+def _odds(log_pmf: Tensor, log_later: Tensor) -> Tensor:
+    """Where nothing lies later, the episode ends for certain."""
+    return pt.switch(pt.isinf(log_later), np.inf, log_pmf - finite_or_zero(log_later))
+
+
+def _from_ratios(x: Any, log_ratio: OnGrid, log_tail_ratio: OnGrid) -> Tensor:
+    """From log(P(X = x + 1) / P(X = x)), and log(P(X >= n) / P(X = n)) at the point after the grid."""
+    points = pt.maximum(pt.as_tensor(x).astype("float64"), 0)
+    steps = log_ratio(points)
+    log_next = pt.cumsum(steps, axis=-1)
+    return _on_support(
+        x,
+        log_next
+        - steps
+        - log_tail_sums(log_next[..., -1].inc(log_tail_ratio(points[..., -1, None] + 1)[..., 0])),
+    )
+
+
+def _from_tails(x: Any, log_tails: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Tensor:
+    """From log F and log(1 - F) at positive points; differences are taken in the smaller of the two."""
+    edges = _extended(x, 1)
+    below, above = log_tails(pt.maximum(edges, 1))
+    below, above = pt.switch(edges > 0, below, -np.inf), pt.switch(edges > 0, above, 0.0)
+    left = below[..., 1:] < np.log(0.5)
+    larger = finite_or_zero(pt.switch(left, below[..., 1:], above[..., :-1]))
+    smaller = pt.switch(left, below[..., :-1], above[..., 1:])
+    return _on_support(x, larger + log_complement(smaller - larger) - above[..., 1:])
+
+
+def geometric(x: Any, mean: Any) -> Tensor:
+    """Geometric, with E[X] = `mean`."""
+    return _on_support(x, -pt.log(*_columns(mean)))
+
+
+def poisson(x: Any, mu: Any) -> Tensor:
+    """Poisson, with E[X] = `mu`."""
+    mu = pt.maximum(*_columns(mu), _TINY)
+    return _from_ratios(
+        x,
+        lambda x: pt.log(mu) - pt.log1p(x),
+        lambda n: log_gamma_tails(n, mu)[0] - (n * pt.log(mu) - mu - pt.gammaln(n + 1)),
+    )
+
+
+def negative_binomial(x: Any, mu: Any, alpha: Any) -> Tensor:
+    """Negative binomial, with E[X] = `mu` and variance mu + mu^2 / alpha."""
+    mu, alpha = _columns(mu, alpha)
+    mu = pt.maximum(mu, _TINY)
+    return _from_ratios(
+        x,
+        lambda x: pt.log((x + alpha) / (x + 1)) - pt.log1p(alpha / mu),
+        lambda n: log_negative_binomial_ratio(n, mu, alpha),
+    )
+
+
+def gamma(x: Any, mu: Any, sigma: Any) -> Tensor:
+    """Discretised gamma, where Y has mean `mu` and standard deviation `sigma`."""
+    mu, sigma = _columns(mu, sigma)
+    return _from_tails(x, lambda y: log_gamma_tails((mu / sigma) ** 2, y * (mu / sigma**2)))
+
+
+def weibull(x: Any, alpha: Any, beta: Any) -> Tensor:
+    """Discretised Weibull, with shape `alpha` and scale `beta`."""
+    alpha, beta = _columns(alpha, beta)
+    y = pt.maximum(pt.as_tensor(x).astype("float64"), 0)
+    share = pt.switch(y > 0, log_complement(-alpha * pt.log1p(1 / pt.maximum(y, 1))), 0.0)
+    log_rise = alpha * (pt.log1p(y) - pt.log(beta)) + share  # of the cumulative hazard, from x to x + 1
+    rise = pt.exp(pt.clip(log_rise, -41, 300))
+    return _on_support(x, pt.switch(log_rise < -40, log_rise, rise + log_complement(-rise)))
+
+
+def log_normal(x: Any, mu: Any, sigma: Any) -> Tensor:
+    """Discretised log-normal, where log Y has mean `mu` and standard deviation `sigma`."""
+    mu, sigma = _columns(mu, sigma)
+    return _from_tails(x, lambda y: log_normal_tails((pt.log(y) - mu) / sigma))
+
+
+def from_log_survival(x: Any, log_survival: OnGrid) -> Tensor:
+    """Any law, from a function that gives log P(X >= x) on a grid of whole numbers from 1 up, held as floats.
+
+    For a continuous Y that is `pm.logccdf(dist, x)`, with the parameters of `dist` given a last axis of 1.
+    """
+    edges = _extended(x, 1)
+    logs = pt.switch(edges > 0, log_survival(pt.maximum(edges, 1)), 0.0)
+    reached, later = finite_or_zero(logs[..., :-1]), logs[..., 1:]
+    return _on_support(x, _odds(reached + log_complement(later - reached), later))
+
+
+def from_log_pmf(x: Any, log_pmf: OnGrid) -> Tensor:
+    """Any law, from a function that gives log P(X = x) on a grid of whole numbers, held as floats.
+
+    `x` must start at 0 or below. The sums run 2,000 terms past the grid. What lies beyond those is taken
+    from 1 if it exceeds 1e-10, and is otherwise continued geometrically.
+    """
+    points = _extended(x, _FURTHER_TERMS)
+    logs = pt.switch(points < 0, -np.inf, log_pmf(pt.maximum(points, 0)))
+    missing, last = 1 - pt.exp(logs).sum(axis=-1, keepdims=True), logs[..., -1, None]
+    decay = pt.minimum(finite_or_zero(last) - finite_or_zero(logs[..., -2, None]), -1e-6)
+    continued = last + decay - log_complement(decay)
+    beyond = pt.switch(missing > 1e-10, pt.log(pt.maximum(missing, 1e-11)), continued)
+    later = log_tail_sums(pt.concatenate([logs[..., 1:], beyond], axis=-1))
+    return _on_support(x, _odds(logs, later)[..., :-_FURTHER_TERMS])
+
+
+def _floor_mean(mean: Tensor, sd: Tensor, log_survival: OnGrid, log_share_above: OnGrid) -> Tensor:
+    """The sum of P(Y > x) over x >= 1: term by term where the law is not smooth, and by its integral beyond.
+
+    `log_share_above(n)` is log(E[Y; Y > n] / E[Y]).
+    """
+    skipped = disconnected_grad(pt.switch(sd < _NARROW, pt.maximum(pt.floor(mean) - _WINDOW // 2, 0), 0.0))
+    survival = pt.exp(log_survival(skipped + np.arange(1, _WINDOW + len(_GREGORY))))
+    n, at_n = skipped + _WINDOW, survival[..., _WINDOW - 1, None]
+    outside = skipped + mean * pt.exp(log_share_above(n)) - n * at_n
+    return outside[..., 0] + (survival * np.r_[np.ones(_WINDOW - 1), _GREGORY]).sum(axis=-1)
+
+
+def gamma_mean(mu: Any, sigma: Any) -> Tensor:
+    """E[X] under `gamma`."""
+    mu, sigma = _columns(mu, sigma)
+    a, rate = (mu / sigma) ** 2, mu / sigma**2
+    return _floor_mean(
+        mu, sigma, lambda y: log_gamma_tails(a, y * rate)[1], lambda n: log_gamma_tails(a + 1, n * rate)[1]
+    )
+
+
+def weibull_mean(alpha: Any, beta: Any) -> Tensor:
+    """E[X] under `weibull`."""
+    alpha, beta = _columns(alpha, beta)
+
+    def cumulative(y: Tensor) -> Tensor:
+        return pt.exp(pt.clip(alpha * pt.log(y / beta), -300, 10))
+
+    mean = beta * pt.exp(pt.gammaln(1 + 1 / alpha))
+    sd = mean * pt.sqrt(pt.expm1(pt.gammaln(1 + 2 / alpha) - 2 * pt.gammaln(1 + 1 / alpha)))
+    return _floor_mean(
+        mean, sd, lambda y: -cumulative(y), lambda n: log_gamma_tails(1 + 1 / alpha, cumulative(n))[1]
+    )
+
+
+def log_normal_mean(mu: Any, sigma: Any) -> Tensor:
+    """E[X] under `log_normal`."""
+    mu, sigma = _columns(mu, sigma)
+
+    def above(y: Tensor, shift: Any = 0.0) -> Tensor:
+        return log_normal_tails((pt.log(y) - mu) / sigma - shift)[1]
+
+    mean = pt.exp(mu + sigma**2 / 2)
+    return _floor_mean(mean, mean * pt.sqrt(pt.expm1(sigma**2)), above, lambda n: above(n, sigma))

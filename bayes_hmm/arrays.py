@@ -13,5 +13,5 @@ type Seed = int | np.random.Generator | None
 
 CHAIN, DRAW = "chain", "draw"
 STATE, FROM_STATE, TO_STATE = "state", "from_state", "to_state"
-OBS, SEQUENCE = "obs", "sequence"
+OBS, SEQUENCE, MODE = "obs", "sequence", "mode"
 STATE_DIMS = (STATE, FROM_STATE, TO_STATE)

@@ -41,7 +41,7 @@ def finite_differences(function, x, step=1e-6):
 
 
 def check_chain(chain, priors, log_emission, n_samples=0):
-    """Every algorithm of a chain agrees with enumeration. `priors` has one function of a path per sequence."""
+    """Every algorithm of a chain agrees with enumeration. `priors` holds a function for each sequence."""
     n_states = log_emission.shape[1]
     smooth, pairwise = chain.smooth(log_emission), chain.pairwise(log_emission)
     leave_out, best = chain.leave_out(log_emission), chain.viterbi(log_emission)

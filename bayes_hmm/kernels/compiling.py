@@ -27,7 +27,7 @@ from bayes_hmm.arrays import Bools, Floats, Ints
 
 MAX_STATES = 256
 WIDTH = 0
-"""Inside a routine that names it: the length of the first argument's last axis, as a compile-time constant."""
+"""In a routine that names it: the length of its first argument's last axis, as a compile-time constant."""
 
 
 def _array(dtype: Any, ndim: int, *, readonly: bool) -> Any:
@@ -46,6 +46,10 @@ Out3 = Annotated[Floats, _array(types.float64, 3, readonly=False)]
 OutInts = Annotated[Ints, _array(types.int64, 1, readonly=False)]
 OutBools = Annotated[Bools, _array(types.boolean, 1, readonly=False)]
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean, None: types.none}
+
+# glibc hands freed memory back to the system until it has seen a larger block freed (mallopt(3), dynamic
+# M_MMAP_THRESHOLD). Without this untouched block, page faults on scratch arrays double a gradient's time.
+np.empty(4_000_000)
 
 _jit = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
 

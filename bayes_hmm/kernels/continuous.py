@@ -15,10 +15,6 @@ from bayes_hmm.kernels.rows import check_rows, entry
 _SLOT_BITS = 13
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
-# glibc hands freed memory back to the system until it has seen a larger block freed (mallopt(3), dynamic
-# M_MMAP_THRESHOLD). Without this untouched block, page faults on the step matrices double a gradient's time.
-np.empty(4_000_000)
-
 
 @routine
 def plan(

@@ -32,7 +32,7 @@ def check(n_rows: int, n_states: int, initial: F2, transition: F3, lengths: I1, 
 def forward(
     log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1
 ) -> tuple[Out1, Out2, OutBools, Out2, Out1]:
-    """Each sequence's log-likelihood, the unnormalised filter, which sequences have it in logs, and scratch."""
+    """Log-likelihoods, the unnormalised filter, which sequences have it in logs, and scratch arrays."""
     check(len(log_emission), WIDTH, initial, transition, lengths, index)
     emission, shift = scale_emissions(log_emission)
     alphas = np.empty(log_emission.shape)

@@ -10,7 +10,7 @@ from bayes_hmm.kernels.simd import any_above, largest, load, maxplus, store, tot
 
 @inlined
 def pick(weights: Out1, n: int, uniform: float) -> int:
-    """Draw one of the first n entries in proportion to its weight; never one of weight 0. Spoils `weights`."""
+    """Draw one of the first n entries by its weight, and never one of weight 0. Spoils `weights`."""
     for k in range(1, n):
         weights[k] += weights[k - 1]
     threshold, choice = uniform * weights[n - 1], 0

@@ -1,4 +1,4 @@
-"""Pieces that the three likelihood graphs share: their arguments, their rows, and arithmetic in logarithms."""
+"""Pieces that the three likelihood graphs share: their arguments, their rows, and sums in logarithms."""
 
 from typing import Any
 

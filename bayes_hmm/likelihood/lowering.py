@@ -112,7 +112,7 @@ class Lowered(SymbolicOp):
 
 
 @cache
-def _typed(op: type[Lowered], input_types: tuple[Any, ...]) -> Lowered:
+def _typed(op: Any, input_types: tuple[Any, ...]) -> Lowered:
     """Building an inner graph is slow, so there is one Op for each combination of input types."""
     return op(input_types=list(input_types))
 

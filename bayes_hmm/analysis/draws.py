@@ -1,0 +1,147 @@
+"""Draws of a process's parameters, and loops over them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_hmm.arrays import CHAIN, DRAW, Array, Floats, Seed
+from bayes_hmm.chains.base import Chain
+from bayes_hmm.components.process import Observed, Process, Values
+from bayes_hmm.data.records import Records
+from bayes_hmm.errors import DataError, ImpossibleRow
+from bayes_hmm.running import each
+
+MAX_RESULT_BYTES = 4 * 2**30
+_BATCH_CELLS = 400_000
+
+
+@contextmanager
+def naming_rows(records: Records) -> Iterator[None]:
+    """Report impossible data by the caller's own row."""
+    try:
+        yield
+    except ImpossibleRow as error:
+        raise DataError(
+            f"The data are impossible under the model at {records.describe(error.row)}: no state can be reached "
+            "there that could give this row. Check it against allowed, known, initial and any fixed values."
+        ) from None
+
+
+def check_size(n_bytes: float, what: str) -> None:
+    if n_bytes > MAX_RESULT_BYTES:
+        raise MemoryError(
+            f"{what} would take {n_bytes / 2**30:,.1f} GB, and the limit is {MAX_RESULT_BYTES // 2**30} GB. "
+            "Ask for fewer with draws=, or pass fewer rows."
+        )
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One draw applied to data."""
+
+    values: Values
+    chain: Chain
+    log_emission: Floats
+    seed: tuple[int, int]
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """This draw's own generator, so that results do not depend on how draws are shared among threads."""
+        return np.random.default_rng(self.seed)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """`values` are arrays (chain, draw, ...), and `coords` labels those two axes."""
+
+    process: Process
+    values: Mapping[str, Floats]
+    coords: Mapping[str, Array]
+
+    @classmethod
+    def of(cls, process: Process, posterior: xr.Dataset) -> "Draws":
+        values = {
+            name: np.require(posterior[name].values, requirements=["C", "W"]) for name in process.variables
+        }
+        return cls(process, values, {dim: posterior[dim].values for dim in (CHAIN, DRAW)})
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.coords[CHAIN]), len(self.coords[DRAW])
+
+    def __len__(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def thin(self, draws: int | None) -> "Draws":
+        """At most that many draws in all, evenly spaced within each chain."""
+        if draws is not None and not (isinstance(draws, int | np.integer) and draws >= 1):
+            raise ValueError(f"draws must be a whole number from 1, not {draws!r}.")
+        if draws is None or draws >= len(self):
+            return self
+        chains = min(self.shape[0], draws)
+        kept = ((np.arange(draws // chains) + 0.5) * self.shape[1] / (draws // chains)).astype(int)
+        values = {name: np.ascontiguousarray(v[:chains, kept]) for name, v in self.values.items()}
+        return Draws(
+            self.process, values, {CHAIN: self.coords[CHAIN][:chains], DRAW: self.coords[DRAW][kept]}
+        )
+
+    def __getitem__(self, number: int) -> Values:
+        chain, draw = divmod(number, self.shape[1])
+        return {name: values[chain, draw, ...] for name, values in self.values.items()}
+
+    def _batches[R](
+        self, work: Callable[[Iterator[Draw]], R], observed: Observed, seed: Seed, description: str
+    ) -> Iterator[R]:
+        entropy = int(np.random.default_rng(seed).integers(2**63))
+        cells = observed.records.n_rows * len(self.process.states)
+        size = int(np.clip(_BATCH_CELLS // cells, 1, 200))
+
+        def run(first: int) -> R:
+            numbers = range(first, min(first + size, len(self)))
+            return work(
+                Draw(v := self[i], *self.process.evaluate(v, observed), (entropy, i)) for i in numbers
+            )
+
+        with naming_rows(observed.records):
+            yield run(0)  # whatever needs compiling is compiled once, before there are threads
+            if len(self) > size:
+                yield from each(run, range(size, len(self), size), description, threads=cells > 4000)
+
+    def map[R](
+        self, function: Callable[[Draw], R], observed: Observed, description: str, seed: Seed = None
+    ) -> Iterator[R]:
+        """The function's result for each draw in turn, chain by chain."""
+        for batch in self._batches(
+            lambda draws: [function(draw) for draw in draws], observed, seed, description
+        ):
+            yield from batch
+
+    def stack(
+        self, function: Callable[[Draw], Array], observed: Observed, description: str, seed: Seed = None
+    ) -> Array:
+        """The results as one array (chain, draw, ...)."""
+        results = self.map(function, observed, description, seed)
+        first = np.asarray(next(results))
+        check_size(first.nbytes * len(self), description)
+        stacked = np.empty((len(self), *first.shape), dtype=first.dtype)
+        stacked[0] = first
+        for number, result in enumerate(results, start=1):
+            stacked[number] = result
+        return stacked.reshape(*self.shape, *first.shape)
+
+    def mean(self, function: Callable[[Draw], Floats], observed: Observed, description: str) -> Floats:
+        """The average of results, which must be arrays of the function's own making. Only a few are held at once."""
+
+        def total(results: Iterator[Any]) -> Any:
+            accumulated = next(results)
+            for result in results:
+                accumulated += result
+            return accumulated
+
+        summed = total(self._batches(lambda draws: total(map(function, draws)), observed, None, description))
+        return summed if len(self) == 1 else summed / len(self)  # type: ignore[no-any-return]

@@ -1,0 +1,91 @@
+"""How long states last, and the long-run share of each, computed draw by draw."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_hmm.analysis.draws import Draws, check_size
+from bayes_hmm.analysis.states import by_draw
+from bayes_hmm.arrays import Floats
+from bayes_hmm.chains.dwell_laws import DiscreteDwell, DwellLaw
+from bayes_hmm.chains.kinetics import Kinetics
+from bayes_hmm.data.frames import to_frame
+
+AT, DURATION, LEVEL = "at", "duration", "level"
+_GRID_POINTS = 100
+
+
+def held_at(draws: Draws, at: Any) -> tuple[Kinetics, dict[str, Any]]:
+    """The dynamics with covariates held at stated values, and the dimension that lists those, if there are several."""
+    single = isinstance(at, Mapping) and not any(np.ndim(value) for value in at.values())
+    table = None if at is None else pd.DataFrame([at]) if single else to_frame(at, ())
+    kinetics = draws.process.kinetics(draws.values, table)
+    if table is None:
+        return kinetics, {}
+    varying = [name for name in table if table[name].nunique() > 1]
+    return kinetics, {AT: table[varying[0]].to_numpy() if len(varying) == 1 else np.arange(len(table))}
+
+
+def _single(result: Any, at: Any) -> Any:
+    """Without the dimension `at`, if the covariates were given as scalars."""
+    scalars = isinstance(at, Mapping) and not any(np.ndim(value) for value in at.values())
+    return result.isel({AT: 0}, drop=True) if scalars else result
+
+
+def _default_durations(law: DwellLaw) -> Floats:
+    """A grid that reaches the 99th percentile of the longest-lived state in a typical draw."""
+    typical = np.median(law.quantile(np.array([0.99])), axis=(0, 1))
+    longest = typical[np.isfinite(typical)].max(initial=0) or 10.0
+    if not isinstance(law, DiscreteDwell):
+        return np.linspace(0, longest, _GRID_POINTS + 1)
+    longest = min(max(longest, 20), 2.0**50)
+    return np.unique(np.round(np.concatenate([np.arange(1, 21), np.linspace(1, longest, _GRID_POINTS)])))
+
+
+def dwell_times(draws: Draws, at: Any, durations: Any, levels: Any, step: float) -> xr.Dataset:
+    """`step` is the length of the model's own unit of time in the unit that results should have."""
+    kinetics, coords = held_at(draws, at)
+    law, coords = kinetics.dwell, coords | {"state": draws.process.states}
+    discrete = isinstance(law, DiscreteDwell)
+    grid = _default_durations(law) if durations is None else np.atleast_1d(durations) / step
+    if discrete and np.allclose(grid, np.round(grid), rtol=1e-9):
+        grid = np.round(grid)
+    levels = np.atleast_1d(np.asarray(levels, dtype=float))
+    if not np.all((levels > 0) & (levels < 1)) or not np.all(grid >= 0):
+        raise ValueError("quantiles must lie strictly between 0 and 1, and durations cannot be negative.")
+    mean, variance = law.mean, law.variance
+    check_size(3 * mean.nbytes * len(grid), "The dwell laws")
+    survival, hazard = law.survival(grid), law.hazard(grid) / (1 if discrete else step)
+    along = coords | {DURATION: grid.astype(np.int64) if discrete and step == 1 else grid * step}
+    with np.errstate(invalid="ignore"):
+        covering = np.where(np.isinf(mean), np.inf, mean + variance / mean)
+    mass = "pmf" if discrete else "density"
+    variables = [
+        by_draw(mean * step, draws, "dwell_mean", **coords),
+        by_draw(variance * step**2, draws, "dwell_variance", **coords),
+        by_draw(law.quantile(levels) * step, draws, "dwell_quantile", **coords, **{LEVEL: levels}),
+        by_draw(survival * hazard, draws, f"dwell_{mass}", **along),
+        by_draw(survival, draws, "dwell_survival", **along),
+        by_draw(hazard, draws, "dwell_hazard", **along),
+        by_draw(covering * step, draws, "length_biased_mean", **coords),
+        by_draw(survival * hazard * grid / mean[..., None], draws, f"length_biased_{mass}", **along),
+    ]
+    return _single(xr.Dataset({variable.name: variable for variable in variables}), at)  # type: ignore[no-any-return]
+
+
+def stationary(draws: Draws, at: Any) -> xr.DataArray:
+    kinetics, coords = held_at(draws, at)
+    return _single(
+        by_draw(kinetics.stationary(), draws, "stationary", **coords, state=draws.process.states), at
+    )  # type: ignore[no-any-return]
+
+
+def matrix(draws: Draws, at: Any) -> xr.DataArray:
+    kinetics, coords = held_at(draws, at)
+    states = draws.process.states
+    return _single(
+        by_draw(kinetics.matrix, draws, kinetics.name, **coords, from_state=states, to_state=states), at
+    )  # type: ignore[no-any-return]

@@ -1,0 +1,62 @@
+"""New data from draws: the continuation of a history, or a whole record."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_hmm.analysis.draws import Draw, Draws, check_size
+from bayes_hmm.analysis.states import by_draw, named
+from bayes_hmm.arrays import CHAIN, DRAW, SEQUENCE, STATE, Array, Seed
+from bayes_hmm.components.predictors import identifier
+from bayes_hmm.components.process import Observed
+from bayes_hmm.data.frames import folded
+from bayes_hmm.data.records import HIDDEN_STATE
+
+STEP, PROBABILITY = "step", "probability"
+
+
+def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, seed: Seed) -> xr.Dataset:
+    """The coming rows are missing observations, so the filter and a sampled path at those rows are the forecast."""
+    process = draws.process
+    extended, rows = process.extend(observed, steps, future)
+    check_size(8 * len(draws) * rows.size * (2 + len(process.states) + len(process.emitted)), "The forecast")
+    new = np.zeros(extended.records.n_rows, dtype=bool)
+    new[rows] = True
+
+    def ahead(draw: Draw) -> list[Array]:
+        path = draw.chain.sample(draw.log_emission, draw.rng)
+        values = process.emit(draw.values, extended, path, new, draw.rng)
+        return [
+            path[rows],
+            draw.chain.filter(draw.log_emission)[rows],
+            *(values[c][rows.ravel()] for c in process.emitted),
+        ]
+
+    paths, probability, *emitted = zip(*draws.map(ahead, extended, "Forecasting", seed), strict=True)
+    coords = {SEQUENCE: observed.records.sequences, STEP: np.arange(1, rows.shape[1] + 1)}
+    shape = (*draws.shape, *rows.shape)
+    variables = [
+        by_draw(named(np.reshape(paths, shape), process.states), draws, HIDDEN_STATE, **coords),
+        by_draw(np.reshape(probability, (*shape, -1)), draws, PROBABILITY, **coords, state=process.states),
+    ]
+    taken = (CHAIN, DRAW, STATE, HIDDEN_STATE, PROBABILITY, *coords)
+    for name, values in process.columns(
+        dict(zip(process.emitted, map(np.concatenate, emitted), strict=True))
+    ).items():
+        label = f"{name}_value" if name in taken else identifier(name)
+        variables.append(by_draw(np.reshape(values, shape), draws, label, **coords))
+    return xr.Dataset({variable.name: variable for variable in variables})
+
+
+def simulate(draws: Draws, n: Any, like: Any, seed: Seed) -> pd.DataFrame:
+    """A record from one draw, picked at random."""
+    rng, process = np.random.default_rng(seed), draws.process
+    draw = draws[int(rng.integers(len(draws)))]
+    template, new = process.template(n, like)
+    observed, path = process.replicate(draw, template, rng, new=new)
+    hidden = named(path[observed.records.positions], process.states)
+    table, lent = process.table(observed).assign(**{HIDDEN_STATE: hidden}), observed.records.frame
+    others = [name for name in lent.columns if folded(name) not in map(folded, table.columns)]
+    return pd.concat([lent[others].set_axis(table.index), table], axis=1)

@@ -1,0 +1,166 @@
+"""What the data say about the hidden states, carrying the uncertainty of the parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp
+
+from bayes_hmm.analysis.draws import Draw, Draws, check_size
+from bayes_hmm.arrays import (
+    CHAIN,
+    DRAW,
+    FROM_STATE,
+    OBS,
+    SEQUENCE,
+    STATE,
+    TO_STATE,
+    Array,
+    Floats,
+    Ints,
+    Seed,
+)
+from bayes_hmm.components.process import Observed
+from bayes_hmm.data.labels import encode
+from bayes_hmm.data.records import Records
+from bayes_hmm.errors import DataError
+
+_VITERBI_WORK = 1e9
+
+
+def by_row(
+    values: Array, records: Records, name: str, states: pd.Index, dims: tuple[str, ...] = ()
+) -> xr.DataArray:
+    """Values (rows, ...) in the caller's row order, under the caller's row labels."""
+    coords = {OBS: row_labels(records)} | dict.fromkeys(dims, states)
+    return xr.DataArray(values[records.positions], coords, (OBS, *dims), name)
+
+
+def row_labels(records: Records) -> pd.Index:
+    index = records.frame.index
+    return pd.RangeIndex(len(index)) if isinstance(index, pd.MultiIndex) else index.rename(None)
+
+
+def by_draw(values: Array, draws: Draws, name: str, **coords: Any) -> xr.DataArray:
+    """Values (chain, draw, ...) whose further dimensions are `coords`, in order."""
+    return xr.DataArray(values, {**draws.coords, **coords}, (CHAIN, DRAW, *coords), name)
+
+
+def named(path: Array, states: pd.Index) -> Array:
+    return path if isinstance(states, pd.RangeIndex) else states.to_numpy()[path]
+
+
+def log_likelihood(draws: Draws, observed: Observed) -> xr.DataArray:
+    values = draws.stack(lambda d: d.chain.loglik(d.log_emission), observed, "Log-likelihoods")
+    return by_draw(values, draws, "log_likelihood", sequence=observed.records.sequences)
+
+
+def filtered(draws: Draws, observed: Observed) -> xr.DataArray:
+    values = draws.mean(lambda d: d.chain.filter(d.log_emission), observed, "Filtering")
+    return by_row(values, observed.records, "filtered", draws.process.states, (STATE,))
+
+
+def smoothed(draws: Draws, observed: Observed) -> xr.DataArray:
+    values = draws.mean(lambda d: d.chain.smooth(d.log_emission), observed, "Smoothing")
+    return by_row(values, observed.records, "smoothed", draws.process.states, (STATE,))
+
+
+def pairwise(draws: Draws, observed: Observed) -> xr.DataArray:
+    check_size(8 * observed.records.n_rows * len(draws.process.states) ** 2, "Pairwise probabilities")
+    values = draws.mean(lambda d: d.chain.pairwise(d.log_emission), observed, "Pairwise probabilities")
+    return by_row(values, observed.records, "pairwise", draws.process.states, (FROM_STATE, TO_STATE))
+
+
+def occupancy(draws: Draws, observed: Observed) -> xr.DataArray:
+    values = draws.stack(lambda d: d.chain.smooth(d.log_emission).sum(axis=0), observed, "Occupancy")
+    return by_draw(values, draws, "occupancy", state=draws.process.states)
+
+
+def moves(draws: Draws, observed: Observed) -> xr.DataArray:
+    values = draws.stack(lambda d: d.chain.expected_moves(d.log_emission), observed, "Expected moves")
+    return by_draw(values, draws, "moves", from_state=draws.process.states, to_state=draws.process.states)
+
+
+def _small(n_states: int) -> type:
+    return np.int8 if n_states < 128 else np.int16
+
+
+def sample_paths(draws: Draws, observed: Observed, seed: Seed) -> xr.DataArray:
+    records, states = observed.records, draws.process.states
+    check_size(len(draws) * records.n_rows * (1 if isinstance(states, pd.RangeIndex) else 9), "Sampled paths")
+    small = _small(len(states))
+    paths = draws.stack(
+        lambda d: d.chain.sample(d.log_emission, d.rng)[records.positions].astype(small),
+        observed,
+        "Sampling paths",
+        seed,
+    )
+    return by_draw(named(paths, states), draws, "path", obs=row_labels(records))
+
+
+def _log_posterior(draw: Draw, starts: Ints) -> Callable[[Ints], Floats]:
+    """A function from a path to each sequence's log probability of it, given the data and the draw."""
+    loglik, flat = draw.chain.loglik(draw.log_emission), draw.log_emission.ravel()
+    offsets = np.arange(0, flat.size, draw.log_emission.shape[1])
+    return lambda path: draw.chain.log_prior(path) + np.add.reduceat(flat[offsets + path], starts) - loglik
+
+
+def viterbi(draws: Draws, observed: Observed, thinned: bool) -> xr.DataArray:
+    """For each sequence: of the draws' own best paths, the one that is most probable on average over draws."""
+    records, states = observed.records, draws.process.states
+    if not thinned:  # every path is weighed under every draw, so the work grows as the square of the draws
+        draws = draws.thin(max(int(np.sqrt(_VITERBI_WORK / (records.n_rows + 5000))), 8))
+    paths = draws.map(lambda d: d.chain.viterbi(d.log_emission), observed, "Viterbi")
+    if len(draws) == 1:
+        return by_row(named(next(paths), states), records, "viterbi", states)
+    small = _small(len(states))
+    candidates = [
+        np.frombuffer(path, small) for path in dict.fromkeys(path.astype(small).tobytes() for path in paths)
+    ]
+
+    def weigh(draw: Draw) -> Floats:
+        return np.array(list(map(_log_posterior(draw, records.starts), candidates)))
+
+    total = np.full((len(candidates), len(records.lengths)), -np.inf)
+    for weights in draws.map(weigh, observed, "Weighing paths") if len(candidates) > 1 else ():
+        total = np.logaddexp(total, weights)
+    best = np.array(candidates)[total.argmax(axis=0)[records.sequence_of_row], np.arange(records.n_rows)]
+    return by_row(named(best.astype(np.int64), states), records, "viterbi", states)
+
+
+def path_probability(draws: Draws, observed: Observed, path: Any, log: bool) -> xr.DataArray:
+    """The states at steps that the data skip are summed out."""
+    records, states = observed.records, draws.process.states
+    labels = pd.Series(list(path) if isinstance(path, str) else np.asarray(path), name="path")
+    if len(labels) != len(records.frame):
+        raise DataError(f"The path has {len(labels)} states, but the data have {len(records.frame)} rows.")
+    codes = records.arrange(encode(labels, states.tolist(), "Use the model's own names for the states."), -1)
+    ruled_out = (codes[:, None] >= 0) & (codes[:, None] != np.arange(len(states)))
+
+    def weigh(draw: Draw) -> Floats:
+        draw.chain.filter(draw.log_emission)  # refuses impossible data
+        return draw.chain.loglik(np.where(ruled_out, -np.inf, draw.log_emission)) - draw.chain.loglik(
+            draw.log_emission
+        )
+
+    values = logsumexp(draws.stack(weigh, observed, "Weighing the path"), axis=(0, 1)) - np.log(len(draws))
+    return xr.DataArray(
+        values if log else np.exp(values), {SEQUENCE: records.sequences}, SEQUENCE, "path_probability"
+    )
+
+
+def decide(probabilities: xr.DataArray, cost: Any) -> xr.DataArray:
+    """The decision of least expected cost at each row."""
+    states = probabilities.indexes[STATE]
+    table = cost.loc[states] if isinstance(cost, pd.DataFrame) else pd.DataFrame(np.atleast_2d(cost))
+    if len(table) != len(states) or not np.isfinite(table.to_numpy(dtype=float)).all():
+        raise ValueError(
+            f"cost needs finite numbers, a row for each of the {len(states)} states and a column for each decision."
+        )
+    decisions = (
+        states if table.shape[1] == len(states) and not isinstance(cost, pd.DataFrame) else table.columns
+    )
+    best = (probabilities.values @ table.to_numpy(dtype=float)).argmin(axis=1)
+    return xr.DataArray(decisions.to_numpy()[best], {OBS: probabilities[OBS]}, OBS, "decision")

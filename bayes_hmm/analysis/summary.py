@@ -1,0 +1,67 @@
+"""One row for each number in a posterior, with its interval and how well it was sampled."""
+
+import itertools
+import warnings
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_hmm.arrays import CHAIN, DRAW, Floats
+
+_FEWEST_DRAWS = 4
+
+
+def flatten(posterior: xr.Dataset) -> tuple[list[str], Floats]:
+    """Every entry's label, such as transition[0, 1], and the draws (chain, draw, entry)."""
+    labels, columns = [], []
+    for name, array in posterior.items():
+        cells = itertools.product(*(array[dim].values.tolist() for dim in array.dims[2:]))
+        labels += [f"{name}[{', '.join(map(str, cell))}]" if cell else str(name) for cell in cells]
+        columns.append(array.values.reshape(*array.shape[:2], -1))
+    return labels, np.concatenate(columns, axis=-1, dtype=float)
+
+
+def convergence(posterior: xr.Dataset, *, mcse: bool = False) -> pd.DataFrame:
+    """Bulk and tail ESS and rank-normalised R-hat, for the entries that vary between draws."""
+    import arviz_stats  # slow to import
+
+    labels, values = flatten(posterior)
+    with np.errstate(invalid="ignore"):
+        varies = np.ptp(values, axis=(0, 1)) > 1e-14 * np.abs(values).max(axis=(0, 1))
+    index = np.array(labels)[varies]
+    columns = ["ess_bulk", "ess_tail", "r_hat", *["mcse_median"] * mcse]
+    if values.shape[1] < _FEWEST_DRAWS or not varies.any():
+        return pd.DataFrame(np.nan, index, columns)
+    draws = xr.DataArray(values[..., varies], dims=(CHAIN, DRAW, "entry"), name="entry_draws")
+    if len(values) == 1:  # ArviZ gives no R-hat for one chain, though its halves can still disagree
+        half = values.shape[1] // 2
+        halves = xr.concat([draws[:, :half], draws[:, half : 2 * half]], CHAIN)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        results = [
+            arviz_stats.ess(draws, method="bulk"),
+            arviz_stats.ess(draws, method="tail", prob=(0.05, 0.95)),
+            arviz_stats.rhat(draws if len(values) > 1 else halves),
+            *([arviz_stats.mcse(draws, method="median")] if mcse else []),
+        ]
+    return pd.DataFrame(np.column_stack(results), index, columns)
+
+
+def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.DataFrame:
+    """Medians and equal-tailed intervals, which follow any monotone transform and exist where a mean does not."""
+    if not 0 < ci_prob < 1:
+        raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
+    labels, values = flatten(posterior)
+    flat = values.reshape(-1, len(labels))
+    applies = ~np.isnan(flat).all(axis=0) & flat.any(axis=0) if len(flat) > 1 else ~np.isnan(flat[0])
+    if len(flat) == 1:
+        return pd.DataFrame({"estimate": flat[0]}, labels)[applies]
+    ends = np.quantile(flat, [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")
+    interval = f"eti{100 * ci_prob:g}"
+    table = pd.DataFrame(ends.T, labels, ["median", f"{interval}_lb", f"{interval}_ub"])
+    has_mean = ~table.index.str.startswith("dwell_mean")
+    with np.errstate(invalid="ignore", over="ignore"):
+        table["mean"], table["sd"] = (
+            np.where(has_mean, moment(flat, axis=0), np.nan) for moment in (np.mean, np.std)
+        )
+    return (table.join(convergence(posterior, mcse=True)) if sampled else table)[applies]

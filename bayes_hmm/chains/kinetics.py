@@ -1,0 +1,68 @@
+"""Dynamics that do not change with time, for many draws at once: how long states last and what follows them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from bayes_hmm.arrays import Bools, Floats
+from bayes_hmm.chains.base import log
+from bayes_hmm.chains.dwell_laws import DiscreteDwell, DwellLaw, ExponentialDwell
+
+
+def has_one_stationary_law(pattern: Bools) -> bool:
+    """Whether the possible moves leave just one set of states that cannot be left."""
+    n_classes, label = connected_components(pattern, connection="strong")
+    origins, destinations = (label[states] for states in np.nonzero(pattern))
+    return bool(n_classes - len(set(origins[origins != destinations])) == 1)
+
+
+def balance(flows: Any, xp: Any = np) -> Any:
+    """The law under which off-diagonal `flows` (..., K, K) balance, with `xp` NumPy or `pytensor.tensor`.
+
+    The diagonal is never read, so no precision is lost when staying has a probability near 1.
+    """
+    identity = xp.eye(flows.shape[-1])
+    moves = flows * (1 - identity)
+    leave = moves.sum(axis=-1, keepdims=True)
+    generator = (moves - leave * identity) / (leave.sum(axis=-2, keepdims=True) + 1e-300)
+    law = xp.linalg.solve(xp.swapaxes(generator, -1, -2) + 1, xp.ones_like(leave))[..., 0]
+    return xp.maximum(law, 0)
+
+
+@dataclass(frozen=True)
+class Kinetics:
+    """`matrix` is the transition matrix, generator or jump matrix (..., K, K) that goes by `name`.
+
+    `flows` are the long-run rates of moving between states, off the diagonal.
+    """
+
+    name: str
+    matrix: Floats
+    flows: Floats
+    dwell: DwellLaw
+
+    @classmethod
+    def of_transition(cls, transition: Floats) -> "Kinetics":
+        leave = (transition * (1 - np.eye(transition.shape[-1]))).sum(axis=-1)
+        logit = log(leave) - log(np.diagonal(transition, axis1=-2, axis2=-1))
+        return cls("transition", transition, transition, DiscreteDwell(logit[..., None]))
+
+    @classmethod
+    def of_generator(cls, generator: Floats) -> "Kinetics":
+        rate = (generator * (1 - np.eye(generator.shape[-1]))).sum(axis=-1)
+        return cls("generator", generator, generator, ExponentialDwell(rate))
+
+    @classmethod
+    def of_episodes(cls, jump: Floats, logit_hazard: Floats) -> "Kinetics":
+        dwell = DiscreteDwell(logit_hazard)
+        return cls("jump", jump, jump / dwell.mean[..., None], dwell)
+
+    def stationary(self) -> Floats:
+        """The long-run share of time in each state."""
+        if not has_one_stationary_law((self.flows > 0).reshape(-1, *self.flows.shape[-2:]).any(axis=0)):
+            raise ValueError(
+                "There is no single stationary law: where the chain ends up depends on its path."
+            )
+        return balance(self.flows)  # type: ignore[no-any-return]

@@ -1,0 +1,185 @@
+"""What an emission family declares, and the defaults that most families keep."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pymc as pm
+
+from bayes_hmm.arrays import STATE, Array, Floats
+from bayes_hmm.components.parameters import Parameter, number_free
+from bayes_hmm.components.predictors import Setting
+from bayes_hmm.components.roles import Role, Sample
+from bayes_hmm.data.formulas import read_formula
+from bayes_hmm.data.frames import numbers, refuse
+from bayes_hmm.data.records import Records
+from bayes_hmm.likelihood.lowering import Tensor
+
+
+@dataclass(frozen=True)
+class Support:
+    """The values that a family can emit, and one of them to stand in where a value is missing."""
+
+    holds: Callable[[Floats], Any]
+    description: str
+    remedy: str
+    example: float
+    discrete: bool = False
+
+
+class Declared:
+    """A family of laws whose parameters are estimated, fixed by numbers, or given a formula by a string."""
+
+    names: tuple[str, ...]
+
+    def __init__(self, *, shared: Sequence[str] = (), **settings: Any) -> None:
+        self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
+        if unknown := [name for name in (*settings, *self.shared) if name not in self.names]:
+            raise TypeError(
+                f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(self.names)}."
+            )
+        self.formulas = {name: text for name, text in settings.items() if isinstance(text, str)}
+        self.fixed = {
+            name: np.array(value, dtype=float)
+            for name, value in settings.items()
+            if value is not None and name not in self.formulas
+        }
+        for text in self.formulas.values():
+            read_formula(text)
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments that would make this object again."""
+        fixed = {name: np.where(np.isnan(v), None, v).tolist() for name, v in self.fixed.items()}  # type: ignore[call-overload]
+        return self.formulas | fixed | ({"shared": list(self.shared)} if self.shared else {})
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
+
+    def by_state(self, name: str, prefix: str, role: Role, sample: Sample, applies: Any) -> Parameter:
+        """One number for each state that it `applies` to, or for all together. None or NaN leaves one free."""
+        dims, shape = ((), ()) if name in self.shared else ((STATE,), np.shape(applies))
+        given = self.fixed.get(name, np.array(np.nan))
+        if given.shape not in ((), shape) or np.any(
+            (given < role.support[0]) | (given > role.support[1]) | np.isinf(given)
+        ):
+            raise ValueError(
+                f"{prefix}_{name} must be one number, or one for each state, within {role.support}."
+            )
+        applies = applies if dims else np.True_
+        prior = role.prior(sample)
+        return Parameter(
+            f"{prefix}_{name}",
+            dims,
+            number_free(np.isnan(given) & applies),
+            prior,
+            role.support,
+            np.where(applies, given, np.nan),
+            role.scale(sample),
+            prior.numbers.get("mu", 0.0),
+        )
+
+
+class Emission(Declared):
+    """The law of a column given the state.
+
+    A family names a PyMC `distribution`, the `roles` of its parameters, and its `support`.
+
+    Parameters
+    ----------
+    shared : names of parameters
+        These have one value for all states.
+    ar : int
+        The order of autoregression, for Normal and StudentT: `mu` becomes the intercept.
+    **settings
+        By parameter name: a formula, a fixed number, or one for each state with None where it is estimated.
+    """
+
+    distribution: ClassVar[Any]
+    roles: dict[str, Role]
+    support: Support
+    autoregressive: ClassVar[bool] = False
+    extra_names: tuple[str, ...] = ()
+
+    def __init__(self, *, shared: Sequence[str] = (), ar: int = 0, **settings: Any) -> None:
+        if ar not in range(101) or (ar and not self.autoregressive):
+            raise ValueError("ar must be a whole number up to 100, and needs a Normal or StudentT emission.")
+        self.ar = int(ar)
+        self.names = (*self.roles, *(["ar"] if ar else []))
+        super().__init__(shared=shared, **settings)
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | ({"ar": self.ar} if self.ar else {})
+
+    @property
+    def has_density(self) -> bool:
+        """Whether this is one column in which no value has a probability of its own."""
+        return not self.support.discrete
+
+    @property
+    def extra_columns(self) -> list[Hashable]:
+        """The columns that `extras` reads."""
+        return []
+
+    def learn(self, column: Hashable, prefix: str, setting: Setting) -> Self:
+        """This family with whatever it must remember of the fitted data."""
+        return self
+
+    def columns(self, column: Any) -> list[Hashable]:
+        return [column]
+
+    def placeholder(self, column: Any) -> Floats:
+        """Summarised values that stand in for data where a model has none."""
+        return np.array([0.25, 0.5, 0.75])
+
+    def coords(self, prefix: str) -> dict[str, Any]:
+        return {}
+
+    def read(self, records: Records, column: Any) -> Floats:
+        """The column's checked values in order, with NaN where they are missing."""
+        y = numbers(series := records.column(column))
+        problem = f"is not {self.support.description}, as {type(self).__name__} needs"
+        refuse(series, ~(self.support.holds(y) | np.isnan(y)), problem, self.support.remedy)
+        return records.arrange(y, np.nan)
+
+    def write(self, column: Any, y: Floats) -> dict[Hashable, Array]:
+        """The inverse of `read`, as columns of a frame."""
+        return {column: y.astype(np.int64) if self.support.discrete and not np.isnan(y).any() else y}
+
+    def extras(self, records: Records, y: Floats) -> dict[str, Floats]:
+        """The arguments `extra_names` of the distribution, which are data with one number a row."""
+        return {}
+
+    def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:
+        """The values on the scale that the roles describe."""
+        return y
+
+    def features(self, y: Floats) -> Floats:
+        """Columns in which rows of the same state lie close together, from summarised values."""
+        return y[:, None]
+
+    def parameters(self, prefix: str, sample: Sample, setting: Setting) -> dict[str, Parameter]:
+        return {
+            name: self.by_state(name, prefix, role, sample, setting.emitting)
+            for name, role in self.roles.items()
+        }
+
+    def guess(self, sample: Sample) -> dict[str, Any]:
+        return {name: role.guess(sample) for name, role in self.roles.items()}
+
+    def location(self, parameters: dict[str, Floats]) -> tuple[str, Floats]:
+        """The parameter that orders the states by default, and its key for each state."""
+        return next(iter(parameters.items()))
+
+    def dist(self, **parameters: Tensor) -> Tensor:
+        return self.distribution.dist(**parameters)
+
+    def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
+        return pm.logp(self.dist(**parameters), y)
+
+    def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
+        return pm.math.exp(pm.logcdf(self.dist(**parameters), y))
+
+    def draw(self, **parameters: Tensor) -> Tensor:
+        """One value for each row of the parameters."""
+        return self.dist(**parameters)

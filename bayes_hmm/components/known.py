@@ -1,0 +1,54 @@
+"""A column that names the state, or a set of states, on some rows."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.arrays import Array, Bools, Floats, Ints
+from bayes_hmm.data.labels import encode, locate
+from bayes_hmm.data.records import Records
+
+
+class Known:
+    """Values number the states and then the `codes`, with NaN where nothing is known.
+
+    A state that is not `emitting` is an exact one: it is ruled out wherever it is not recorded.
+    """
+
+    def __init__(
+        self, column: Hashable, codes: Mapping[Any, Sequence[Any]], states: pd.Index, emitting: Bools
+    ) -> None:
+        self.column, self.emitting = column, emitting
+        self.labels = [*states.tolist(), *codes]
+        sets = [np.isin(np.arange(len(states)), locate(list(members), states)) for members in codes.values()]
+        if len(set(self.labels)) < len(self.labels) or not all(
+            (members & emitting).any() for members in sets
+        ):
+            raise ValueError("Each of codes must differ from the states, and name a state that is not exact.")
+        self._possible = np.array(
+            [*np.eye(len(states), dtype=bool), *(members & emitting for members in sets), emitting]
+        )
+
+    def read(self, records: Records) -> Floats:
+        remedy = (
+            "Name the states as the column does, list a set of states under codes=, or leave the cell empty."
+        )
+        codes = encode(records.column(self.column), self.labels, remedy)
+        return records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
+
+    def write(self, values: Floats) -> dict[Hashable, Array]:
+        labels = pd.Series(self.labels).to_numpy()[np.nan_to_num(values).astype(int)]
+        return {self.column: pd.Series(labels).where(~np.isnan(values)).to_numpy()}
+
+    def possible(self, values: Floats) -> Bools:
+        """(rows, states): where each state may be."""
+        return self._possible[np.nan_to_num(values, nan=-1).astype(int)]
+
+    def is_exact(self, values: Floats) -> Bools:
+        return (self.possible(values) & ~self.emitting).any(axis=1)  # type: ignore[return-value]
+
+    def replicate(self, values: Floats, path: Ints) -> Floats:
+        """What the column would say of `path`: a set where the state is in it, and else the state itself."""
+        return np.where(self.possible(values)[np.arange(len(path)), path], values, path)

@@ -1,0 +1,185 @@
+"""A formula's design matrices. What is learned from the fitted data is applied unchanged to new data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.interpolate import BSpline
+
+from bayes_hmm.arrays import Array, Bools, Floats, Ints
+from bayes_hmm.data.formulas import CONSTANTS, FUNCTIONS, Formula, Spline, read_formula
+from bayes_hmm.data.frames import is_number, numbers
+from bayes_hmm.data.labels import encode, factorize, match
+from bayes_hmm.data.records import Records
+from bayes_hmm.errors import DataError
+
+MAX_TERMS = 1000
+
+
+class SplineBasis:
+    """B-splines under a second-difference penalty, rotated so that the penalty is that of independent normals.
+
+    The directions that the penalty leaves free are left out: the intercept and a linear term carry them.
+    Beyond the fitted range the basis stays at its edge value, so the whole effect continues as a line.
+    """
+
+    def __init__(self, spline: Spline, x: Floats) -> None:
+        self.spline = spline
+        self.low, self.high = (0.0, spline.period) if spline.period else (x.min(), x.max())
+        identity = np.eye(spline.df)
+        if spline.period:
+            differences = np.roll(identity, 1, axis=0) - 2 * identity + np.roll(identity, -1, axis=0)
+            # Fourier modes are its eigenvectors; naming them keeps the basis the same on every machine.
+            order = np.arange(1, spline.df)
+            phase = 2 * np.pi * np.outer(np.arange(spline.df), (order + 1) // 2) / spline.df
+            modes = np.where(order % 2, np.cos(phase), np.sin(phase))
+            modes /= np.linalg.norm(modes, axis=0)
+            self.rotation = modes / np.linalg.norm(differences @ modes, axis=0)
+        else:
+            values, vectors = np.linalg.eigh(np.diff(identity, 2, axis=0).T @ np.diff(identity, 2, axis=0))
+            self.rotation = (vectors * np.sign(vectors[0]))[:, 2:] / np.sqrt(values[2:])
+        even = self(np.linspace(self.low, self.high, 101))
+        self.rotation /= np.sqrt(even.var(axis=0).sum())
+
+    def __call__(self, x: Floats) -> Floats:
+        df, share = self.spline.df, (x - self.low) / (self.high - self.low)
+        pieces = df if self.spline.period else df - 3
+        at = pieces * (share % 1 if self.spline.period else np.clip(share, 0, 1))
+        basis = BSpline.design_matrix(at, np.arange(-3.0, pieces + 4), 3)
+        return basis @ self.rotation[np.arange(pieces + 3) % df]
+
+
+@dataclass(frozen=True)
+class Matrices:
+    """A design on the distinct rows of covariates, and `index`, each row's place among them.
+
+    `groups` holds each distinct row's level; a level that the fit has not seen is numbered after those it has.
+    """
+
+    index: Ints
+    linear: Floats
+    splines: list[Floats]
+    groups: list[Ints]
+    new_groups: list[list[Any]]
+
+
+class Design:
+    """The levels, bases and terms of a formula, learned from the rows that need its covariates."""
+
+    def __init__(self, formula: Formula, records: Records, needed: Bools) -> None:
+        import formulaic
+
+        if not needed.any():
+            raise DataError(f"No row of the data says anything about the effect of {list(formula.columns)}.")
+        self.formula = formula
+        self.levels: dict[str, pd.Index] = {}
+        for name in formula.columns:
+            column = records.column(name)
+            if name in formula.groups or name in formula.categorical or not self._numeric(column):
+                self.levels[name] = factorize(column)[1]
+                if name not in formula.groups and len(self.levels[name]) > MAX_TERMS:
+                    raise DataError(
+                        f"Column {name!r} has {len(self.levels[name]):,} categories, and a formula can have "
+                        f"{MAX_TERMS:,} terms. Make it numeric, or use (1 | {name})."
+                    )
+        table = self._table(self._covariates(records, needed)[0], needed)
+        with np.errstate(all="ignore"):
+            matrix = formulaic.model_matrix(
+                " + ".join(["1", *formula.terms]), table, context=FUNCTIONS | CONSTANTS, na_action="ignore"
+            )
+        self._spec = matrix.model_spec
+        self.terms: list[str] = list(self._spec.column_names[1:])
+        written = {formulaic.Formula(text)[-1]: text for text in formula.terms}
+        spans = list(self._spec.term_indices.items())[1:]
+        self.sources = [written[term] for term, columns in spans for _ in columns]
+        self.term_columns = [set(read_formula(f"~ {source}").columns) for source in self.sources]
+        self.fitted = self._finite(matrix.to_numpy(dtype=float)[:, 1:], records, np.flatnonzero(needed))
+        for spline in formula.splines:
+            if spline.column in self.levels or table[spline.column].nunique() < 3:
+                raise DataError(f"s({spline.column}) needs a numeric column with at least 3 distinct values.")
+        self.bases = [SplineBasis(spline, table[spline.column].to_numpy()) for spline in formula.splines]
+        self.average = {
+            name: table[name].mode().iloc[0] if name in self.levels else table[name].mean() for name in table
+        }
+
+    @staticmethod
+    def _numeric(column: pd.Series) -> bool:
+        """Text that is mostly numbers is a numeric column that was misread, which `numbers` then explains."""
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return False
+        if is_number(column) or column.dtype.kind in "mM":
+            return True
+        return bool(
+            pd.Series(column.dropna().unique()).astype(str).str.fullmatch(r"\s*[-+]?[\d.,]+\s*").mean() > 0.5
+        )
+
+    def _covariates(self, records: Records, needed: Bools) -> tuple[dict[str, Floats], list[list[Any]]]:
+        """Each column in order, as numbers or level codes, and each group's unseen labels."""
+        covariates, unseen = {}, {}
+        for name in self.formula.columns:
+            column = records.column(name)
+            if name not in self.levels:
+                values: Array = numbers(column)
+            else:
+                known = self.levels[name].tolist()
+                if name in self.formula.groups:
+                    labels = factorize(column)[1].tolist()
+                    unseen[name] = [x for x, at in zip(labels, match(labels, known), strict=True) if at == -2]
+                codes = encode(
+                    column, known + unseen.get(name, []), "The fit has no effect for it: recode or drop it."
+                )
+                values = np.where(codes < 0, np.nan, codes)
+            covariates[name] = values = _fill_skipped(records.arrange(values, np.nan), records)
+            if (lacking := needed & np.isnan(values)).any():
+                raise DataError(
+                    f"Covariate {name!r} is missing at {records.describe(int(np.argmax(lacking)))}, where the "
+                    "model needs it. Supply a row with its value, or start a new sequence there."
+                )
+        return covariates, [unseen[name] for name in self.formula.groups]
+
+    def _table(self, covariates: dict[str, Floats], rows: Any) -> pd.DataFrame:
+        columns: dict[str, Any] = {name: values[rows] for name, values in covariates.items()}
+        for name, levels in self.levels.items():
+            codes = columns[name].astype(int)
+            columns[name] = pd.Categorical.from_codes(np.where(codes < len(levels), codes, 0), levels)
+        return pd.DataFrame(columns)
+
+    def _finite(self, linear: Floats, records: Records, rows: Ints) -> Floats:
+        for at, term in np.argwhere(~np.isfinite(linear))[:1]:
+            raise DataError(
+                f"The term {self.terms[term]} is not finite at {records.describe(rows[at])}. Change the term or the value."
+            )
+        return linear
+
+    def matrices(self, records: Records, needed: Bools) -> Matrices:
+        """Rows that are not `needed` may lack covariates, and then share the first distinct row's."""
+        covariates, unseen = self._covariates(records, needed)
+        whole = ~np.isnan(list(covariates.values())).any(axis=0)
+        index = np.zeros(records.n_rows, dtype=np.int64)
+        if not whole.any():
+            splines = [np.zeros((1, basis.rotation.shape[1])) for basis in self.bases]
+            return Matrices(index, np.zeros((1, len(self.terms))), splines, [index[:1]] * len(unseen), unseen)
+        for values in covariates.values():
+            codes, distinct = pd.factorize(values[whole])
+            index[whole] = pd.factorize(index[whole] * len(distinct) + codes)[0]
+        rows = np.flatnonzero(whole)[np.unique(index[whole], return_index=True)[1]]
+        with np.errstate(all="ignore"):
+            matrix = self._spec.get_model_matrix(self._table(covariates, rows), context=FUNCTIONS | CONSTANTS)
+        return Matrices(
+            index,
+            self._finite(matrix.to_numpy(dtype=float)[:, 1:], records, rows),
+            [basis(covariates[basis.spline.column][rows]) for basis in self.bases],
+            [covariates[name][rows].astype(np.int64) for name in self.formula.groups],
+            unseen,
+        )
+
+
+def _fill_skipped(values: Floats, records: Records) -> Floats:
+    """A covariate that never changes within a sequence holds during its skipped steps too."""
+    if records.order is None or (records.order >= 0).all():
+        return values
+    low, high = (
+        reduce.reduceat(values, records.starts)[records.sequence_of_row] for reduce in (np.fmin, np.fmax)
+    )
+    return np.where((records.order < 0) & (low == high), low, values)

@@ -1,0 +1,159 @@
+"""A frame's rows put in the order that the algorithms need: sequence by sequence, in time."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.arrays import Array, Bools, Floats, Ints
+from bayes_hmm.data.frames import find_column, folded, numbers, refuse, to_frame
+from bayes_hmm.data.labels import factorize
+from bayes_hmm.data.times import Grid, count_steps, read_times
+from bayes_hmm.errors import DataError
+
+MAX_ROWS = 50_000_000
+HIDDEN_STATE = "hidden_state"
+
+
+@dataclass(frozen=True)
+class Records:
+    """Concatenated sequences. A step that a regular series skipped is a row of its own, with nothing in it.
+
+    `order[t]` is the row of `frame` that stands at row t, or -1 for a skipped step; None means all in order.
+    """
+
+    frame: pd.DataFrame
+    order: Ints | None
+    lengths: Ints
+    sequences: pd.Index
+    times: pd.Series | None = None
+    grid: Grid | None = None
+
+    @cached_property
+    def n_rows(self) -> int:
+        return int(self.lengths.sum())
+
+    @cached_property
+    def starts(self) -> Ints:
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def sequence_of_row(self) -> Ints:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def age(self) -> Ints:
+        """How many rows of its sequence come before each row."""
+        return np.arange(self.n_rows) - self.starts[self.sequence_of_row]
+
+    @cached_property
+    def is_last(self) -> Bools:
+        return self.age == self.lengths[self.sequence_of_row] - 1
+
+    @cached_property
+    def positions(self) -> Ints | slice:
+        """Indexes anything that has one entry a row so that it follows the rows of `frame`."""
+        if self.order is None:
+            return slice(None)
+        positions = np.empty(len(self.frame), dtype=np.int64)
+        positions[self.order[self.order >= 0]] = np.flatnonzero(self.order >= 0)
+        return positions
+
+    def arrange(self, values: Array, missing: Any) -> Array:
+        """Values that follow the rows of `frame`, put in order."""
+        return values if self.order is None else np.append(values, missing)[self.order]
+
+    def column(self, name: Hashable) -> pd.Series:
+        """A column in the order of `frame`, so that errors can name the caller's rows."""
+        return find_column(self.frame, name)
+
+    def numbers(self, name: Hashable) -> Floats:
+        return self.arrange(numbers(self.column(name)), np.nan)
+
+    def describe(self, row: int) -> str:
+        """A row as the caller knows it."""
+        source = row if self.order is None else self.order[row]
+        if source < 0:
+            return (
+                f"the step skipped after {self.describe(row - 1 - np.argmax(self.order[row - 1 :: -1] >= 0))}"  # type: ignore[index]
+            )
+        within = f" (sequence {self.sequences[self.sequence_of_row[row]]})" if len(self.lengths) > 1 else ""
+        return f"row {self.frame.index[source]}{within}"
+
+
+def _without_blank_rows(frame: pd.DataFrame, observed: Sequence[Hashable], placed: bool) -> pd.DataFrame:
+    """Drop rows with nothing in them, unless they can only be missing observations."""
+    modelled = {*map(folded, observed), HIDDEN_STATE}
+    labelled = any(folded(name) not in modelled for name in frame.columns)
+    if not placed and not (labelled and isinstance(frame.index, pd.RangeIndex)):
+        return frame
+    if frame.shape[1] == 0 or frame.iloc[:, 0].notna().all():
+        return frame
+    filled = frame.notna().any(axis=1).to_numpy()
+    inside = ~filled & np.logical_or.accumulate(filled) & np.logical_or.accumulate(filled[::-1])[::-1]
+    if inside.any() and not placed:
+        raise DataError(
+            f"Row {frame.index[np.argmax(inside)]} is empty in every column. If it is a blank line, drop it with "
+            ".dropna(how='all'). If it is a missing observation, name the time column with time=, or pass only "
+            "the modelled columns."
+        )
+    return to_frame(frame[filled], observed)
+
+
+def read_records(
+    data: Any,
+    observed: Sequence[Hashable],
+    sequence: Hashable | None = None,
+    time: Hashable | None = None,
+    *,
+    regular: bool = True,
+    grid: Grid | None = None,
+) -> Records:
+    """Split rows by `sequence` and sort them by `time`. If `regular`, times must lie on a grid."""
+    frame = to_frame(data, observed)
+    placed = any(name is not None and name not in frame.index.names for name in (sequence, time))
+    frame = _without_blank_rows(frame, observed, placed)
+    if sequence is None and time is None:
+        return Records(frame, None, np.array([len(frame)]), pd.RangeIndex(1), grid=grid)
+    codes, sequences = np.zeros(len(frame), dtype=np.int64), pd.RangeIndex(1)
+    if sequence is not None:
+        ids = find_column(frame, sequence)
+        codes, sequences = factorize(ids)
+        refuse(
+            ids, codes < 0, "names no sequence", "Give every row its sequence (.ffill() may do), or drop it."
+        )
+    if time is None:
+        return Records(frame, np.argsort(codes, kind="stable"), np.bincount(codes), sequences, grid=grid)
+
+    times = read_times(find_column(frame, time))
+    ranks = times.astype("int64").to_numpy() if times.dtype.kind in "mM" else times.to_numpy()
+    order = np.lexsort((ranks, codes))
+    times, codes = times.iloc[order], codes[order]
+    opens = np.diff(codes, prepend=-1) != 0
+    remedy = "Drop or merge the repeated row" + (
+        "." if sequence else ", or name the sequences with sequence=."
+    )
+    refuse(
+        times, ~opens & np.append(False, np.diff(ranks[order]) == 0), "occurs twice in one sequence", remedy
+    )
+    if not regular:
+        return Records(frame, order, np.bincount(codes), sequences, times)
+
+    steps, grid = count_steps(times, opens, grid)
+    too_long = np.cumsum(steps) > min(MAX_ROWS, 1_000_000 + 100 * len(steps))
+    problem = f"would take the series, with its skipped steps, to {steps.sum():,} rows"
+    refuse(
+        times,
+        too_long & (steps.sum() > len(steps)),
+        problem,
+        "Check the time, or start a new sequence at long gaps.",
+    )
+    if grid is not None and steps.max() > 1:
+        spans = np.append(steps[1:], 1)
+        later = np.arange(spans.sum()) - np.repeat(np.cumsum(spans) - spans, spans)
+        order = np.where(later == 0, np.repeat(order, spans), -1)
+        times = grid.advance(times.repeat(spans), later)
+    return Records(frame, order, np.bincount(codes, steps).astype(np.int64), sequences, times, grid)

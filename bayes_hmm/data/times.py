@@ -1,0 +1,160 @@
+"""Time columns: reading them, and placing them on a regular grid or on a continuous clock."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.arrays import Bools, Floats, Ints
+from bayes_hmm.data.frames import is_number, numbers, refuse
+from bayes_hmm.errors import DataError
+
+_YEAR = pd.Timedelta(days=365.25)
+_LONG_UNITS = {"year": _YEAR, "month": _YEAR / 12, "week": pd.Timedelta(weeks=1)}
+_SECOND = pd.Timedelta(seconds=1)
+_JITTER = 0.05
+"""How far from a grid point, in steps, a time may be: enough for rounding and for a logger's drift."""
+
+
+def duration(unit: Any) -> pd.Timedelta:
+    """A unit such as "days", "30s" or "years" (of 365.25 days) as a length of time."""
+    try:
+        if isinstance(unit, str) and not unit[:1].isdigit():
+            return _LONG_UNITS.get(unit.lower().removesuffix("s")) or pd.Timedelta(f"1{unit}")
+        return pd.Timedelta(unit)
+    except ValueError as error:
+        raise ValueError(f"{unit!r} is not a length of time such as 'days', 'years' or '30s'.") from error
+
+
+def read_times(column: pd.Series) -> pd.Series:
+    """The column as numbers, datetimes or timedeltas. Text must be dates that can be read in one way only."""
+    refuse(column, column.isna(), "is not a time", "Give every row its time, or drop the row.")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(column.cat.categories.dtype)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    if column.dtype.kind in "mM":
+        return column
+    text = column.astype(str).str.strip() if not is_number(column) else None
+    if text is None or text.str.fullmatch(r"[-+]?\d*[.,]?\d*").any():
+        numbers(column)
+        return pd.to_numeric(column)
+    utc = bool(text.str.contains(r":\d\d(?:\.\d+)?\s*(?:Z|UTC|[-+]\d\d:?\d*)$").any())
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about the formats being tried
+        for spellings in (
+            [{"format": "ISO8601"}],
+            [{}, {"dayfirst": True}],
+            [{"format": "mixed", "dayfirst": d} for d in (False, True)],
+        ):
+            readings = [pd.to_datetime(text, errors="coerce", utc=utc, **options) for options in spellings]
+            if whole := [reading for reading in readings if reading.notna().all()]:
+                remedy = "Convert the column with pd.to_datetime(..., format=...)."
+                refuse(column, whole[0] != whole[-1], "could have its day or its month first", remedy)
+                return whole[0]
+    refuse(
+        column, readings[0].isna(), "is not a time", "Correct it, or convert the column with pd.to_datetime."
+    )
+    raise AssertionError("a reading that is not whole has a missing value")
+
+
+def _scales(times: pd.Series) -> Iterator[tuple[str, Floats]]:
+    """The ways in which times may be evenly spaced, each with the times as numbers."""
+    if times.dtype.kind not in "mM":
+        yield "number", (times - times.min()).to_numpy(dtype=float)
+        return
+    if times.dtype.kind == "M":
+        local = times.dt.tz_localize(None)
+        day, from_end = local.dt.day, local.dt.days_in_month - local.dt.day
+        if min(day.max() - day.min(), from_end.max()) <= 4:
+            yield "months", (12 * local.dt.year + local.dt.month).to_numpy(dtype=float)
+        if times.dt.tz is not None and (local - local.dt.normalize()).nunique() <= 12:  # a few a day
+            yield "wall seconds", ((local - local.min()) / _SECOND).to_numpy()
+    yield "seconds", ((times - times.min()) / _SECOND).to_numpy()
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The time between the rows of a discrete-time model: `size` of a number, of seconds or of months."""
+
+    scale: str
+    size: float
+
+    @classmethod
+    def of(cls, step: Any) -> "Grid":
+        if isinstance(step, int | float | np.number):
+            grid = cls("number", float(step))
+        else:
+            grid = cls("seconds", duration(step) / _SECOND)
+        if not grid.size > 0:
+            raise ValueError(f"step must be positive, not {step!r}.")
+        return grid
+
+    def length(self, unit: Any) -> float:
+        """One step in `unit`, which is "time" for the numbers of a numeric time column."""
+        if (self.scale == "number") != (unit == "time"):
+            expected = "'time'" if self.scale == "number" else "a length of time such as 'hours'"
+            raise ValueError(f"For this time column, unit must be {expected}.")
+        if self.scale == "number":
+            return self.size
+        return self.size * (_YEAR / 12 if self.scale == "months" else _SECOND) / duration(unit)
+
+    def advance(self, times: pd.Series, steps: Ints) -> pd.Series:
+        """Each time, so many steps later."""
+        if self.scale == "number":
+            return times + steps * (int(self.size) if self.size.is_integer() else self.size)
+        zone = times.dt.tz if self.scale != "seconds" else None
+        local = times.dt.tz_localize(None) if zone else times
+        if self.scale == "months":
+            offset = pd.offsets.MonthEnd if local.dt.is_month_end.all() else lambda n: pd.DateOffset(months=n)
+            later = local.copy()
+            for n in np.unique(steps[steps != 0]):
+                later[steps == n] = (local[steps == n] + offset(int(n * self.size))).to_numpy()
+        else:
+            later = local + pd.to_timedelta(steps * self.size, unit="s")
+        return later.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward") if zone else later
+
+
+def count_steps(times: pd.Series, opens: Bools, grid: Grid | None) -> tuple[Ints, Grid | None]:
+    """The steps from each sorted time's predecessor (1 where a sequence opens), and the grid they are on."""
+    steps = np.ones(len(times), dtype=np.int64)
+    if opens.all():
+        return steps, grid
+    bad = None
+    for scale, values in _scales(times):
+        if grid is not None and not scale.endswith(grid.scale.split()[-1]):
+            continue
+        gaps = np.diff(values)[~opens[1:]]
+        size = grid.size if grid else _usual_gap(gaps)
+        whole = np.rint(gaps / size) if size > 0 else np.zeros_like(gaps)
+        bad = np.zeros(len(times), dtype=bool)
+        bad[~opens] = (whole < 1) | (np.abs(gaps - whole * size) > _JITTER * size)
+        if not bad.any():
+            steps[~opens] = np.minimum(whole, 2.0**40)
+            return steps, Grid(scale, size)
+    if bad is None:
+        raise DataError(
+            f"Column {times.name!r} does not hold the kind of time that the step, {grid}, measures."
+        )
+    remedy = "Round the times to a grid and give step=, or use CTHMM for irregular times."
+    unit = "" if scale == "number" else f" {scale.split()[-1]}"
+    refuse(times, bad, f"is not a whole number of steps ({size:g}{unit}) after the row before", remedy)
+    raise AssertionError("a grid that does not fit has a bad row")
+
+
+def _usual_gap(gaps: Floats) -> float:
+    """The shortest gap that is common. One stray time must not make every other row a skipped step."""
+    short = float(np.quantile(gaps, 0.1, method="lower"))
+    alike = gaps[np.abs(gaps - short) <= _JITTER * short]
+    return float(f"{np.median(alike) if np.mean(alike == np.median(alike)) > 0.9 else alike.mean():.12g}")
+
+
+def elapsed(times: pd.Series, origin: Any, unit: Any) -> Floats:
+    """Times as numbers: numeric ones as they are, and others as so many `unit` after `origin`."""
+    if times.dtype.kind not in "mM":
+        return times.to_numpy(dtype=float)
+    if unit is None:
+        raise DataError(f"Column {times.name!r} holds dates, so say what rates are per: unit='days', say.")
+    return ((times - origin) / duration(unit)).to_numpy(dtype=float)

@@ -1,0 +1,289 @@
+"""`Fit`: draws of a model's parameters, and everything that follows from them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_hmm.analysis import dwell, forecasts, states
+from bayes_hmm.analysis.diagnosis import Diagnosis, sampling_findings
+from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.analysis.redundancy import state_findings
+from bayes_hmm.analysis.summary import summarise
+from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, MODE, OBS, TO_STATE, Seed
+from bayes_hmm.components.predictors import identifier
+from bayes_hmm.components.priors import Prior
+from bayes_hmm.components.process import Observed, Process
+from bayes_hmm.errors import DataError
+from bayes_hmm.relabel import invert, permute
+
+_MOST_STORED_TERMS = 50_000_000
+
+
+class Fit:
+    """A posterior, a maximum-likelihood estimate, a bootstrap or fixed values. Models and `from_pymc` make these.
+
+    In every method, `data` defaults to the fitted data, `draws` uses at most that many draws in all, and
+    `random_seed` makes the result repeatable. Results by row come in the caller's row order.
+
+    Attributes
+    ----------
+    model : the model, or the `pm.Model` given to `from_pymc`
+    method : "posterior", "mle", "bootstrap" or "fixed"
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        process: Process,
+        observed: Observed | None,
+        groups: dict[str, xr.Dataset],
+        method: str,
+    ) -> None:
+        self.model, self.method = model, method
+        self._process, self._fitted, self._groups = process, observed, groups
+        self._all_draws = Draws.of(process, groups["posterior"])
+
+    def _draws(self, draws: int | None = None) -> Draws:
+        return self._all_draws.thin(draws)
+
+    def _data(self, data: Any = None) -> Observed:
+        if data is not None:
+            return self._process.read(data)
+        if self._fitted is None:
+            raise DataError("These parameters were not fitted to data, so pass data.")
+        return self._fitted
+
+    @property
+    def states(self) -> pd.Index:
+        """The states' names."""
+        return self._process.states
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        """The relabelled draws, with `dwell_mean` among them."""
+        return self._groups["posterior"]
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The ArviZ `DataTree`. Its `log_likelihood` is by sequence, and absent for one sequence or a huge table."""
+        groups = dict(self._groups)
+        if self._fitted is not None:
+            records = self._fitted.records
+            columns = {
+                identifier(name): (OBS, y[records.positions])
+                for name, y in self._fitted.values.items()
+                if y.ndim == 1
+            }
+            groups["observed_data"] = xr.Dataset(
+                {f"{k}_value" if k == OBS else k: v for k, v in columns.items()}
+            )
+            if len(records.lengths) > 1 and len(records.lengths) * len(self._all_draws) <= _MOST_STORED_TERMS:
+                groups["log_likelihood"] = self.log_likelihood().to_dataset()
+        return xr.DataTree.from_dict(groups)
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """Every prior as numbers, defaults included. `priors=` accepts this."""
+        return self._process.priors
+
+    @property
+    def modes(self) -> pd.DataFrame:
+        """The modes that were sampled, with their mass; or the distinct optima. `starts` counts who reached each."""
+        return self._groups.get("modes", xr.Dataset(coords={MODE: []})).to_dataframe()
+
+    def mode(self, number: int) -> "Fit":
+        """The whole run at one of the posterior's modes, as a fit of its own."""
+        if self.method != "posterior" or number not in self.modes.index:
+            raise ValueError(f"Only a posterior's modes {self.modes.index.tolist()} have draws of their own.")
+        if "mode_posterior" not in self._groups:
+            return self
+        groups = {
+            name: self._groups[f"mode_{name}"].isel({MODE: number})
+            for name in ("posterior", "sample_stats", "relabelling")
+        }
+        return type(self)(self.model, self._process, self._fitted, groups, self.method)
+
+    @property
+    def permutations(self) -> xr.DataArray:
+        """(chain, draw, state): the raw label that became each state."""
+        if "relabelling" not in self._groups:
+            raise ValueError("Fixed values are not relabelled.")
+        return self._groups["relabelling"]["permutation"]
+
+    @property
+    def raw_posterior(self) -> xr.Dataset:
+        """The draws with the labels that the sampler gave them."""
+        return permute(self.posterior, invert(self.permutations.values))
+
+    def summary(self, var_names: Sequence[str] | None = None, *, ci_prob: float = 0.89) -> pd.DataFrame:
+        """A row for each parameter and mean dwell time: median, equal-tailed interval, and convergence.
+
+        A dwell time has no `mean` or `sd` here, because its posterior may have neither.
+        """
+        names = (
+            [name for name in self.posterior if not str(name).endswith("_z")]
+            if var_names is None
+            else var_names
+        )
+        chosen = self.posterior[[names] if isinstance(names, str) else list(names)]
+        return summarise(chosen, ci_prob, sampled=self.method == "posterior")
+
+    def diagnose(self) -> Diagnosis:
+        """Findings on convergence, modes, label switching and redundant states, each with what to do next."""
+        return self._diagnosis
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        findings = [*sampling_findings(self._groups)] if self.method == "posterior" else []
+        findings += state_findings(self._all_draws, self._fitted) if self._fitted is not None else ()
+        return Diagnosis(tuple(findings))
+
+    def log_likelihood(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """(chain, draw, sequence); -inf for a sequence that is impossible."""
+        return states.log_likelihood(self._draws(draws), self._data(data))
+
+    def filter(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """P(state | rows so far) as (obs, state), averaged over draws.
+
+        Draws are not reweighted, so a real-time evaluation needs a fit on earlier rows.
+        """
+        return states.filtered(self._draws(draws), self._data(data))
+
+    def smooth(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """P(state | all rows) as (obs, state), averaged over draws."""
+        return states.smoothed(self._draws(draws), self._data(data))
+
+    def pairwise(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """P(state now, state at the next step | all rows) as (obs, from_state, to_state); 0 at a sequence's end."""
+        return states.pairwise(self._draws(draws), self._data(data))
+
+    def viterbi(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """States (obs): of the draws' own best paths, the one most probable on average over draws.
+
+        The work grows as the square of the draws, so by default up to about 450 are used, fewer for long data.
+        """
+        return states.viterbi(self._draws(draws), self._data(data), thinned=draws is not None)
+
+    def sample_paths(
+        self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None
+    ) -> xr.DataArray:
+        """One path for each draw, as (chain, draw, obs)."""
+        return states.sample_paths(self._draws(draws), self._data(data), random_seed)
+
+    def path_probability(
+        self, path: Any, data: Any = None, *, draws: int | None = None, log: bool = False
+    ) -> xr.DataArray:
+        """Each sequence's posterior probability of `path`, which has a state for each row, or None for any."""
+        return states.path_probability(self._draws(draws), self._data(data), path, log)
+
+    def decide(self, cost: Any, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """The decision of least expected cost at each row, where `cost[i][j]` is that of deciding j in state i.
+
+        The columns of a `DataFrame` name the decisions, which need not be states.
+        """
+        return states.decide(self.smooth(data, draws=draws), cost)
+
+    def occupancy(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """The expected number of steps in each state, given the data, as (chain, draw, state)."""
+        return states.occupancy(self._draws(draws), self._data(data))
+
+    def moves(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """The expected number of steps from each state to each, as (chain, draw, from_state, to_state)."""
+        return states.moves(self._draws(draws), self._data(data))
+
+    def switches(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
+        """The expected number of changes of state from one row to the next, as (chain, draw)."""
+        moves = self.moves(data, draws=draws)
+        return (moves * (1 - np.eye(len(self.states)))).sum((FROM_STATE, TO_STATE)).rename("switches")
+
+    def dynamics(self, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
+        """The transition matrix, generator or jump matrix, with covariates held `at` the given values."""
+        return dwell.matrix(self._draws(draws), at)
+
+    def stationary(self, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
+        """The long-run share of time in each state, as (chain, draw, state)."""
+        return dwell.stationary(self._draws(draws), at)
+
+    def dwell_times(
+        self,
+        *,
+        at: Any = None,
+        unit: Any = None,
+        step: float | None = None,
+        durations: Any = None,
+        quantiles: Any = (0.05, 0.25, 0.5, 0.75, 0.95),
+        draws: int | None = None,
+    ) -> xr.Dataset:
+        """Each draw's law of the time spent in each state.
+
+        Parameters
+        ----------
+        at : dict or data frame
+            Covariates, held constant, where the dynamics have any. Several values add a dimension `at`.
+        unit : a length of time such as "hours", or "time" for the units of a numeric time column
+            By default results are in steps, or for a `CTHMM` in the model's unit.
+        step : float
+            The length of one step in your own unit, for data without a time column.
+        durations, quantiles : arrays
+            Where to give the curves, and which quantiles to give.
+
+        Returns
+        -------
+        Dataset
+            `dwell_mean`, `dwell_variance`, `dwell_quantile`, `dwell_pmf` (or `dwell_density`), `dwell_survival`
+            (P(D >= d)) and `dwell_hazard`; and `length_biased_mean` and `length_biased_pmf`, for the episode
+            that covers a random instant. An absorbing state's dwell is infinite.
+        """
+        if step is not None and (unit is not None or not step > 0):
+            raise ValueError("Give a positive step or a unit, not both.")
+        length = (step or 1.0) if unit is None else self._process.unit_length(unit)
+        return dwell.dwell_times(self._draws(draws), at, durations, quantiles, length)
+
+    def forecast(
+        self,
+        steps: int | None = None,
+        data: Any = None,
+        future: Any = None,
+        *,
+        draws: int | None = None,
+        random_seed: Seed = None,
+    ) -> xr.Dataset:
+        """Continue every sequence of `data`, as (chain, draw, sequence, step).
+
+        `future` holds the coming covariates or times: the same rows for all sequences, or with a sequence column.
+        The result has a draw of each observed column and of `hidden_state`, and each state's `probability`.
+        """
+        return forecasts.forecast(self._draws(draws), self._data(data), steps, future, random_seed)
+
+    def simulate(self, n: Any = None, like: Any = None, *, random_seed: Seed = None) -> pd.DataFrame:
+        """A frame that `fit` accepts, from one draw, with a `hidden_state` column.
+
+        `n` is a number of rows, or a list with one for each sequence. `like` lends its sequences, times,
+        covariates and missing cells; with neither, the fitted data do.
+        """
+        if n is None and like is None:
+            like = self._process.table(self._data())
+        return forecasts.simulate(self._all_draws, n, like, random_seed)
+
+    def __repr__(self) -> str:
+        sizes = self.posterior.sizes
+        heading = {
+            "posterior": f"Posterior: {sizes[CHAIN]} chains of {sizes[DRAW]} draws",
+            "mle": "Maximum-likelihood estimate",
+            "bootstrap": f"Parametric bootstrap: {sizes[DRAW]} replicates",
+            "fixed": "Fixed parameters",
+        }[self.method]
+        if "relabelling" in self._groups:
+            heading += f"; states ordered {self._groups['relabelling'].attrs['order']}"
+        table = self.summary().drop(columns=["mean", "sd", "mcse_median"], errors="ignore")
+        formats: Any = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
+        text = table.to_string(float_format="{:.4g}".format, formatters=formats, na_rep="", max_rows=80)
+        return "\n".join([heading, text, *([] if self.method == "fixed" else ["", repr(self.diagnose())])])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{escape(repr(self))}</pre>"

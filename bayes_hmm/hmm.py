@@ -1,0 +1,22 @@
+"""The hidden Markov model in discrete time."""
+
+from dataclasses import dataclass
+
+from bayes_hmm.components.markov import MarkovDynamics
+from bayes_hmm.components.predictors import Setting
+from bayes_hmm.model import DiscreteTimeModel
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class HMM(DiscreteTimeModel):
+    """A hidden Markov model: a `transition` matrix moves the state at every step, so dwell times are geometric.
+
+    It takes the options of `Model`, and `step`. Staying in a state is always allowed.
+
+    Examples
+    --------
+    >>> fit = bh.HMM(3, {"count": bh.Poisson()}).fit(df, random_seed=1)
+    """
+
+    def _dynamics(self, setting: Setting) -> MarkovDynamics:
+        return MarkovDynamics(setting, self._allowed(), self.initial, self.transitions)

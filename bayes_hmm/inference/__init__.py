@@ -1,0 +1,1 @@
+"""From a model and data to draws: the start search, NUTS, and maximum likelihood."""

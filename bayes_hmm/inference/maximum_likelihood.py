@@ -1,0 +1,73 @@
+"""Maximum likelihood from many starts, on the optimiser of the start search."""
+
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+
+from bayes_hmm.arrays import MODE, Floats
+from bayes_hmm.inference.optimise import Laplace, Peak, climb
+from bayes_hmm.inference.results import canonical_order, posterior_dataset, relabelling_group
+from bayes_hmm.inference.search import CONTENDING, search
+from bayes_hmm.inference.target import Target
+from bayes_hmm.relabel import permute
+from bayes_hmm.running import each
+
+_SAME_HEIGHT = 0.02
+
+
+def release(target: Target, peak: Peak, axes: Floats | None = None) -> Peak:
+    """From a posterior mode to the nearest maximum of the likelihood.
+
+    Climbing the posterior first keeps probabilities off the boundary, where a wrong corner has no slope.
+    """
+    axes = Laplace.at(target, peak).axes if axes is None else axes
+    top = climb(target, peak.x, axes=axes, prior_weight=0.0, tolerance=1e-7, iterations=2000)
+    return replace(climb(target, top.x, axes=3 * axes, prior_weight=0.0, tolerance=1e-8), starts=peak.starts)
+
+
+def _distinct(peaks: list[Peak]) -> list[Peak]:
+    kept: list[Peak] = []
+    for peak in sorted(peaks, key=lambda peak: -peak.height):
+        if kept and kept[-1].height - peak.height < _SAME_HEIGHT:
+            kept[-1] = replace(kept[-1], starts=kept[-1].starts + peak.starts)
+        else:
+            kept.append(peak)
+    return kept
+
+
+def _collapsed(target: Target, x: Floats) -> bool:
+    """Whether a spread has run down to its floor, where the likelihood has a spike and not a maximum."""
+    values = target.constrain(x)
+    return any(p.at_floor(values[p.name]).any() for p in target.process.free)
+
+
+def maximise(
+    target: Target, starts: int | None, order_by: str | None, rng: np.random.Generator, shown: bool | None
+) -> dict[str, xr.Dataset]:
+    """The groups of the fit's `DataTree`, with one draw."""
+    if penalised := [p.name for p in target.process.free if p.penalised]:
+        raise ValueError(
+            f"Splines and group effects ({penalised[0]}) have no maximum-likelihood estimate here. Use fit()."
+        )
+    modes = _distinct(search(target, starts, rng, race=False, shown=shown))
+
+    def finish(mode: Peak) -> Peak:
+        if mode.height > modes[0].height - CONTENDING:
+            return release(target, mode)
+        return replace(climb(target, mode.x, prior_weight=0.0), starts=mode.starts)
+
+    peaks = _distinct(list(each(finish, modes, "Maximising", threads=target.is_heavy)))
+    peaks = [peak for peak in peaks if not _collapsed(target, peak.x)] or peaks
+    symmetry = target.symmetry(modes[0].x)
+    posterior = posterior_dataset(target.process, target.constrain(peaks[0].x[None, None]))
+    order, rule = canonical_order(target.process, posterior, symmetry, order_by)
+    listing = {
+        "log_likelihood": (MODE, [p.height for p in peaks]),
+        "starts": (MODE, [p.starts for p in peaks]),
+    }
+    return {
+        "posterior": permute(posterior, order),
+        "relabelling": relabelling_group(order[None, None], posterior, symmetry, rule),
+        "modes": xr.Dataset(listing, {MODE: np.arange(len(peaks))}),
+    }

@@ -1,0 +1,160 @@
+"""Sampling every mode that holds a share of the posterior, and weighing them against each other."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.analysis.labelling import informative_rows, stephens_permutations
+from bayes_hmm.arrays import CHAIN, DRAW, Floats, Ints
+from bayes_hmm.inference.nuts import Run, Settings, run_nuts
+from bayes_hmm.inference.optimise import Laplace, Peak, climb
+from bayes_hmm.inference.search import CONTENDING
+from bayes_hmm.inference.target import Target
+from bayes_hmm.relabel import Symmetry, align
+
+_MOST_MODES = 8
+_WORTH_SAMPLING = 0.01
+"""The share of the mass by the normal approximation, which is rough, so this is well below what matters."""
+_WORTH_KEEPING = 0.02
+_TOLERATED_DIVERGENCES = 0.001
+
+
+@dataclass(frozen=True)
+class Mode:
+    """A run at a mode, its `permutations` (chain, draw, state), and `x`, the points with those applied."""
+
+    laplace: Laplace
+    run: Run
+    permutations: Ints
+    x: Floats
+    mass: float = 1.0
+
+
+def distinct_modes(target: Target, peaks: list[Peak], symmetry: Symmetry) -> list[Laplace]:
+    """The contending peaks, one for each set of relabelled copies, all labelled like the highest; heaviest first."""
+    reference = target.smooth(peaks[0].x)
+    rows = informative_rows(reference)
+    modes: list[Laplace] = []
+    seen: list[Floats] = []
+
+    def labelled_like(x: Floats, probabilities: Floats, like: Floats) -> Floats:
+        return target.permute(x, align(probabilities, like, symmetry))
+
+    def merged(peak: Peak) -> bool:
+        probabilities = target.smooth(peak.x)[rows]
+        for i, mode in enumerate(modes):
+            if mode.distance(labelled_like(peak.x, probabilities, seen[i])) < 2:
+                modes[i] = replace(mode, peak=replace(mode.peak, starts=mode.peak.starts + peak.starts))
+                return True
+        return False
+
+    for peak in peaks:
+        if peak.height < peaks[0].height - CONTENDING or merged(peak) or len(modes) == _MOST_MODES:
+            continue
+        x = labelled_like(peak.x, target.smooth(peak.x)[rows], reference[rows])
+        rough = Laplace.at(target, replace(peak, x=x))
+        polished = replace(climb(target, x, axes=rough.axes, tolerance=1e-6), starts=peak.starts)
+        if not merged(polished):
+            moved = rough.distance(polished.x) > 0.25
+            modes.append(Laplace.at(target, polished) if moved else replace(rough, peak=polished))
+            seen.append(target.smooth(polished.x)[rows])
+    return sorted(modes, key=lambda mode: -mode.log_mass)
+
+
+def sample_modes(
+    target: Target,
+    candidates: list[Laplace],
+    symmetry: Symmetry,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> list[Mode]:
+    """Runs at the modes that chains cannot cross between, heaviest first, each with its share of the mass."""
+    modes: list[Mode] = []
+    for candidate, share in zip(candidates, softmax([c.log_mass for c in candidates]), strict=True):
+        if modes and (share < _WORTH_SAMPLING or modes[-1].run.interrupted):
+            break
+        if any(_visits(mode, candidate, target, symmetry) for mode in modes):
+            continue
+        try:
+            new = _sample(target, candidate, symmetry, settings, rng)
+        except KeyboardInterrupt:
+            if not modes:
+                raise
+            return [
+                replace(mode, run=replace(mode.run, interrupted=True))
+                for mode in _weighed(target, modes, rng)
+            ]
+        if not any(_visits(new, mode.laplace, target, symmetry) for mode in modes):
+            modes.append(new)
+    return _weighed(target, modes, rng)
+
+
+def _sample(
+    target: Target, laplace: Laplace, symmetry: Symmetry, settings: Settings, rng: np.random.Generator
+) -> Mode:
+    run = run_nuts(target, laplace, settings, rng)
+    for target_accept in (0.95, 0.99):
+        if (
+            run.interrupted
+            or target_accept <= settings.target_accept
+            or run.statistics["diverging"].mean() <= _TOLERATED_DIVERGENCES
+        ):
+            continue
+        try:
+            again = run_nuts(target, laplace, replace(settings, target_accept=target_accept), rng)
+        except KeyboardInterrupt:
+            break
+        if again.interrupted:
+            break
+        run = again
+    draws = Draws(
+        target.process,
+        target.constrain(run.x),
+        {CHAIN: np.arange(len(run.x)), DRAW: np.arange(run.x.shape[1])},
+    )
+    permutations = stephens_permutations(draws, target.observed, symmetry, target.smooth(laplace.peak.x))
+    moved = (permutations != np.arange(symmetry.n_states)).any(axis=-1, keepdims=True)
+    return Mode(laplace, run, permutations, np.where(moved, target.permute(run.x, permutations), run.x))
+
+
+def _visits(mode: Mode, other: Laplace, target: Target, symmetry: Symmetry) -> bool:
+    """Whether most of a mode's chains spend time where the other peak's normal approximation is the higher."""
+    own = mode.laplace
+    towards = align(target.smooth(own.peak.x), target.smooth(other.peak.x), symmetry)
+    x = target.permute(mode.x, towards)
+    there = other.peak.height - other.distance(x) / 2 > own.peak.height - own.distance(mode.x) / 2
+    return bool(np.mean(there.mean(axis=1) > 0.005) >= 0.5)
+
+
+def _weighed(target: Target, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
+    if len(modes) == 1:
+        return modes
+    mass = softmax([_log_mass(target, mode, rng) for mode in modes])
+    mass = np.where(mass < _WORTH_KEEPING, 0, mass)
+    weighed = [
+        replace(mode, mass=share / mass.sum()) for mode, share in zip(modes, mass, strict=True) if share
+    ]
+    return sorted(weighed, key=lambda mode: -mode.mass)
+
+
+def _log_mass(target: Target, mode: Mode, rng: np.random.Generator) -> float:
+    """Bridge sampling, between half of the draws and a normal fitted to the other half."""
+    points, heights = mode.x.reshape(-1, target.size), mode.run.statistics["logp"].ravel()
+    if len(points) < 10 * target.size:
+        return mode.laplace.log_mass
+    fitted, points, heights = points[::2], points[1::2], heights[1::2]
+    axes = np.linalg.cholesky(
+        np.atleast_2d(np.corrcoef(fitted.T)) + 1e-9 * np.eye(target.size)
+    ).T * fitted.std(axis=0)
+    normal = Laplace(Peak(fitted.mean(axis=0), 0.0), axes)
+    density, z = target.density(1.0, (normal.peak.x, axes)), rng.normal(size=points.shape)
+    at_draws = heights + normal.distance(points) / 2 + normal.log_mass
+    at_proposals = np.array([density(row)[0] for row in z]) + (z**2).sum(axis=1) / 2 + normal.log_mass
+    estimate = float(np.median(at_draws))
+    for _ in range(50):
+        estimate = logsumexp(at_proposals - np.logaddexp(at_proposals, estimate)) - logsumexp(
+            -np.logaddexp(at_draws, estimate)
+        )
+    return estimate

@@ -1,0 +1,131 @@
+"""NUTS through nutpie, on coordinates in which the normal approximation at a mode is standard."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import nutpie
+import pyarrow
+from numba import types
+from nutpie.compile_pymc import CompiledPyMCModel
+
+from bayes_hmm.arrays import Array, Floats
+from bayes_hmm.inference.optimise import Laplace
+from bayes_hmm.inference.target import Target
+from bayes_hmm.running import cores, one_blas_thread, progress
+
+STATISTICS = ("diverging", "energy", "logp", "n_steps", "step_size", "depth", "maxdepth_reached")
+_DISPERSION = 1.5
+_FEWEST_DRAWS = 4
+
+
+@dataclass(frozen=True)
+class Settings:
+    draws: int
+    tune: int
+    chains: int
+    target_accept: float
+    shown: bool
+
+
+@dataclass(frozen=True)
+class Run:
+    """Points (chain, draw, size), and the sampler's statistics (chain, draw)."""
+
+    x: Floats
+    statistics: dict[str, Array]
+    interrupted: bool
+
+
+def _copy(dim: int, _: int, point: Any, out: Any, user: Any) -> int:
+    for i in range(dim):
+        out[i] = point[i]
+    return 0
+
+
+@cache
+def _identity() -> Any:
+    doubles = types.CPointer(types.double)
+    return numba.cfunc(types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr), cache=True)(
+        _copy
+    )
+
+
+def run_nuts(target: Target, mode: Laplace, settings: Settings, rng: np.random.Generator) -> Run:
+    """Chains start dispersed around `mode`. After Ctrl-C the draws so far are returned, if there are any."""
+    density, size = target.density(1.0, (mode.peak.x, mode.axes)), target.size
+
+    def initial_point(seed: int) -> Floats:
+        z = _DISPERSION * np.random.default_rng(seed).normal(size=size)
+        while (
+            density(z)[0] < mode.peak.height - _DISPERSION**2 * size - 5
+        ):  # far worse than a normal would be
+            z *= 0.7
+        return z
+
+    compiled = CompiledPyMCModel(
+        dims={},
+        compiled_logp_func=density.function,
+        compiled_expand_func=_identity(),
+        initial_point_func=initial_point,
+        shared_data={},
+        shared_var_keys={},
+        user_data=density.table,
+        n_expanded=size,
+        shape_info=(["z"], [slice(0, size)], [(size,)]),
+        logp_func=density,
+        expand_func=None,
+        _n_dim=size,
+        _shapes={"z": (size,)},
+        _coords={},
+    )
+    total, interrupted = settings.chains * (settings.tune + settings.draws), False
+    with one_blas_thread(), progress("Sampling", total, settings.shown) as report:
+        sampler = nutpie.sample(
+            compiled,
+            draws=settings.draws,
+            tune=settings.tune,
+            chains=settings.chains,
+            cores=min(
+                settings.chains, max(4, cores())
+            ),  # chains that advance together all have draws to keep
+            seed=int(rng.integers(2**62)),
+            target_accept=settings.target_accept,
+            adaptation=ADAPTATION,
+            progress_bar=False,
+            progress_callback=(lambda chains: report(sum(c.finished_draws for c in chains)))
+            if settings.shown
+            else None,
+            return_raw_trace=True,
+            blocking=False,
+        )
+        try:
+            trace = sampler.wait()
+            report(total)
+        except KeyboardInterrupt:
+            trace, interrupted = sampler.abort(), True
+    z, statistics = _after_tuning(trace, size, min(settings.draws, _FEWEST_DRAWS))
+    return Run(mode.peak.x + z @ mode.axes, statistics, interrupted)
+
+
+ADAPTATION: Any = "diag"
+
+
+def _after_tuning(trace: Any, size: int, fewest: int) -> tuple[Floats, dict[str, Array]]:
+    """The largest block of chains and draws that is complete."""
+    chains = []
+    for draws, statistics in zip(*trace.get_arrow_trace(), strict=True):
+        kept = ~np.asarray(statistics.column("tuning").to_numpy(), dtype=bool)
+        columns = {name: statistics.column(name).to_numpy()[kept] for name in STATISTICS}
+        chains.append(
+            (np.reshape(np.asarray(pyarrow.array(draws.column("z")).flatten()), (-1, size))[kept], columns)
+        )
+    lengths = np.array([len(z) for z, _ in chains])
+    length = max(lengths, key=lambda n: n * np.sum(lengths >= n), default=0)
+    if length < fewest:
+        raise KeyboardInterrupt("interrupted during tuning, before there were draws to keep")
+    chains = [chain for chain in chains if len(chain[0]) >= length]
+    stacked = {name: np.stack([columns[name][:length] for _, columns in chains]) for name in STATISTICS}
+    return np.stack([z[:length] for z, _ in chains]), stacked

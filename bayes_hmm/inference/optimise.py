@@ -1,0 +1,85 @@
+"""Climbing to a local maximum, and the curvature there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import minimize
+
+from bayes_hmm.arrays import Floats
+from bayes_hmm.inference.target import Target
+
+
+@dataclass(frozen=True)
+class Peak:
+    x: Floats
+    height: float
+    starts: int = 1
+
+
+def climb(
+    target: Target,
+    x: Floats,
+    *,
+    axes: Floats | None = None,
+    prior_weight: float = 1.0,
+    tolerance: float = 1e-3,
+    iterations: int = 500,
+) -> Peak:
+    """L-BFGS until a step gains less than `tolerance`. The rows of `axes` should be about one sd long."""
+    axes = np.diag(target.steps) if axes is None else axes
+    density = target.density(prior_weight, (x, axes))
+    first = density(origin := np.zeros(target.size))[0]
+    if not np.isfinite(first):
+        return Peak(x, -np.inf)
+    # SciPy's tolerance is relative, so the loss is offset to a known size; a line search cannot back off from inf.
+    offset = 1e7
+
+    def loss(z: Floats) -> tuple[float, Floats]:
+        height, slope = density(z)
+        return offset + min(first - height, 1e6), -slope
+
+    options = {
+        "ftol": tolerance / offset,
+        "gtol": tolerance,
+        "maxiter": iterations,
+        "maxcor": 20,
+        "maxls": 40,
+    }
+    z = minimize(loss, origin, jac=True, method="L-BFGS-B", options=options).x
+    return Peak(x + z @ axes, density(z)[0])
+
+
+@dataclass(frozen=True)
+class Laplace:
+    """The normal approximation at a peak: x = peak.x + z @ axes, for standard normal z."""
+
+    peak: Peak
+    axes: Floats
+
+    @classmethod
+    def at(cls, target: Target, peak: Peak) -> "Laplace":
+        """From differences of the gradient, taken in two passes so that the second has steps of the right size."""
+        steps, identity = target.steps, np.eye(target.size)
+        for attempt in range(2):
+            density = target.density(1.0, (peak.x, np.diag(steps)))
+            hessian = np.array([density(-1e-3 * e)[1] - density(1e-3 * e)[1] for e in identity]) / 2e-3
+            sd = 1 / np.sqrt(np.maximum(np.abs(np.diag(hessian)), 1e-3 / target.observed.records.n_rows))
+            steps, hessian = steps * sd, (hessian + hessian.T) / 2 * np.outer(sd, sd)
+            if attempt or sd.min() > 0.01:
+                break
+        values, vectors = np.linalg.eigh(hessian)
+        root = (
+            vectors / np.sqrt(np.maximum(np.abs(values), 1e-5)) @ vectors.T
+        )  # symmetric, so z stays close to x
+        return cls(peak, root * steps)
+
+    @cached_property
+    def log_mass(self) -> float:
+        return (
+            self.peak.height + float(np.linalg.slogdet(self.axes)[1]) + len(self.axes) * np.log(2 * np.pi) / 2
+        )
+
+    def distance(self, x: Floats) -> Floats:
+        """The squared length of z at points (..., size)."""
+        return (((x - self.peak.x) @ np.linalg.inv(self.axes)) ** 2).sum(axis=-1)  # type: ignore[no-any-return]

@@ -1,0 +1,114 @@
+"""A model's posterior on one data set, as a function of one flat vector of unconstrained numbers."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayes_hmm.analysis.draws import naming_rows
+from bayes_hmm.arrays import STATE_DIMS, Floats, Ints
+from bayes_hmm.components.assembly import Assembly
+from bayes_hmm.components.process import Observed, Values
+from bayes_hmm.inference.density import Bound, Density
+from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
+
+
+class Target:
+    def __init__(self, process: Assembly, observed: Observed) -> None:
+        if not process.free:
+            raise ValueError("Every parameter of this model is fixed, so there is nothing to fit. Use fix().")
+        self.process, self.observed = process, observed
+        self._data = process.inputs(observed)
+        self._stops = np.cumsum([p.size for p in process.free])
+        self.size = int(self._stops[-1])
+
+    @cached_property
+    def _density(self) -> Density:
+        shapes = [p.sampled_shape for p in self.process.free]
+        return self.process.compiled(
+            "density", lambda: Density(self.process.build(self.observed), self._data, shapes)
+        )
+
+    def density(self, prior_weight: float = 1.0, affine: tuple[Floats, Floats] | None = None) -> Bound:
+        """The log posterior, or with `prior_weight` 0 the log-likelihood, of z where x = shift + z @ matrix."""
+        return self._density.bind(self._data, prior_weight, affine)
+
+    @cached_property
+    def steps(self) -> Floats:
+        """Rough posterior standard deviations, known before anything is fitted."""
+        rows_per_state = max(self.observed.records.n_rows / len(self.process.states), 1)
+        steps = np.concatenate([p.steps for p in self.process.free])
+        return steps / np.sqrt(rows_per_state)  # type: ignore[no-any-return]
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether a gradient takes long enough for threads to pay."""
+        return self.observed.records.n_rows * self.process.dynamics.cost(self.observed.inputs) > 12_000
+
+    def constrain(self, x: Floats) -> dict[str, Floats]:
+        """The parameters at points (..., size)."""
+        pieces = np.split(x, self._stops[:-1], axis=-1)
+        with np.errstate(all="ignore"):
+            return {
+                p.name: np.array(p.constrain(u), order="C")
+                for p, u in zip(self.process.free, pieces, strict=True)
+            }
+
+    def unconstrain(self, values: Values) -> Floats:
+        return np.concatenate([p.unconstrain(values[p.name]) for p in self.process.free], axis=-1)
+
+    def start(self, guess: dict[str, Any]) -> Floats:
+        return np.concatenate([p.start(guess.get(p.name)) for p in self.process.free])
+
+    def guess(self, weights: Floats, rng: np.random.Generator) -> Floats:
+        """A point at which the states look like these weights (rows, states) say."""
+        records, values = self.observed.records, self.observed.values
+        guess = self.process.dynamics.guess(records, weights, rng)
+        for stream in self.process.streams:
+            guess |= stream.guess(records, values[stream.column], weights)
+        return self.start(guess)
+
+    def smooth(self, x: Floats) -> Floats:
+        chain, log_emission = self.process.evaluate(self.constrain(x), self.observed)
+        with naming_rows(self.observed.records):
+            return chain.smooth(log_emission)
+
+    def permuted(self, values: Values, permutations: Ints) -> dict[str, Floats]:
+        permuted = {}
+        for p in self.process.free:
+            axes = [axis - len(p.dims) for axis, dim in enumerate(p.dims) if dim in STATE_DIMS]
+            permuted[p.name] = permute_array(values[p.name], permutations, axes) if axes else values[p.name]
+        return permuted
+
+    def permute(self, x: Floats, permutations: Ints) -> Floats:
+        """Points (..., size) relabelled by symmetries (..., states)."""
+        return self.unconstrain(self.permuted(self.constrain(x), permutations))
+
+    def symmetry(self, x: Floats) -> Symmetry:
+        """The permutations that leave the log posterior unchanged, tried at two points in general position near x."""
+        density = self.density()
+        points = x + np.random.default_rng(0).normal(size=(2, self.size)) * self.steps
+        heights = [density(point)[0] for point in points]
+
+        def holds(permutation: Any) -> bool:
+            for point, height in zip(points, heights, strict=True):
+                permuted = self.permuted(self.constrain(point), np.asarray(permutation))
+                image = self.unconstrain(permuted)
+                kept = self.constrain(
+                    image
+                )  # a tie, a fixed entry or a structural zero that moved is lost here
+                if not all(
+                    np.allclose(kept[name], v, rtol=1e-7, atol=0, equal_nan=True)
+                    for name, v in permuted.items()
+                ):
+                    return False
+                if not same_density(density(image)[0], height):
+                    return False
+            return True
+
+        return find_symmetry(holds, self.process.dynamics.pattern)
+
+
+def same_density(a: float, b: float) -> bool:
+    """Whether two log densities are finite and differ by rounding alone."""
+    return bool(np.isfinite(a) and abs(a - b) <= 1e-7 + 1e-11 * abs(a))

@@ -1,0 +1,281 @@
+"""Hidden chains as PyMC distributions, for use in one's own model."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters
+from pymc.distributions.distribution import (
+    Distribution,
+    SymbolicRandomVariable,
+    _support_point,
+    support_point,
+)
+from pymc.distributions.shape_utils import _change_dist_size, change_dist_size, convert_shape
+from pymc.logprob.abstract import _logprob
+from pymc.util import check_dist_not_registered
+from pytensor.tensor.random.op import RNGConsumerOp
+
+from bayes_hmm.likelihood.continuous import CONTINUOUS, continuous_arrays
+from bayes_hmm.likelihood.form import Form
+from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.markov import MARKOV, markov_arrays
+from bayes_hmm.likelihood.semi_markov import SEMI_MARKOV, semi_markov_arrays
+
+LENGTHS = 2
+
+
+class HiddenChainRV(SymbolicRandomVariable):
+    """Its inputs are an rng, the `form`'s arrays, and a component (rows, states, ...) for each stream.
+
+    `single` says that no lengths were given, so that a value of any length is one sequence.
+    """
+
+    name = "hidden_chain"
+    default_output = 1
+    _print_name = ("HiddenChain", "\\operatorname{HiddenChain}")
+
+    def __init__(self, *args: Any, form: Form, n_arrays: int, single: bool, **kwargs: Any) -> None:
+        self.form, self.n_arrays, self.single = form, n_arrays, single
+        super().__init__(*args, **kwargs)
+
+    def update(self, node: Any) -> dict[Tensor, Tensor]:
+        return {node.inputs[0]: node.outputs[0]}
+
+    def split(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """The form's arrays, and the components."""
+        return list(inputs[1 : 1 + self.n_arrays]), list(inputs[1 + self.n_arrays :])
+
+
+def stream_values(components: Sequence[Tensor], value: Tensor) -> list[Tensor]:
+    """Each stream's part of a value: one column, or as many as a multivariate component has."""
+    if len(components) == 1 and value.ndim == components[0].ndim - 1:
+        return [value]
+    parts, at = [], 0
+    for component in components:
+        width = 1 if component.ndim == 2 else component.shape[-1]
+        parts.append(value[:, at] if component.ndim == 2 else value[:, at : at + width])
+        at += width
+    return parts
+
+
+def log_emissions(components: Sequence[Tensor], value: Tensor) -> Tensor:
+    """log p(y_t | state) as (rows, states). NaN is summed out; a multivariate value must be whole or all NaN."""
+    terms = []
+    for component, y in zip(components, stream_values(components, value), strict=True):
+        if y.dtype.startswith("float"):
+            absent = pt.isnan(y) if y.ndim == 1 else pt.isnan(y).all(axis=1)
+            stand_in = pt.where(absent.all(), 1.0, y[pt.argmin(absent)])  # keeps NaN out of the gradient
+            y = pt.where(pt.shape_padright(absent, y.ndim - 1), stand_in, y)
+            whole = (
+                pt.eq(y, pt.floor(y))[:, None]
+                if y.ndim == 1 and not component.dtype.startswith("float")
+                else True
+            )
+            term = pt.where(whole, pm.logp(component, y.astype(component.dtype)[:, None]), -np.inf)
+            terms.append(pt.where(absent[:, None], 0.0, term))
+        else:
+            terms.append(pm.logp(component, y[:, None]))
+    return pt.add(*terms) if len(terms) > 1 else terms[0]
+
+
+def emitted(components: Sequence[Tensor], path: Tensor, as_columns: bool) -> Tensor:
+    """Each row's value in its state."""
+    chosen = [component[pt.arange(path.shape[0]), path] for component in components]
+    if not as_columns:
+        return chosen[0]
+    return pt.concatenate([y[:, None] if y.ndim == 1 else y for y in chosen], axis=1)
+
+
+@_logprob.register(HiddenChainRV)
+def _logp(op: HiddenChainRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any) -> Tensor:
+    [value], (arrays, components) = values, op.split(inputs)
+    if op.single:
+        arrays[LENGTHS] = value.shape[:1]
+    initial, matrices = arrays[:2]
+    log_emission = log_emissions(components, value)
+    if log_emission.type.shape[1] == 1:
+        log_emission = pt.broadcast_to(log_emission, (value.shape[0], initial.shape[1]))
+    totals = matrices.sum(axis=-1)
+    if op.form is CONTINUOUS:
+        moves = matrices * (1 - pt.eye(matrices.shape[-1]))
+        valid = [moves >= 0, abs(totals) <= 1e-6 * moves.sum(axis=-1)]
+    else:  # a semi-Markov state that is never left may have no jumps
+        valid = [matrices >= 0, (abs(totals - 1) < 1e-6) | (pt.eq(totals, 0) & (op.form is SEMI_MARKOV))]
+    return check_parameters(
+        op.form.loglik(log_emission, *arrays),
+        initial >= 0,
+        abs(initial.sum(axis=-1) - 1) < 1e-6,
+        *valid,
+        msg="initial and each row of transition or jump are probabilities that sum to 1; a generator's rows sum to 0",
+    )
+
+
+@_support_point.register(HiddenChainRV)
+def _typical(op: HiddenChainRV, rv: Tensor, *inputs: Tensor) -> Tensor:
+    points = [support_point(component) for component in op.split(inputs)[1]]
+    return emitted(points, pt.zeros(points[0].shape[:1], dtype="int64"), rv.ndim == 2)
+
+
+@_change_dist_size.register(HiddenChainRV)
+def _resize(op: HiddenChainRV, dist: Tensor, new_size: Any, expand: bool) -> Tensor:
+    if len(tuple(new_size)):
+        raise NotImplementedError(
+            "A hidden chain has no batch dimensions: concatenate sequences and pass lengths."
+        )
+    return dist
+
+
+class _HiddenChain(Distribution):
+    form: ClassVar[Form]
+
+    def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Tensor:
+        if isinstance(observed, list | tuple) and len(observed) and np.ndim(observed[0]):
+            streams = next((a for a in (*args, kwargs.get("emission")) if _are_dists(a)), ())
+            observed = np.column_stack(observed) if len(observed) == len(streams) else observed
+        if observed is not None and not isinstance(observed, pt.TensorVariable):
+            if isinstance(observed, pd.Series | pd.DataFrame):
+                observed = observed.to_numpy(dtype=float, na_value=np.nan)
+            values = np.ma.filled(np.ma.asarray(observed, dtype=float), np.nan)
+            if np.isinf(values).any():
+                raise ValueError(
+                    f"observed is infinite at row {np.argwhere(np.isinf(values))[0, 0]}. Use NaN for a missing value."
+                )
+            observed = pt.as_tensor(values)  # PyMC would impute the NaN of an array
+            kwargs["floats"] = not np.all(values % 1 == 0)
+        if observed is not None:
+            kwargs.setdefault("shape", tuple(observed.shape))
+        return super().__new__(cls, name, *args, observed=observed, **kwargs)
+
+    @classmethod
+    def _rv(
+        cls,
+        arrays: Callable[[Tensor], list[Tensor]],
+        emission: Any,
+        lengths: Any,
+        shape: Any = None,
+        floats: bool = False,
+    ) -> Tensor:
+        components = list(emission) if isinstance(emission, list | tuple) else [emission]
+        if not _are_dists(components):
+            raise TypeError(
+                "emission must be a PyMC .dist() whose last axis is the state, or a list of them."
+            )
+        for component in components:
+            check_dist_not_registered(component)
+            if component.ndim - component.owner.op.ndim_supp > 2 or component.owner.op.ndim_supp > 1:
+                raise ValueError("An emission's parameters must have shape (states,) or (rows, states).")
+        shape = convert_shape(shape)
+        by_row = [c for c in components if c.ndim - c.owner.op.ndim_supp == 2 and c.type.shape[0] != 1]
+        if lengths is not None:
+            n_rows = pt.sum(lengths)
+        else:
+            n_rows = shape[0] if shape else by_row[0].shape[0] if by_row else _UNKNOWN_LENGTH
+        fields = [array.copy() for array in arrays(n_rows)]  # an op's inputs must be distinct
+        components = [change_dist_size(c, (n_rows, fields[0].shape[-1])) for c in components]
+        rng = pt.random.shared_rng(seed=None)
+        inner = [x.type() for x in (rng, *fields, *components)]
+        next_rng, path = cls.form.draw_path(*inner[: 1 + len(fields)])
+        as_columns = len(components) > 1 or components[0].ndim == 3 or (shape is not None and len(shape) == 2)
+        value = emitted(inner[1 + len(fields) :], path, as_columns)
+        outputs = [next_rng, value.astype("float64") if floats else value]
+        options = {
+            "form": cls.form,
+            "n_arrays": len(fields),
+            "single": lengths is None,
+            "ndim_supp": value.ndim,
+        }
+        return HiddenChainRV(inner, outputs, **options)(rng, *fields, *components)
+
+
+_UNKNOWN_LENGTH = pt.lscalar("the number of rows, which shape= or lengths= gives")
+
+
+def _are_dists(items: Any) -> bool:
+    return (
+        isinstance(items, list | tuple)
+        and len(items) > 0
+        and all(
+            isinstance(getattr(getattr(item, "owner", None), "op", None), RNGConsumerOp) for item in items
+        )
+    )
+
+
+class HiddenMarkov(_HiddenChain):
+    """Sequences from a hidden Markov model, with the states summed out.
+
+    The arguments are those of `hmm_loglik`, with `emission` in place of `log_emission`: a PyMC `.dist()` whose
+    last axis is the state, or a list of them, for which `observed` has a column for each. NaN in `observed`
+    is summed out. The log-density has one term for each sequence.
+    """
+
+    form = MARKOV
+
+    @classmethod
+    def dist(
+        cls,
+        initial: Any,
+        transition: Any,
+        emission: Any,
+        *,
+        lengths: Any = None,
+        index: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        return cls._rv(
+            lambda n: markov_arrays(n, initial, transition, lengths, index), emission, lengths, **kwargs
+        )
+
+
+class ContinuousHiddenMarkov(_HiddenChain):
+    """As `HiddenMarkov`, with the arguments of `ctmc_loglik`. Draws are at the given times, and ignore `exact`."""
+
+    form = CONTINUOUS
+
+    @classmethod
+    def dist(
+        cls,
+        initial: Any,
+        generator: Any,
+        times: Any,
+        emission: Any,
+        *,
+        lengths: Any = None,
+        index: Any = None,
+        exact: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        def arrays(n_rows: Tensor) -> list[Tensor]:
+            return continuous_arrays(n_rows, initial, generator, times, lengths, index, exact)
+
+        kwargs["shape"] = kwargs.get("shape") or (pt.as_tensor(times).shape[0],)
+        return cls._rv(arrays, emission, lengths, **kwargs)
+
+
+class HiddenSemiMarkov(_HiddenChain):
+    """As `HiddenMarkov`, with the arguments of `hsmm_loglik`."""
+
+    form = SEMI_MARKOV
+
+    @classmethod
+    def dist(
+        cls,
+        initial: Any,
+        jump: Any,
+        logit_hazard: Any,
+        emission: Any,
+        *,
+        lengths: Any = None,
+        index: Any = None,
+        start: Any = "equilibrium",
+        end: str = "censored",
+        ages: Any = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        def arrays(n_rows: Tensor) -> list[Tensor]:
+            return semi_markov_arrays(n_rows, initial, jump, logit_hazard, lengths, index, start, end, ages)
+
+        return cls._rv(arrays, emission, lengths, **kwargs)

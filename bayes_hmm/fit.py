@@ -75,13 +75,9 @@ class Fit:
         if self._fitted is not None:
             records = self._fitted.records
             columns = {
-                identifier(name): (OBS, y[records.positions])
-                for name, y in self._fitted.values.items()
-                if y.ndim == 1
+                identifier(name): (OBS, y[records.positions]) for name, y in self._fitted.values.items() if y.ndim == 1
             }
-            groups["observed_data"] = xr.Dataset(
-                {f"{k}_value" if k == OBS else k: v for k, v in columns.items()}
-            )
+            groups["observed_data"] = xr.Dataset({f"{k}_value" if k == OBS else k: v for k, v in columns.items()})
             if len(records.lengths) > 1 and len(records.lengths) * len(self._all_draws) <= _MOST_STORED_TERMS:
                 groups["log_likelihood"] = self.log_likelihood().to_dataset()
         return xr.DataTree.from_dict(groups)
@@ -125,11 +121,7 @@ class Fit:
 
         A dwell time has no `mean` or `sd` here, because its posterior may have neither.
         """
-        names = (
-            [name for name in self.posterior if not str(name).endswith("_z")]
-            if var_names is None
-            else var_names
-        )
+        names = [name for name in self.posterior if not str(name).endswith("_z")] if var_names is None else var_names
         chosen = self.posterior[[names] if isinstance(names, str) else list(names)]
         return summarise(chosen, ci_prob, sampled=self.method == "posterior")
 
@@ -169,9 +161,7 @@ class Fit:
         """
         return states.viterbi(self._draws(draws), self._data(data), thinned=draws is not None)
 
-    def sample_paths(
-        self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None
-    ) -> xr.DataArray:
+    def sample_paths(self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None) -> xr.DataArray:
         """One path for each draw, as (chain, draw, obs)."""
         return states.sample_paths(self._draws(draws), self._data(data), random_seed)
 

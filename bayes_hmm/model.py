@@ -93,19 +93,13 @@ class Model(ABC):
             elif isinstance(value, list | dict):
                 value = deepcopy(value)
             object.__setattr__(self, field.name, value)
-        if not isinstance(self.emissions, dict) or not all(
-            isinstance(e, Emission) for e in self.emissions.values()
-        ):
+        if not isinstance(self.emissions, dict) or not all(isinstance(e, Emission) for e in self.emissions.values()):
             raise TypeError("emissions must map each column to a family, as in {'count': bh.Poisson()}.")
         if not self.emissions and self.known is None:
             raise ValueError("A model needs emissions, or a known column that holds the states.")
         if self.known in self.emissions or (self.codes and self.known is None):
             raise ValueError("known must be a column of its own, and codes needs one.")
-        if (
-            isinstance(self.initial, str)
-            and self.initial not in ("estimate", "stationary")
-            and "~" not in self.initial
-        ):
+        if isinstance(self.initial, str) and self.initial not in ("estimate", "stationary") and "~" not in self.initial:
             raise ValueError(
                 f"initial must be 'estimate', 'stationary', probabilities or a formula, not {self.initial!r}."
             )
@@ -127,9 +121,7 @@ class Model(ABC):
     def _allowed(self) -> Bools:
         states = self.state_names
         return (
-            np.ones((len(states),) * 2, dtype=bool)
-            if self.allowed is None
-            else pair_mask(self.allowed, states, states)
+            np.ones((len(states),) * 2, dtype=bool) if self.allowed is None else pair_mask(self.allowed, states, states)
         )
 
     def _emitting(self) -> Bools:
@@ -147,15 +139,11 @@ class Model(ABC):
 
     def _reader(self) -> Reader:
         families = self.emissions or {}
-        covariates = [
-            name for text in self._formulas() if text is not None for name in read_formula(text).columns
-        ]
+        covariates = [name for text in self._formulas() if text is not None for name in read_formula(text).columns]
         covariates += [name for family in families.values() for name in family.extra_columns]
         emitted = tuple(name for column, family in families.items() for name in family.columns(column))
         if both := [name for name in covariates if name in emitted]:
-            raise ValueError(
-                f"{both[0]!r} is both observed and a covariate. Use ar=, or a shifted copy of the column."
-            )
+            raise ValueError(f"{both[0]!r} is both observed and a covariate. Use ar=, or a shifted copy of the column.")
         return Reader(emitted, tuple(dict.fromkeys(covariates)), self.sequence, self.time, self.known)
 
     @abstractmethod
@@ -171,9 +159,7 @@ class Model(ABC):
         reader, states, emitting = self._reader(), self.state_names, self._emitting()
         records, partial = None, False
         if data is not None:
-            records, partial = (
-                (reader.read(data), False) if given is None else reader.read_design(reader.frame(data))
-            )
+            records, partial = (reader.read(data), False) if given is None else reader.read_design(reader.frame(data))
             reader = replace(reader, grid=records.grid)
         known = None if self.known is None else Known(self.known, self.codes or {}, states, emitting)
         setting = Setting(states, records, emitting, given)
@@ -235,9 +221,7 @@ class Model(ABC):
             not all(isinstance(n, int | np.integer) and n >= 1 for n in (draws, chains, tune))
             or not 0 < target_accept < 1
         ):
-            raise ValueError(
-                "draws, chains and tune must be whole numbers from 1, and target_accept between 0 and 1."
-            )
+            raise ValueError("draws, chains and tune must be whole numbers from 1, and target_accept between 0 and 1.")
         target = self._target(data)
         check_size(24 * chains * (draws + tune) * target.size, "The draws")
         settings = Settings(int(draws), int(tune), int(chains), target_accept, progressbar)
@@ -269,17 +253,11 @@ class Model(ABC):
         process, observed = replace(self, priors=None)._bind(data, parameters)
         by_label = {p.label: p for p in process.parameters}
         if unknown := [name for name in parameters if name not in by_label]:
-            raise ValueError(
-                f"The model has no parameter {unknown[0]!r}; fix needs {[p.label for p in process.free]}."
-            )
+            raise ValueError(f"The model has no parameter {unknown[0]!r}; fix needs {[p.label for p in process.free]}.")
         if missing := [p.label for p in process.free if p.label not in parameters]:
             raise ValueError(f"fix needs a value for {missing}.")
-        values = {
-            by_label[name].name: by_label[name].check(value)[None, None] for name, value in parameters.items()
-        }
-        return self.fit_class(
-            self, process, observed, {"posterior": posterior_dataset(process, values)}, "fixed"
-        )
+        values = {by_label[name].name: by_label[name].check(value)[None, None] for name, value in parameters.items()}
+        return self.fit_class(self, process, observed, {"posterior": posterior_dataset(process, values)}, "fixed")
 
     def describe(self, data: Any = None) -> str:
         """The parameters with their shapes and priors. With `data`, the default priors show their numbers."""
@@ -305,7 +283,5 @@ class DiscreteTimeModel(Model):
 
     def _reader(self) -> Reader:
         if self.step is not None and self.time is None:
-            raise ValueError(
-                "step needs a time column. To report dwell times in a unit, use dwell_times(step=)."
-            )
+            raise ValueError("step needs a time column. To report dwell times in a unit, use dwell_times(step=).")
         return replace(super()._reader(), grid=None if self.step is None else Grid.of(self.step))

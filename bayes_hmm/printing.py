@@ -15,17 +15,13 @@ def describe(model: Any, data: Any) -> str:
     except DataError:
         if data is not None:
             raise
-        return "\n".join(
-            [*lines, *model.notes(), "Its parameters depend on the data: see model.describe(data)."]
-        )
+        return "\n".join([*lines, *model.notes(), "Its parameters depend on the data: see model.describe(data)."])
     rows = {}
     for p in process.free:
         scaled = data is None and p.label not in model.priors and p.prior.family not in _UNITLESS
         shape = ", ".join(f"{dim}: {size}" for dim, size in zip(p.dims, p.shape, strict=True))
         rows[p.label] = f"({shape})", f"{p.prior.family}, scaled to the data" if scaled else repr(p.prior)
     widths = max(map(len, rows), default=0), max((len(shape) for shape, _ in rows.values()), default=0)
-    lines += [
-        f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  ~ {prior}" for name, (shape, prior) in rows.items()
-    ]
+    lines += [f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  ~ {prior}" for name, (shape, prior) in rows.items()]
     order = model.order_by or "the first emission's location"
     return "\n".join([*lines, *model.notes(), f"Interchangeable states are ordered by {order}."])

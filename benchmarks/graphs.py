@@ -10,9 +10,7 @@ from benchmarks.timing import Evaluation, best_seconds
 from benchmarks.workloads import Workload
 
 
-def compile_gradient(
-    workload: Workload, loglik: Callable[..., pt.TensorVariable]
-) -> Callable[[], Evaluation]:
+def compile_gradient(workload: Workload, loglik: Callable[..., pt.TensorVariable]) -> Callable[[], Evaluation]:
     """`loglik(initial, *dynamics, log_emission)` gets the sequences concatenated, `(rows, states)`."""
     values = workload.parameters
     inputs = [pt.tensor(shape=value.shape) for value in values]
@@ -24,9 +22,7 @@ def compile_gradient(
     return lambda: function(*values)
 
 
-def measure_gradient(
-    workload: Workload, loglik: Callable[..., pt.TensorVariable]
-) -> tuple[Evaluation, float]:
+def measure_gradient(workload: Workload, loglik: Callable[..., pt.TensorVariable]) -> tuple[Evaluation, float]:
     """The numbers that the peers must match, and the seconds they take."""
     evaluate = compile_gradient(workload, loglik)
     return [np.copy(output) for output in evaluate()[:2]], best_seconds(evaluate)

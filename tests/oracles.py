@@ -21,8 +21,7 @@ def enumerate_paths(log_prior, log_emission):
 def markov_prior(initial, matrices):
     """The log probability of a path, where matrices[t] governs the move from t to t + 1."""
     return lambda path: (
-        log(initial[path[0]])
-        + sum(log(matrices[t][i, j]) for t, (i, j) in enumerate(itertools.pairwise(path)))
+        log(initial[path[0]]) + sum(log(matrices[t][i, j]) for t, (i, j) in enumerate(itertools.pairwise(path)))
     )
 
 

@@ -109,9 +109,7 @@ def decimal_expm(generator, time):
 def test_every_algorithm_agrees_with_enumeration(seed, spread, scale):
     chain, log_emission = random_case(seed, spread, scale)
     oracles.check_chain(chain, scipy_priors(chain), log_emission)
-    np.testing.assert_allclose(
-        compiled("NUMBA")(*arguments(chain, log_emission))[0], chain.loglik(log_emission)
-    )
+    np.testing.assert_allclose(compiled("NUMBA")(*arguments(chain, log_emission))[0], chain.loglik(log_emission))
     visits = replace(chain, exact=np.zeros_like(chain.exact))
     oracles.check_filter(visits, scipy_priors(visits), log_emission)
 
@@ -226,9 +224,7 @@ def test_forty_states_at_tiny_and_long_gaps():
 def test_a_generator_for_each_row_governs_the_move_out_of_it():
     stack, log_emission = np.stack([0 * PIXEL, PIXEL, 9 * PIXEL]), oracles.log(np.eye(2)[[0, 0, 1]])
     for backend in BACKENDS:
-        assert ctmc_loglik([1, 0], stack, [0, 5, 6], log_emission).eval(mode=backend) == pytest.approx(
-            np.log(0.2)
-        )
+        assert ctmc_loglik([1, 0], stack, [0, 5, 6], log_emission).eval(mode=backend) == pytest.approx(np.log(0.2))
 
 
 def test_time_in_states():

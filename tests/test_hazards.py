@@ -98,11 +98,7 @@ def test_hazards_are_those_of_the_whole_law(name, n_ages):
         law = LAWS[name](*parameters)
         for x in {x for x in (0, 1, 14, 480, 530, n_ages - 1) if x < n_ages}:
             steep = "weibull" in law.dist.name and law.logsf(x + 1) < -100
-            expected = (
-                np.log(-np.expm1(rise := law.logsf(x + 1) - law.logsf(x))) - rise
-                if steep
-                else reference(law, x)
-            )
+            expected = np.log(-np.expm1(rise := law.logsf(x + 1) - law.logsf(x))) - rise if steep else reference(law, x)
             assert row[x] == pytest.approx(expected, rel=1e-8, abs=1e-8), (parameters, x)
 
 
@@ -114,9 +110,7 @@ def test_slopes_agree_with_finite_differences(name, n_ages):
     for slope, axis in zip(run(name, x, parameters, weights)[1:], np.eye(2), strict=True):
         scale = np.where(parameters == 0, 1, parameters) @ axis
         up, down = (run(name, x, parameters + step * scale[:, None] * axis)[0] for step in (1e-5, -1e-5))
-        np.testing.assert_allclose(
-            slope * scale, ((up - down) * weights).sum(axis=1) / 2e-5, rtol=1e-5, atol=1e-4
-        )
+        np.testing.assert_allclose(slope * scale, ((up - down) * weights).sum(axis=1) / 2e-5, rtol=1e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["poisson", "negative_binomial", "gamma", "weibull", "log_normal"])
@@ -125,9 +119,7 @@ def test_jax_agrees(name):
     logits = FUNCTIONS[name](x, *parameters)
     slopes = pytensor.grad(logits.sum(), parameters, disconnected_inputs="ignore")
     function = pytensor.function(parameters, [logits, *slopes], mode="JAX", on_unused_input="ignore")
-    for kernel, graph in zip(
-        run(name, x, CASES[name]), function(*np.array(CASES[name], float).T), strict=True
-    ):
+    for kernel, graph in zip(run(name, x, CASES[name]), function(*np.array(CASES[name], float).T), strict=True):
         np.testing.assert_allclose(kernel, graph, rtol=1e-7, atol=1e-8)
 
 
@@ -141,9 +133,7 @@ def test_a_law_with_gaps_and_an_end_and_a_minimum_for_each_state():
     p, x = pt.dscalar(), np.arange(1, 7) - np.array([[1], [2]])
     logits = hazards.from_log_pmf(x, lambda x: pt.switch((x > 3) | pt.eq(x, 1), -np.inf, pt.log(p)))
     values, slope = pytensor.function([p], [logits, pt.grad(pt.sigmoid(logits).sum(), p)], mode="JAX")(1 / 3)
-    np.testing.assert_allclose(
-        values, logit([[1 / 3, 0, 1 / 2, 1, 1, 1], [0, 1 / 3, 0, 1 / 2, 1, 1]]), atol=1e-12
-    )
+    np.testing.assert_allclose(values, logit([[1 / 3, 0, 1 / 2, 1, 1, 1], [0, 1 / 3, 0, 1 / 2, 1, 1]]), atol=1e-12)
     assert slope == pytest.approx(0)
 
 

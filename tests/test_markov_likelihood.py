@@ -133,17 +133,13 @@ class TestHardCases:
         value, *_, smoothed = one_sequence(backend, law, [law, law], log_emission)
         joint = log_emission + np.log(law)
         assert value == pytest.approx(logsumexp(joint, axis=1).sum(), rel=1e-12)
-        np.testing.assert_allclose(
-            smoothed, np.exp(joint - logsumexp(joint, axis=1, keepdims=True)), atol=1e-9
-        )
+        np.testing.assert_allclose(smoothed, np.exp(joint - logsumexp(joint, axis=1, keepdims=True)), atol=1e-9)
 
     def test_vectorizes_over_draws_with_gradients(self, backend):
         transitions = pt.tensor(shape=(2, 2, 2))
         log_emission = np.log([[0.2, 0.8], [0.8, 0.2], [0.8, 0.2], [0.2, 0.8]])
         batched = pt.vectorize(lambda p: hmm_loglik([0.6, 0.4], p, log_emission), "(k,k)->(s)")(transitions)
-        function = pytensor.function(
-            [transitions], [batched, pt.grad(batched.sum(), transitions)], mode=backend
-        )
+        function = pytensor.function([transitions], [batched, pt.grad(batched.sum(), transitions)], mode=backend)
         values, slopes = function(np.stack([SENSOR, np.eye(2)]))
         np.testing.assert_allclose(np.exp(values), [[0.03569152], [0.0256]])
         np.testing.assert_allclose((slopes[0] * SENSOR)[0], [1.750681, 0.303830], atol=1e-6)

@@ -82,9 +82,7 @@ def test_datasets_arrays_and_given_pivots():
     switched, truth = SWITCHED["posterior"].to_dataset(), TRUTH["posterior"].to_dataset()
     p = switched["p"].values.swapaxes(2, 3)
     for given in (p, p.reshape(400, 30, 3), switched["p"]):
-        xr.testing.assert_identical(
-            relabel_draws(switched["mu"], probabilities=given, dims="k").draws, truth["mu"]
-        )
+        xr.testing.assert_identical(relabel_draws(switched["mu"], probabilities=given, dims="k").draws, truth["mu"])
     ordered = relabel_draws(switched.drop_vars("z"), "order", by="moves", dims=DIMS)
     xr.testing.assert_identical(ordered.draws, truth.drop_vars("z"))
 
@@ -113,9 +111,7 @@ def test_agreement_ignores_one_common_permutation():
 
 def test_agreement_of_methods_on_the_reference(reference):
     frame, spec = reference("stephens")
-    means = (
-        pd.read_csv(reference.folder / "stephens" / "stephens_params.csv")["mean"].to_numpy().reshape(200, 3)
-    )
+    means = pd.read_csv(reference.folder / "stephens" / "stephens_params.csv")["mean"].to_numpy().reshape(200, 3)
     p, z = frame[["p0", "p1", "p2"]].to_numpy().reshape(200, 60, 3), frame["z"].to_numpy().reshape(200, 60)
     results = {m: relabel_draws(means, m, probabilities=p, labels=z, by=means) for m in METHODS}
     np.testing.assert_allclose(results["stephens"].draws.mean(0), spec["stephens"]["relabelled_mean_of_mean"])

@@ -90,9 +90,7 @@ def test_iterative_ecr_recovers_from_a_poor_pivot():
 def test_pivotal_reordering_does_not_depend_on_units():
     values = np.random.default_rng(0).normal(size=(50, 3, 2))
     rescaled = values * [1e-6, 1e6] + [5, 0]
-    np.testing.assert_array_equal(
-        solve_pivot(values, FULL).permutations, solve_pivot(rescaled, FULL).permutations
-    )
+    np.testing.assert_array_equal(solve_pivot(values, FULL).permutations, solve_pivot(rescaled, FULL).permutations)
 
 
 def test_align_inverts_a_three_cycle_against_hard_labels():

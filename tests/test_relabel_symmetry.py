@@ -78,9 +78,7 @@ def test_best_ordering_and_ambiguity_match_brute_force(matrix):
 @each_group
 def test_random_members_are_uniform_and_ties_keep_the_identity(matrix):
     group, n = find_symmetry(keeps(matrix), matrix > 0), len(matrix)
-    seen, counts = np.unique(
-        group.random(np.random.default_rng(1), 400 * group.size), axis=0, return_counts=True
-    )
+    seen, counts = np.unique(group.random(np.random.default_rng(1), 400 * group.size), axis=0, return_counts=True)
     np.testing.assert_array_equal(seen, members(matrix))
     assert np.abs(counts - 400).max() < 80
     np.testing.assert_array_equal(group.best(np.ones((1, n, n))), [np.arange(n)])

@@ -35,9 +35,7 @@ def plain(initial, jump, logits, n_rows, start=ENTRY, complete=False):
     initial, jump, logits = (np.array([x], float) for x in (initial, jump, logits))
     ages, edges = np.full(len(jump[0]), logits.shape[2]), np.array([start, complete])
     index = np.zeros(n_rows, int)
-    return SemiMarkovChain(
-        initial, jump, np.array([n_rows]), logits, index, np.zeros(logits.shape), ages, edges
-    )
+    return SemiMarkovChain(initial, jump, np.array([n_rows]), logits, index, np.zeros(logits.shape), ages, edges)
 
 
 @cache
@@ -132,9 +130,7 @@ def random_case(seed, spread, start, complete, longest=4, most_ages=4, zeros=0.3
     logits += rng.choice([0, np.inf, -np.inf], p=[1 - zeros, zeros / 2, zeros / 2], size=logits.shape[1:])
     index = rng.integers(max(len(jump), len(logits)), size=lengths.sum())
     ages, edges = rng.integers(1, n_ages + 1, n_states), np.array([start, complete])
-    chain = SemiMarkovChain(
-        laws(2, n_states), jump, lengths, logits, index, laws(2, n_states, n_ages), ages, edges
-    )
+    chain = SemiMarkovChain(laws(2, n_states), jump, lengths, logits, index, laws(2, n_states, n_ages), ages, edges)
     log_emission = spread * rng.normal(size=(lengths.sum(), n_states))
     if np.isinf(chain.loglik(0 * log_emission)).any():
         return random_case(seed + 10**6, spread, start, complete, longest, most_ages, zeros)
@@ -175,9 +171,7 @@ def test_paths_are_drawn_from_the_posterior_and_the_prior(start, complete):
     rng, censored = np.random.default_rng(0), replace(chain, edges=np.array([start, 0]))
     drawn = np.array([chain.simulate(rng)[chain.starts[1] :] for _ in range(4000)])
     paths, log_prior = oracles.enumerate_paths(prior(censored, 1), 0 * log_emission[chain.starts[1] :])
-    np.testing.assert_allclose(
-        (drawn[:, None] == paths).all(axis=2).mean(axis=0), np.exp(log_prior), atol=0.025
-    )
+    np.testing.assert_allclose((drawn[:, None] == paths).all(axis=2).mean(axis=0), np.exp(log_prior), atol=0.025)
 
 
 @pytest.mark.parametrize("start", [ENTRY, EQUILIBRIUM, GIVEN])
@@ -235,9 +229,7 @@ def test_the_kernel_computes_what_the_graph_defines(seed):
 class TestHardCases:
     def test_outlier_with_geometric_dwells(self, backend):
         chain = plain([0.6, 0.4], SWAP, logit([[0.1], [0.2]]), 3, EQUILIBRIUM)
-        assert evaluate(chain, normal([0, 60, 0], [0, 3]), backend)[0] == pytest.approx(
-            -1631.578628, abs=1e-6
-        )
+        assert evaluate(chain, normal([0, 60, 0], [0, 3]), backend)[0] == pytest.approx(-1631.578628, abs=1e-6)
 
     def test_a_state_underflows_from_both_ends_and_wins_in_the_middle(self, backend):
         log_emission = np.repeat([[0.0, -5], [-5, 0], [0, -5]], [200, 500, 200], axis=0)
@@ -304,9 +296,7 @@ def test_equilibrium_gives_the_last_age_its_whole_tail_and_an_absorbing_state_no
 def test_a_geometric_dwell_is_the_hmm_over_a_million_rows():
     rng, leaving = np.random.default_rng(0), np.array([[0.1], [0.2]])
     chain = plain([0.6, 0.4], SWAP, np.tile(logit(leaving), 12), 10**6, EQUILIBRIUM)
-    markov = MarkovChain(
-        chain.initial, (SWAP * leaving + np.eye(2) * (1 - leaving))[None], chain.lengths, NO_INDEX
-    )
+    markov = MarkovChain(chain.initial, (SWAP * leaving + np.eye(2) * (1 - leaving))[None], chain.lengths, NO_INDEX)
     log_emission = normal(rng.normal(2 * chain.simulate(rng)), [0, 2])
     value, smoothed, *_ = evaluate(chain, log_emission)
     np.testing.assert_allclose(value, markov.loglik(log_emission), rtol=1e-12)

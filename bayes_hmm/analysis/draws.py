@@ -65,9 +65,7 @@ class Draws:
 
     @classmethod
     def of(cls, process: Process, posterior: xr.Dataset) -> "Draws":
-        values = {
-            name: np.require(posterior[name].values, requirements=["C", "W"]) for name in process.variables
-        }
+        values = {name: np.require(posterior[name].values, requirements=["C", "W"]) for name in process.variables}
         return cls(process, values, {dim: posterior[dim].values for dim in (CHAIN, DRAW)})
 
     @property
@@ -86,9 +84,7 @@ class Draws:
         chains = min(self.shape[0], draws)
         kept = ((np.arange(draws // chains) + 0.5) * self.shape[1] / (draws // chains)).astype(int)
         values = {name: np.ascontiguousarray(v[:chains, kept]) for name, v in self.values.items()}
-        return Draws(
-            self.process, values, {CHAIN: self.coords[CHAIN][:chains], DRAW: self.coords[DRAW][kept]}
-        )
+        return Draws(self.process, values, {CHAIN: self.coords[CHAIN][:chains], DRAW: self.coords[DRAW][kept]})
 
     def __getitem__(self, number: int) -> Values:
         chain, draw = divmod(number, self.shape[1])
@@ -103,9 +99,7 @@ class Draws:
 
         def run(first: int) -> R:
             numbers = range(first, min(first + size, len(self)))
-            return work(
-                Draw(v := self[i], *self.process.evaluate(v, observed), (entropy, i)) for i in numbers
-            )
+            return work(Draw(v := self[i], *self.process.evaluate(v, observed), (entropy, i)) for i in numbers)
 
         with naming_rows(observed.records):
             yield run(0)  # whatever needs compiling is compiled once, before there are threads
@@ -116,9 +110,7 @@ class Draws:
         self, function: Callable[[Draw], R], observed: Observed, description: str, seed: Seed = None
     ) -> Iterator[R]:
         """The function's result for each draw in turn, chain by chain."""
-        for batch in self._batches(
-            lambda draws: [function(draw) for draw in draws], observed, seed, description
-        ):
+        for batch in self._batches(lambda draws: [function(draw) for draw in draws], observed, seed, description):
             yield from batch
 
     def stack(

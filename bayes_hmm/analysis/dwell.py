@@ -78,14 +78,10 @@ def dwell_times(draws: Draws, at: Any, durations: Any, levels: Any, step: float)
 
 def stationary(draws: Draws, at: Any) -> xr.DataArray:
     kinetics, coords = held_at(draws, at)
-    return _single(
-        by_draw(kinetics.stationary(), draws, "stationary", **coords, state=draws.process.states), at
-    )  # type: ignore[no-any-return]
+    return _single(by_draw(kinetics.stationary(), draws, "stationary", **coords, state=draws.process.states), at)  # type: ignore[no-any-return]
 
 
 def matrix(draws: Draws, at: Any) -> xr.DataArray:
     kinetics, coords = held_at(draws, at)
     states = draws.process.states
-    return _single(
-        by_draw(kinetics.matrix, draws, kinetics.name, **coords, from_state=states, to_state=states), at
-    )  # type: ignore[no-any-return]
+    return _single(by_draw(kinetics.matrix, draws, kinetics.name, **coords, from_state=states, to_state=states), at)  # type: ignore[no-any-return]

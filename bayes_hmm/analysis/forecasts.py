@@ -42,9 +42,7 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
         by_draw(np.reshape(probability, (*shape, -1)), draws, PROBABILITY, **coords, state=process.states),
     ]
     taken = (CHAIN, DRAW, STATE, HIDDEN_STATE, PROBABILITY, *coords)
-    for name, values in process.columns(
-        dict(zip(process.emitted, map(np.concatenate, emitted), strict=True))
-    ).items():
+    for name, values in process.columns(dict(zip(process.emitted, map(np.concatenate, emitted), strict=True))).items():
         label = f"{name}_value" if name in taken else identifier(name)
         variables.append(by_draw(np.reshape(values, shape), draws, label, **coords))
     return xr.Dataset({variable.name: variable for variable in variables})

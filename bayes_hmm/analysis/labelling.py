@@ -25,15 +25,11 @@ def informative_rows(smoothed: Floats, n_draws: int = 1) -> Ints:
 
 def probabilities(draws: Draws, observed: Observed, rows: Ints) -> Array:
     """Every draw's smoothed probabilities at `rows`, as (draws, rows, states) in single precision."""
-    stacked = draws.stack(
-        lambda d: d.chain.smooth(d.log_emission)[rows].astype(np.float32), observed, "Relabelling"
-    )
+    stacked = draws.stack(lambda d: d.chain.smooth(d.log_emission)[rows].astype(np.float32), observed, "Relabelling")
     return stacked.reshape(len(draws), *stacked.shape[2:])
 
 
-def stephens_permutations(
-    draws: Draws, observed: Observed, symmetry: Symmetry, towards: Floats | None = None
-) -> Ints:
+def stephens_permutations(draws: Draws, observed: Observed, symmetry: Symmetry, towards: Floats | None = None) -> Ints:
     """Permutations (chain, draw, state) that make the draws agree, and their average agree with `towards`."""
     if symmetry.is_trivial:
         return np.tile(np.arange(symmetry.n_states), (*draws.shape, 1))

@@ -31,9 +31,7 @@ def state_findings(draws: Draws, observed: Observed) -> Iterator[Finding]:
     advice = "Fit one state fewer, and compare."
     for k in np.flatnonzero(unused & (n_rows > 2 * len(states))):
         message = f"State {states[k]} is unused: no row is more likely in it than not, and it holds about {rows[k]:.0f} of {n_rows}."
-        yield Finding(
-            "unused_state", f"{message} Its parameters reflect the prior or copy another state's.", advice
-        )
+        yield Finding("unused_state", f"{message} Its parameters reflect the prior or copy another state's.", advice)
     for i, j in itertools.combinations(range(len(states)), 2):
         if np.median(distance, axis=0)[i, j] < _SAME_EMISSIONS and min(rows[i], rows[j]) >= 1:
             yield Finding(

@@ -30,9 +30,7 @@ from bayes_hmm.errors import DataError
 _VITERBI_WORK = 1e9
 
 
-def by_row(
-    values: Array, records: Records, name: str, states: pd.Index, dims: tuple[str, ...] = ()
-) -> xr.DataArray:
+def by_row(values: Array, records: Records, name: str, states: pd.Index, dims: tuple[str, ...] = ()) -> xr.DataArray:
     """Values (rows, ...) in the caller's row order, under the caller's row labels."""
     coords = {OBS: row_labels(records)} | dict.fromkeys(dims, states)
     return xr.DataArray(values[records.positions], coords, (OBS, *dims), name)
@@ -116,9 +114,7 @@ def viterbi(draws: Draws, observed: Observed, thinned: bool) -> xr.DataArray:
     if len(draws) == 1:
         return by_row(named(next(paths), states), records, "viterbi", states)
     small = _small(len(states))
-    candidates = [
-        np.frombuffer(path, small) for path in dict.fromkeys(path.astype(small).tobytes() for path in paths)
-    ]
+    candidates = [np.frombuffer(path, small) for path in dict.fromkeys(path.astype(small).tobytes() for path in paths)]
 
     def weigh(draw: Draw) -> Floats:
         return np.array(list(map(_log_posterior(draw, records.starts), candidates)))
@@ -141,14 +137,10 @@ def path_probability(draws: Draws, observed: Observed, path: Any, log: bool) -> 
 
     def weigh(draw: Draw) -> Floats:
         draw.chain.filter(draw.log_emission)  # refuses impossible data
-        return draw.chain.loglik(np.where(ruled_out, -np.inf, draw.log_emission)) - draw.chain.loglik(
-            draw.log_emission
-        )
+        return draw.chain.loglik(np.where(ruled_out, -np.inf, draw.log_emission)) - draw.chain.loglik(draw.log_emission)
 
     values = logsumexp(draws.stack(weigh, observed, "Weighing the path"), axis=(0, 1)) - np.log(len(draws))
-    return xr.DataArray(
-        values if log else np.exp(values), {SEQUENCE: records.sequences}, SEQUENCE, "path_probability"
-    )
+    return xr.DataArray(values if log else np.exp(values), {SEQUENCE: records.sequences}, SEQUENCE, "path_probability")
 
 
 def decide(probabilities: xr.DataArray, cost: Any) -> xr.DataArray:
@@ -159,8 +151,6 @@ def decide(probabilities: xr.DataArray, cost: Any) -> xr.DataArray:
         raise ValueError(
             f"cost needs finite numbers, a row for each of the {len(states)} states and a column for each decision."
         )
-    decisions = (
-        states if table.shape[1] == len(states) and not isinstance(cost, pd.DataFrame) else table.columns
-    )
+    decisions = states if table.shape[1] == len(states) and not isinstance(cost, pd.DataFrame) else table.columns
     best = (probabilities.values @ table.to_numpy(dtype=float)).argmin(axis=1)
     return xr.DataArray(decisions.to_numpy()[best], {OBS: probabilities[OBS]}, OBS, "decision")

@@ -61,7 +61,5 @@ def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.Dat
     table = pd.DataFrame(ends.T, labels, ["median", f"{interval}_lb", f"{interval}_ub"])
     has_mean = ~table.index.str.startswith("dwell_mean")
     with np.errstate(invalid="ignore", over="ignore"):
-        table["mean"], table["sd"] = (
-            np.where(has_mean, moment(flat, axis=0), np.nan) for moment in (np.mean, np.std)
-        )
+        table["mean"], table["sd"] = (np.where(has_mean, moment(flat, axis=0), np.nan) for moment in (np.mean, np.std))
     return (table.join(convergence(posterior, mcse=True)) if sampled else table)[applies]

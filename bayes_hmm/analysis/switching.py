@@ -175,20 +175,14 @@ def relabel_draws(
         values = _stacked(source, _required(parameters or None, "by", method) if by is None else by)
         solution = solve_pivot(values, symmetry, pivot)
     else:
-        z = source.by_row(
-            label_names[0] if label_names else _required(labels, "labels", method), per_state=False
-        )
+        z = source.by_row(label_names[0] if label_names else _required(labels, "labels", method), per_state=False)
         solve = solve_ecr if method == "ecr" else solve_ecr_iterative
-        solution = solve(
-            z - first_label, symmetry, np.subtract(pivot, first_label) if np.ndim(pivot) else pivot
-        )
+        solution = solve(z - first_label, symmetry, np.subtract(pivot, first_label) if np.ndim(pivot) else pivot)
 
     permutations, ambiguity = _labelled(solution, symmetry, source)
     relabelled = source.relabelled(permutations.values, label_names, first_label)
     before, after = source.posterior[parameters], Draws(relabelled, source.dims).posterior[parameters]
-    return Relabelling(
-        method, permutations, relabelled, solution.losses, ambiguity, before, after, source.dims
-    )
+    return Relabelling(method, permutations, relabelled, solution.losses, ambiguity, before, after, source.dims)
 
 
 def agreement(results: Mapping[str, Relabelling | ArrayLike]) -> pd.DataFrame:

@@ -105,9 +105,7 @@ class ContinuousChain(Chain):
         There is one entry for each generator of the stack. An exact row's entry counts as a jump.
         """
         weights = np.ones(len(self.lengths))
-        loglik, _, _, slope = continuous.value_and_gradient(
-            log_emission, self.initial, *self._arrays, weights
-        )
+        loglik, _, _, slope = continuous.value_and_gradient(log_emission, self.initial, *self._arrays, weights)
         holding = np.diagonal(slope, axis1=1, axis2=2).copy()
         return self._possible(log_emission, loglik, (holding, _without_diagonal(self.generator) * slope))
 
@@ -153,9 +151,7 @@ class ContinuousChain(Chain):
         ends[last_rows] = np.inf
         ends = np.minimum(ends, np.broadcast_to(stops, self.lengths.shape)[self._sequence])
         first = _draw(np.broadcast_to(self.initial, (len(self.lengths), self.generator.shape[-1])), rng)
-        jumps = continuous_paths.free_jumps(
-            self.generator, self._entries, first, self.lengths, self.times, ends, rng
-        )
+        jumps = continuous_paths.free_jumps(self.generator, self._entries, first, self.lengths, self.times, ends, rng)
         return self._in_order(first, jumps)
 
     def _in_order(self, first_states: Ints, *jumps: tuple[Ints, Floats, Ints]) -> Jumps:

@@ -60,9 +60,7 @@ class DiscreteDwell:
         floor = np.log1p(-levels) + 1e-12
         inside = np.stack([(self._log_reach > f).sum(axis=-1) for f in floor], axis=-1)
         with np.errstate(divide="ignore", invalid="ignore"):
-            further = np.ceil(
-                (self._log_reach[..., -1:] - floor) / np.abs(log_expit(-self.logit_hazard[..., -1:]))
-            )
+            further = np.ceil((self._log_reach[..., -1:] - floor) / np.abs(log_expit(-self.logit_hazard[..., -1:])))
         return np.where(inside < self.logit_hazard.shape[-1], inside, inside + np.maximum(further - 1, 0))
 
     def _ages(self, durations: Floats) -> np.ndarray:

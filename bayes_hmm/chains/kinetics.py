@@ -62,7 +62,5 @@ class Kinetics:
     def stationary(self) -> Floats:
         """The long-run share of time in each state."""
         if not has_one_stationary_law((self.flows > 0).reshape(-1, *self.flows.shape[-2:]).any(axis=0)):
-            raise ValueError(
-                "There is no single stationary law: where the chain ends up depends on its path."
-            )
+            raise ValueError("There is no single stationary law: where the chain ends up depends on its path.")
         return balance(self.flows)  # type: ignore[no-any-return]

@@ -49,18 +49,14 @@ class Assembly(Process):
         defaults = [parameter for part in parts for parameter in part.parameters]
         names = [p.name for p in defaults]
         if repeated := [name for name in names if names.count(name) > 1 or name == "dwell_mean"]:
-            raise ValueError(
-                f"Two parameters would be named {repeated[0]}. Rename the column behind one of them."
-            )
+            raise ValueError(f"Two parameters would be named {repeated[0]}. Rename the column behind one of them.")
         labels = [p.label for p in defaults if p.size]
         if unknown := [name for name in priors if name not in labels]:
             raise ValueError(f"priors names {unknown[0]!r}, but the estimated parameters are {labels}.")
         self.parameters = [p.with_prior(priors[p.label]) if p.label in priors else p for p in defaults]
         self.free = [p for p in self.parameters if p.size]
         self.variables = [p.name for p in self.free]
-        self.coords = dict.fromkeys(STATE_DIMS, states) | {
-            k: v for part in parts for k, v in part.coords.items()
-        }
+        self.coords = dict.fromkeys(STATE_DIMS, states) | {k: v for part in parts for k, v in part.coords.items()}
         self.emitted = [stream.column for stream in streams]
         self.discrete = [stream.column for stream in streams if stream.family.support.discrete]
         self.continuous = [stream.column for stream in streams if stream.family.has_density]
@@ -75,9 +71,7 @@ class Assembly(Process):
 
     @cached_property
     def _functions(self) -> dict[Hashable, Any]:
-        return _compiled(
-            (self._description, self.dynamics.structure, *(p.structure for p in self.parameters))
-        )
+        return _compiled((self._description, self.dynamics.structure, *(p.structure for p in self.parameters)))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_functions"}
@@ -89,9 +83,7 @@ class Assembly(Process):
 
     def complete(self, values: Values) -> dict[str, Floats]:
         """Many draws with the constants added, along the same leading axes."""
-        lead = next(
-            (np.shape(values[p.name])[: np.ndim(values[p.name]) - len(p.shape)] for p in self.free), (1, 1)
-        )
+        lead = next((np.shape(values[p.name])[: np.ndim(values[p.name]) - len(p.shape)] for p in self.free), (1, 1))
         return {name: np.broadcast_to(v, lead + v.shape) for name, v in self.constants.items()} | dict(values)
 
     def read(self, data: Any) -> Observed:
@@ -149,16 +141,11 @@ class Assembly(Process):
 
         def build() -> Any:
             shapes = {
-                p.name: (*p.shape[:-1], None) if p.name.endswith("_z") and p.penalised else p.shape
-                for p in self.free
+                p.name: (*p.shape[:-1], None) if p.name.endswith("_z") and p.penalised else p.shape for p in self.free
             }
             values = {name: pt.tensor(shape=shape) for name, shape in shapes.items()}
-            data = {
-                k: pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for k, v in _data(observed).items()
-            }
-            return make(
-                [*values.values(), *data.values(), *more], graph(self._constant_tensors | values, data, *more)
-            )
+            data = {k: pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for k, v in _data(observed).items()}
+            return make([*values.values(), *data.values(), *more], graph(self._constant_tensors | values, data, *more))
 
         return self.compiled(name, build)
 
@@ -188,14 +175,10 @@ class Assembly(Process):
         records, values = observed.records, dict(observed.values)
         if self.streams:
             function = self._function("emit", sampler, graph, observed, pt.lvector())
-            for stream, drawn in zip(
-                self.streams, function(rng, *self._arguments(draw, observed), path), strict=True
-            ):
+            for stream, drawn in zip(self.streams, function(rng, *self._arguments(draw, observed), path), strict=True):
                 y = values[stream.column]
                 rows = stream.scored(records, y) if new is None else new
-                values[stream.column] = stream.merge(
-                    {**self.constants, **draw}, records, y, drawn, rows, path
-                )
+                values[stream.column] = stream.merge({**self.constants, **draw}, records, y, drawn, rows, path)
         if self.known is not None:
             known = self.known.replicate(values[self.known.column], path)
             values[self.known.column] = known if self.streams or new is None else np.where(new, path, known)
@@ -232,9 +215,7 @@ class Assembly(Process):
     def template(self, n: Any, like: Any) -> tuple[Observed, Bools | None]:
         frame = self.reader.blank(n) if like is None else self.reader.frame(like)
         if like is not None and n is not None and np.sum(n) != len(frame):
-            raise DataError(
-                f"like has {len(frame)} rows, and n asks for {n}. Give one of them, or make them agree."
-            )
+            raise DataError(f"like has {len(frame)} rows, and n asks for {n}. Give one of them, or make them agree.")
         records, absent = self.reader.read_design(frame)
         if not absent:
             return self.observe(records), None
@@ -255,9 +236,7 @@ class Assembly(Process):
 
 def _arrays(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """One memory layout for all, since numba would compile again for another."""
-    return {
-        k: v if isinstance(v, list) else np.require(v, requirements=["C", "W"]) for k, v in inputs.items()
-    }
+    return {k: v if isinstance(v, list) else np.require(v, requirements=["C", "W"]) for k, v in inputs.items()}
 
 
 def _data(observed: Observed) -> dict[str, Array]:

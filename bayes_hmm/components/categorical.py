@@ -76,9 +76,7 @@ class Categorical(Emission):
         return {f"{prefix}_category": self._levels}
 
     def read(self, records: Records, column: Any) -> Floats:
-        codes = encode(
-            records.column(column), self._levels.tolist(), "List every label with Categorical(categories=)."
-        )
+        codes = encode(records.column(column), self._levels.tolist(), "List every label with Categorical(categories=).")
         return records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
 
     def write(self, column: Any, y: Floats) -> dict[Hashable, Array]:
@@ -86,9 +84,7 @@ class Categorical(Emission):
         return {column: pd.Series(labels).where(~np.isnan(y)).to_numpy()}
 
     def features(self, y: Floats) -> Floats:
-        common = np.argsort(
-            -np.bincount(y[~np.isnan(y)].astype(int), minlength=len(self._levels)), kind="stable"
-        )[:12]
+        common = np.argsort(-np.bincount(y[~np.isnan(y)].astype(int), minlength=len(self._levels)), kind="stable")[:12]
         return np.column_stack([y, np.where(np.isnan(y)[:, None], np.nan, y[:, None] == common)])
 
     def parameters(self, prefix: str, sample: Sample, setting: Setting) -> dict[str, Parameter]:
@@ -116,9 +112,7 @@ class Categorical(Emission):
         return "p", parameters["p"] @ np.arange(len(self._levels))
 
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
-        return safe_log(
-            pt.where(pt.eq(y[..., None], np.arange(len(self._levels))), parameters["p"], 0).sum(axis=-1)
-        )
+        return safe_log(pt.where(pt.eq(y[..., None], np.arange(len(self._levels))), parameters["p"], 0).sum(axis=-1))
 
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
         return (parameters["p"] * (np.arange(len(self._levels)) <= y[..., None])).sum(axis=-1)

@@ -59,9 +59,7 @@ class Dynamics(ABC):
         self._given_initial = None
         law = Simplex.over("initial", (STATE,), setting.emitting)
         if self.stationary and not has_one_stationary_law(pattern):
-            raise ValueError(
-                "initial='stationary' needs allowed moves with a single long-run law; use 'estimate'."
-            )
+            raise ValueError("initial='stationary' needs allowed moves with a single long-run law; use 'estimate'.")
         if not isinstance(initial, str):
             self._given_initial = law.check(initial)[None]
         elif not self.stationary:
@@ -132,9 +130,7 @@ class Dynamics(ABC):
 
     def derived(self, values: Mapping[str, Floats]) -> dict[str, tuple[tuple[str, ...], Array]]:
         derived = {k: v for p in self.predictors.values() for k, v in p.derived(values).items()}
-        return derived | (
-            {} if self.varies else {"dwell_mean": ((STATE,), self.kinetics(values, None).dwell.mean)}
-        )
+        return derived | ({} if self.varies else {"dwell_mean": ((STATE,), self.kinetics(values, None).dwell.mean)})
 
     def _at(self, name: str, values: Mapping[str, Floats], at: pd.DataFrame | None) -> Floats:
         """A parameter for many draws, with an axis for the rows of `at` before its own, if there is an `at`."""

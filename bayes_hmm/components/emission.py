@@ -36,9 +36,7 @@ class Declared:
     def __init__(self, *, shared: Sequence[str] = (), **settings: Any) -> None:
         self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
         if unknown := [name for name in (*settings, *self.shared) if name not in self.names]:
-            raise TypeError(
-                f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(self.names)}."
-            )
+            raise TypeError(f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(self.names)}.")
         self.formulas = {name: text for name, text in settings.items() if isinstance(text, str)}
         self.fixed = {
             name: np.array(value, dtype=float)
@@ -63,9 +61,7 @@ class Declared:
         if given.shape not in ((), shape) or np.any(
             (given < role.support[0]) | (given > role.support[1]) | np.isinf(given)
         ):
-            raise ValueError(
-                f"{prefix}_{name} must be one number, or one for each state, within {role.support}."
-            )
+            raise ValueError(f"{prefix}_{name} must be one number, or one for each state, within {role.support}.")
         applies = applies if dims else np.True_
         prior = role.prior(sample)
         return Parameter(
@@ -159,10 +155,7 @@ class Emission(Declared):
         return y[:, None]
 
     def parameters(self, prefix: str, sample: Sample, setting: Setting) -> dict[str, Parameter]:
-        return {
-            name: self.by_state(name, prefix, role, sample, setting.emitting)
-            for name, role in self.roles.items()
-        }
+        return {name: self.by_state(name, prefix, role, sample, setting.emitting) for name, role in self.roles.items()}
 
     def guess(self, sample: Sample) -> dict[str, Any]:
         return {name: role.guess(sample) for name, role in self.roles.items()}

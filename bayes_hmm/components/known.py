@@ -17,24 +17,18 @@ class Known:
     A state that is not `emitting` is an exact one: it is ruled out wherever it is not recorded.
     """
 
-    def __init__(
-        self, column: Hashable, codes: Mapping[Any, Sequence[Any]], states: pd.Index, emitting: Bools
-    ) -> None:
+    def __init__(self, column: Hashable, codes: Mapping[Any, Sequence[Any]], states: pd.Index, emitting: Bools) -> None:
         self.column, self.emitting = column, emitting
         self.labels = [*states.tolist(), *codes]
         sets = [np.isin(np.arange(len(states)), locate(list(members), states)) for members in codes.values()]
-        if len(set(self.labels)) < len(self.labels) or not all(
-            (members & emitting).any() for members in sets
-        ):
+        if len(set(self.labels)) < len(self.labels) or not all((members & emitting).any() for members in sets):
             raise ValueError("Each of codes must differ from the states, and name a state that is not exact.")
         self._possible = np.array(
             [*np.eye(len(states), dtype=bool), *(members & emitting for members in sets), emitting]
         )
 
     def read(self, records: Records) -> Floats:
-        remedy = (
-            "Name the states as the column does, list a set of states under codes=, or leave the cell empty."
-        )
+        remedy = "Name the states as the column does, list a set of states under codes=, or leave the cell empty."
         codes = encode(records.column(self.column), self.labels, remedy)
         return records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
 

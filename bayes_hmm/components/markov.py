@@ -31,11 +31,7 @@ class MarkovDynamics(Dynamics):
 
     def arrays(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
         stack, index = self._stack("transition", values, data)
-        initial = (
-            balance(self._first_rows(stack, index, data), pt)
-            if self.stationary
-            else self._initial(values, data)
-        )
+        initial = balance(self._first_rows(stack, index, data), pt) if self.stationary else self._initial(values, data)
         return markov_arrays(None, initial, stack, data["lengths"], index)
 
     def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:

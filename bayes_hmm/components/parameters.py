@@ -97,21 +97,12 @@ class Parameter:
 
     def at_floor(self, value: Floats) -> Bools:
         """Where a spread is within a factor of two of the least that its prior allows."""
-        return (
-            (value < 2 * np.asarray(self.prior.lower))
-            & (self.slots >= 0)
-            & (self.prior.family == "HalfNormal")
-        )
+        return (value < 2 * np.asarray(self.prior.lower)) & (self.slots >= 0) & (self.prior.family == "HalfNormal")
 
     def _per_slot(self, value: Any) -> Floats:
         """A scalar, one entry for each state, or anything that broadcasts, as one number for each slot."""
         value = np.asarray(value, dtype=float)
-        if (
-            value.ndim == 1
-            and len(self.shape) > 1
-            and len(value) == self.shape[0]
-            and "state" in self.dims[0]
-        ):
+        if value.ndim == 1 and len(self.shape) > 1 and len(value) == self.shape[0] and "state" in self.dims[0]:
             value = value.reshape(-1, *[1] * (len(self.shape) - 1))
         try:
             return np.broadcast_to(value, self.shape).ravel()[self._first]
@@ -126,9 +117,7 @@ class Parameter:
         ranges = self.support, self.prior.family_support, (self.prior.lower, self.prior.upper)
         lower, upper = ([self._per_slot(end) for end in ends] for ends in zip(*ranges, strict=True))
         ends = {"from": np.max(lower, axis=0), "to": np.min(upper, axis=0)}
-        if (ends["from"] >= ends["to"]).any() or any(
-            np.ptp(1 * np.isinf(end)) for end in ends.values() if self.size
-        ):
+        if (ends["from"] >= ends["to"]).any() or any(np.ptp(1 * np.isinf(end)) for end in ends.values() if self.size):
             raise ValueError(
                 f"The prior of {self.label} must overlap {self.support}, with the same kind of bounds for every state."
             )
@@ -182,12 +171,9 @@ class Parameter:
         dist = self.prior.dist(own, self.sampled_shape)
         if any(cut is not None for cut in cuts):
             ends = [
-                self._ends.get(name) if cut is None else cut
-                for name, cut in zip(("from", "to"), cuts, strict=True)
+                self._ends.get(name) if cut is None else cut for name, cut in zip(("from", "to"), cuts, strict=True)
             ]
-            dist = pm.Truncated.dist(
-                dist, *(e if e is None else pt.reshape(e, self.sampled_shape) for e in ends)
-            )
+            dist = pm.Truncated.dist(dist, *(e if e is None else pt.reshape(e, self.sampled_shape) for e in ends))
         model = pm.modelcontext(None)
         if self._plain:
             return model.register_rv(dist, self.name, dims=self.dims)
@@ -224,9 +210,7 @@ class Parameter:
     @property
     def steps(self) -> Floats:
         """`scale` for the unconstrained numbers."""
-        return (
-            np.ones(self.size) if self._ends or self.prior.basis is not None else self._per_slot(self.scale)
-        )
+        return np.ones(self.size) if self._ends or self.prior.basis is not None else self._per_slot(self.scale)
 
     def check(self, given: Any) -> Floats:
         """A value given to `fix`, at full shape."""
@@ -247,9 +231,7 @@ class Parameter:
         if value.ndim == 0:
             return np.full(self.shape, value)
         applies = (
-            ((self.slots >= 0) | ~np.isnan(self.fill)).reshape(len(self.slots), -1).any(axis=1)
-            if self.shape
-            else []
+            ((self.slots >= 0) | ~np.isnan(self.fill)).reshape(len(self.slots), -1).any(axis=1) if self.shape else []
         )
         if value.shape != (np.sum(applies), *self.shape[1:]):
             raise ValueError(f"{self.label} must have shape {self.shape} {self.dims}, not {value.shape}.")

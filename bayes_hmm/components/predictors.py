@@ -70,18 +70,14 @@ class Predictor:
         for other in effects[1:]:
             formula |= other.formula
         records = setting.records or _placeholder(formula)
-        self.design = design = Design(
-            formula, records, np.ones(records.n_rows, bool) if needed is None else needed
-        )
+        self.design = design = Design(formula, records, np.ones(records.n_rows, bool) if needed is None else needed)
         self._centre = design.fitted.mean(axis=0) * (setting.given is None)
         self._unit = float(np.max(base.scale)) if base.support == REAL else 1.0
         if design.terms:
             self._add_slopes(design, effects, setting)
         for spline, basis in zip(formula.splines, design.bases, strict=True):
             acting = [e for e in effects if spline in e.formula.splines]
-            self._add_block(
-                f"{name}_{identifier(spline.column)}", "basis", range(basis.rotation.shape[1]), acting
-            )
+            self._add_block(f"{name}_{identifier(spline.column)}", "basis", range(basis.rotation.shape[1]), acting)
         for group in formula.groups:
             acting = [e for e in effects if group in e.formula.groups]
             self._add_block(f"{name}_{identifier(group)}", "level", design.levels[group], acting)
@@ -120,9 +116,7 @@ class Predictor:
         spread = Prior("HalfNormal", {"sigma": self._unit})
         weights = Prior("Normal", {"mu": 0.0, "sigma": 1.0})
         self.parameters += [
-            Parameter(
-                f"{name}_sd", dims[:-1], self._slots([effects])[..., 0], spread, POSITIVE, 0.0, penalised=True
-            ),
+            Parameter(f"{name}_sd", dims[:-1], self._slots([effects])[..., 0], spread, POSITIVE, 0.0, penalised=True),
             Parameter(
                 f"{name}_z",
                 dims,
@@ -171,9 +165,7 @@ class Predictor:
     def at(self, values: Mapping[str, Floats], covariates: pd.DataFrame | None) -> Floats:
         """The parameter (..., rows of `covariates`). A group that is not given is taken as average."""
         if self.design is None:
-            return np.repeat(
-                values[self.base.name][..., None], 1 if covariates is None else len(covariates), -1
-            )
+            return np.repeat(values[self.base.name][..., None], 1 if covariates is None else len(covariates), -1)
         groups = self.design.formula.groups
         table = pd.DataFrame(index=[0]) if covariates is None else covariates
         if lacking := [name for name in self.design.formula.columns if name not in (*table.columns, *groups)]:
@@ -228,15 +220,9 @@ def _standardising(design: Design, mix: bool) -> Floats:
             )
     basis = np.eye(len(spread))
     for term, (source, columns) in enumerate(zip(design.sources, design.term_columns, strict=True)):
-        earlier = [
-            t
-            for t in range(term)
-            if mix and design.term_columns[t] <= columns and design.sources[t] != source
-        ]
+        earlier = [t for t in range(term) if mix and design.term_columns[t] <= columns and design.sources[t] != source]
         if earlier:
-            basis[term, earlier] = (
-                -np.linalg.lstsq(x[:, earlier] / spread[earlier], x[:, term])[0] / spread[earlier]
-            )
+            basis[term, earlier] = -np.linalg.lstsq(x[:, earlier] / spread[earlier], x[:, term])[0] / spread[earlier]
         cleared = x @ basis[term]
         two_valued = not earlier and len(np.unique(cleared)) == 2
         basis[term] /= np.ptp(cleared) / 1.5 if two_valued else cleared.std()

@@ -67,18 +67,14 @@ class Prior:
         if parameters is None:
             return cls(type(node.op).__name__.removesuffix("RV"), {}, lower, upper, custom=given)
         if any(v.owner is not None and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors(parameters)):
-            raise TypeError(
-                "A prior's own parameters must be numbers. For hyperpriors, write the PyMC model."
-            )
+            raise TypeError("A prior's own parameters must be numbers. For hyperpriors, write the PyMC model.")
         family, names = _FAMILIES[node.op.name]
         numbers = {
             name.lstrip("/"): evaluate(parameter).astype(float) ** (-1 if name[0] == "/" else 1)
             for name, parameter in zip(names.split(), parameters, strict=True)
             if name != "_"
         }
-        return cls(
-            family, {name: v.flat[0] if v.size == 1 else v for name, v in numbers.items()}, lower, upper
-        )
+        return cls(family, {name: v.flat[0] if v.size == 1 else v for name, v in numbers.items()}, lower, upper)
 
     @property
     def family_support(self) -> tuple[Any, Any]:

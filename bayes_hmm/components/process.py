@@ -84,9 +84,7 @@ class Process(ABC):
 
     def unit_length(self, unit: Any) -> float:
         """The model's own unit of time, or step, in another unit."""
-        raise ValueError(
-            "unit needs a model with a time column and data. Give the length of a step with step=."
-        )
+        raise ValueError("unit needs a model with a time column and data. Give the length of a step with step=.")
 
     def replicate(
         self,

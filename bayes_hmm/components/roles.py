@@ -24,9 +24,9 @@ class Sample:
 
     def average(self, values: Any) -> Any:
         """The mean in each state, drawn a little towards the overall mean so that an empty state has one."""
-        return (self.weights.T @ values + 0.1 * values.mean(axis=0)) / (
-            self.weights.sum(axis=0) + 0.1
-        ).reshape(-1, *[1] * (values.ndim - 1))
+        return (self.weights.T @ values + 0.1 * values.mean(axis=0)) / (self.weights.sum(axis=0) + 0.1).reshape(
+            -1, *[1] * (values.ndim - 1)
+        )
 
     @cached_property
     def mean(self) -> Any:
@@ -109,6 +109,4 @@ COUNT_MEAN = Role(
     lambda s: s.mean,
 )
 PROBABILITY = Role(UNIT, lambda _: Prior("Beta", {"alpha": 1.0, "beta": 1.0}), lambda s: s.mean)
-DIRECTION = Role(
-    REAL, lambda _: Prior("VonMises", {"mu": 0.0, "kappa": 1e-9}), lambda s: np.angle(_resultant(s))
-)
+DIRECTION = Role(REAL, lambda _: Prior("VonMises", {"mu": 0.0, "kappa": 1e-9}), lambda s: np.angle(_resultant(s)))

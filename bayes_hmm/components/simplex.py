@@ -39,11 +39,7 @@ class Simplex(Parameter):
         """A row in which nothing is `allowed` holds `empty`."""
         reference = np.eye(len(allowed), dtype=bool) if sticky else np.cumsum(allowed, axis=-1) == 1
         reference &= allowed
-        prior = (
-            Prior("Sticky", {"leave": 0.5, "stay": 1.0, "to": 1.0})
-            if sticky
-            else Prior("Dirichlet", {"a": 1.0})
-        )
+        prior = Prior("Sticky", {"leave": 0.5, "stay": 1.0, "to": 1.0}) if sticky else Prior("Dirichlet", {"a": 1.0})
         fill = np.where(allowed.any(axis=-1, keepdims=True), 0.0, empty)
         return cls(
             name,
@@ -84,9 +80,7 @@ class Simplex(Parameter):
                 numbers = {"counts": np.broadcast_to(given["a"], self.shape) * self.allowed}
         except ValueError:
             raise ValueError(f"The prior of {self.label} must broadcast to shape {self.shape}.") from None
-        return {
-            f"{self.name}_prior_{name}": value.astype(float) for name, value in numbers.items() if self.size
-        }
+        return {f"{self.name}_prior_{name}": value.astype(float) for name, value in numbers.items() if self.size}
 
     def _probabilities(self, u: Any, xp: Any) -> Any:
         held = np.where(self.reference | self._empty, 0.0, -np.inf)
@@ -112,11 +106,7 @@ class Simplex(Parameter):
             return self._log_odds(value, np)  # type: ignore[no-any-return]
 
     def start(self, guess: Floats | None) -> Floats:
-        return (
-            np.zeros(self.size)
-            if guess is None
-            else self.unconstrain(np.broadcast_to(guess, self.shape) + 1e-6)
-        )
+        return np.zeros(self.size) if guess is None else self.unconstrain(np.broadcast_to(guess, self.shape) + 1e-6)
 
     @property
     def steps(self) -> Floats:
@@ -128,9 +118,7 @@ class Simplex(Parameter):
         def draw(counts: Tensor, *more: Tensor) -> Tensor:
             weights = pm.Gamma.dist(counts + ~self.allowed, 1, shape=self.shape) * self.allowed
             for power in more[:-1]:
-                shape = (
-                    (counts * away).sum(axis=-1, keepdims=True) + power + ~away.any(axis=-1, keepdims=True)
-                )
+                shape = (counts * away).sum(axis=-1, keepdims=True) + power + ~away.any(axis=-1, keepdims=True)
                 drawn = (weights * away).sum(axis=-1, keepdims=True)
                 weights = pt.where(away, weights * pm.Gamma.dist(shape, 1) / drawn, weights)
             return self._clear(weights / weights.sum(axis=-1, keepdims=True), pt)
@@ -161,13 +149,8 @@ class Simplex(Parameter):
 
     def check(self, given: Any) -> Floats:
         value = np.where(self._empty, 0.0, self._full(given))
-        if not (
-            np.all(value >= 0)
-            and np.allclose(value.sum(axis=-1, keepdims=True), ~self._empty, rtol=0, atol=1e-6)
-        ):
-            raise ValueError(
-                f"{self.label} must hold probabilities that sum to 1 along its last axis, not {given!r}."
-            )
+        if not (np.all(value >= 0) and np.allclose(value.sum(axis=-1, keepdims=True), ~self._empty, rtol=0, atol=1e-6)):
+            raise ValueError(f"{self.label} must hold probabilities that sum to 1 along its last axis, not {given!r}.")
         if value[~self.allowed].any():
             raise ValueError(f"{self.label} gives probability to what the model rules out.")
         return self._clear(value, np)  # type: ignore[no-any-return]

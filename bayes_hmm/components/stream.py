@@ -60,34 +60,26 @@ class Stream:
             for key, parameter in family.parameters(name, sample, setting).items()
         }
         self.parameters = [p for predictor in self.predictors.values() for p in predictor.parameters]
-        self.coords = family.coords(name) | {
-            k: v for p in self.predictors.values() for k, v in p.coords.items()
-        }
+        self.coords = family.coords(name) | {k: v for p in self.predictors.values() for k, v in p.coords.items()}
         if family.ar:
             self._add_lags()
 
     def _add_lags(self) -> None:
         mu = self.predictors["mu"].base
-        if (mu.slots < 0)[self._emitting if mu.dims else ...].any() or (
-            not mu.dims and "ar" not in self.family.shared
-        ):
+        if (mu.slots < 0)[self._emitting if mu.dims else ...].any() or (not mu.dims and "ar" not in self.family.shared):
             self._centre = 0.0  # a fixed or shared intercept is the one at lags of 0
         applies = np.array(True) if "ar" in self.family.shared else self._emitting
         slots = number_free(np.repeat(applies[..., None], self.family.ar, axis=-1))
         dims = (*[STATE] * applies.ndim, f"{self.name}_lag")
         self.coords[dims[-1]] = range(1, self.family.ar + 1)
-        self.parameters.append(
-            Parameter(f"{self.name}_ar", dims, slots, Prior("Normal", {"mu": 0.0, "sigma": 0.7}))
-        )
+        self.parameters.append(Parameter(f"{self.name}_ar", dims, slots, Prior("Normal", {"mu": 0.0, "sigma": 0.7})))
 
     def _summarised(self, records: Records, y: Floats) -> Floats:
         return self.family.summarised(y, self.family.extras(records, y))
 
     def _lags(self, records: Records, y: Floats) -> Floats:
         lags = np.arange(1, self.family.ar + 1)
-        return np.where(
-            records.age[:, None] >= lags, y[np.maximum(np.arange(len(y))[:, None] - lags, 0)], np.nan
-        )
+        return np.where(records.age[:, None] >= lags, y[np.maximum(np.arange(len(y))[:, None] - lags, 0)], np.nan)
 
     def scored(self, records: Records, y: Floats) -> Bools:
         """The rows that have a density."""
@@ -188,9 +180,7 @@ class Stream:
 
     def check_history(self, records: Records, y: Floats, first_new: Ints) -> None:
         """Refuse to forecast from lags that were not observed."""
-        for row in (
-            first_new[np.isnan(self._lags(records, y)[first_new]).any(axis=1)][:1] if self.family.ar else ()
-        ):
+        for row in first_new[np.isnan(self._lags(records, y)[first_new]).any(axis=1)][:1] if self.family.ar else ():
             raise DataError(
                 f"A forecast of {self.column!r} needs its last {self.family.ar} values, up to "
                 f"{records.describe(row - 1)}. End the history at observed values, and forecast more steps."
@@ -205,9 +195,7 @@ class Stream:
         scored = self.scored(records, y)
         sample, guess = Sample(self._summarised(records, y)[scored], weights[scored]), {}
         if self.family.ar:
-            sample, guess[f"{self.name}_ar"] = self._regress(
-                sample, self._lags(records, y)[scored] - self._centre
-            )
+            sample, guess[f"{self.name}_ar"] = self._regress(sample, self._lags(records, y)[scored] - self._centre)
         for key, value in self.family.guess(sample).items():
             shared = key in self.family.shared and np.ndim(value) > len(self.predictors[key].base.dims)
             guess |= self.predictors[key].guess(np.median(value, axis=0) if shared else value)
@@ -217,10 +205,7 @@ class Stream:
         """Each state's least-squares lag coefficients, and the values less the lag terms of their state."""
         x = np.column_stack([np.ones(len(lags)), lags / sample.spread])
         weights = sample.weights.T + 1 / len(x)
-        ar = (
-            np.array([np.linalg.lstsq(x.T * w @ x, x.T * w @ sample.y)[0][1:] for w in weights])
-            / sample.spread
-        )
+        ar = np.array([np.linalg.lstsq(x.T * w @ x, x.T * w @ sample.y)[0][1:] for w in weights]) / sample.spread
         rest = sample.y - (lags * ar[sample.weights.argmax(axis=1)]).sum(axis=1)
         return replace(sample, y=rest), np.median(ar, axis=0) if "ar" in self.family.shared else ar
 

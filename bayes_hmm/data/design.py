@@ -110,9 +110,7 @@ class Design:
             return False
         if is_number(column) or column.dtype.kind in "mM":
             return True
-        return bool(
-            pd.Series(column.dropna().unique()).astype(str).str.fullmatch(r"\s*[-+]?[\d.,]+\s*").mean() > 0.5
-        )
+        return bool(pd.Series(column.dropna().unique()).astype(str).str.fullmatch(r"\s*[-+]?[\d.,]+\s*").mean() > 0.5)
 
     def _covariates(self, records: Records, needed: Bools) -> tuple[dict[str, Floats], list[list[Any]]]:
         """Each column in order, as numbers or level codes, and each group's unseen labels."""
@@ -126,9 +124,7 @@ class Design:
                 if name in self.formula.groups:
                     labels = factorize(column)[1].tolist()
                     unseen[name] = [x for x, at in zip(labels, match(labels, known), strict=True) if at == -2]
-                codes = encode(
-                    column, known + unseen.get(name, []), "The fit has no effect for it: recode or drop it."
-                )
+                codes = encode(column, known + unseen.get(name, []), "The fit has no effect for it: recode or drop it.")
                 values = np.where(codes < 0, np.nan, codes)
             covariates[name] = values = _fill_skipped(records.arrange(values, np.nan), records)
             if (lacking := needed & np.isnan(values)).any():
@@ -179,7 +175,5 @@ def _fill_skipped(values: Floats, records: Records) -> Floats:
     """A covariate that never changes within a sequence holds during its skipped steps too."""
     if records.order is None or (records.order >= 0).all():
         return values
-    low, high = (
-        reduce.reduceat(values, records.starts)[records.sequence_of_row] for reduce in (np.fmin, np.fmax)
-    )
+    low, high = (reduce.reduceat(values, records.starts)[records.sequence_of_row] for reduce in (np.fmin, np.fmax))
     return np.where((records.order < 0) & (low == high), low, values)

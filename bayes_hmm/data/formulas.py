@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-FUNCTIONS: dict[str, Any] = {
-    name: getattr(np, name) for name in ("log", "log1p", "exp", "sqrt", "abs", "sin", "cos")
-}
+FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in ("log", "log1p", "exp", "sqrt", "abs", "sin", "cos")}
 CONSTANTS = {"pi": np.pi}
 _LIBRARY_FUNCTIONS = ("C", "I", "poly")
 _SYNTAX = (
@@ -66,9 +64,7 @@ def _expression(text: str) -> tuple[Any, dict[str, str]]:
         isinstance(node, _SYNTAX) for node in ast.walk(tree)
     ):
         raise ValueError(f"{text!r} is not a term that formulas know")
-    names = [
-        n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called and n.id not in CONSTANTS
-    ]
+    names = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called and n.id not in CONSTANTS]
     return tree.body, {name: quoted.get(name, name) for name in names}
 
 
@@ -107,9 +103,7 @@ def _read(text: str) -> Formula:
                 raise ValueError("s() cannot be part of an interaction")
             if function == "s":
                 splines.append(spline := _spline(node, names))
-                written = (
-                    f"`{spline.column}`" if spline.period is None else ""
-                )  # the penalty leaves lines free
+                written = f"`{spline.column}`" if spline.period is None else ""  # the penalty leaves lines free
             elif function == "C":
                 categorical |= set(names.values())
             factors.append(written)

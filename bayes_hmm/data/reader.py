@@ -36,9 +36,7 @@ class Reader:
         return to_frame(data, self._observed)
 
     def read(self, data: Any) -> Records:
-        records = read_records(
-            data, self._observed, self.sequence, self.time, regular=self.regular, grid=self.grid
-        )
+        records = read_records(data, self._observed, self.sequence, self.time, regular=self.regular, grid=self.grid)
         if not self.exact or not self.emitted:
             return records
         codes, labels = pd.factorize(records.column(self.known))
@@ -59,12 +57,8 @@ class Reader:
 
     def design(self, records: Records) -> dict[Hashable, Any]:
         """The columns that are not observations, in the order of the frame."""
-        columns = {
-            name: records.column(name).array for name in (self.sequence, *self.covariates) if name is not None
-        }
-        return columns | (
-            {} if records.times is None else {self.time: records.times.array[records.positions]}
-        )
+        columns = {name: records.column(name).array for name in (self.sequence, *self.covariates) if name is not None}
+        return columns | ({} if records.times is None else {self.time: records.times.array[records.positions]})
 
     def index(self, records: Records) -> pd.Index:
         """The frame's row labels, unless they are among the columns."""
@@ -76,9 +70,7 @@ class Reader:
         """One sequence of n rows, or several if n lists their lengths, one step or one unit of time apart."""
         lengths = np.atleast_1d(n)
         if lengths.dtype.kind not in "iu" or lengths.min() < 1 or lengths.sum() > MAX_ROWS:
-            raise ValueError(
-                f"n must be a number of rows from 1 to {MAX_ROWS:,}, or a list of them, not {n!r}."
-            )
+            raise ValueError(f"n must be a number of rows from 1 to {MAX_ROWS:,}, or a list of them, not {n!r}.")
         if needed := [name for name in self.covariates if name != self.sequence]:
             raise DataError(f"The model needs {needed} on every row, so pass like=, a frame that has them.")
         if len(lengths) > 1 and self.sequence is None:
@@ -93,9 +85,7 @@ class Reader:
             frame[self.time] = grid.advance(pd.Series(origin, index=frame.index), steps)
         return frame
 
-    def extend(
-        self, table: pd.DataFrame, records: Records, steps: int | None, future: Any
-    ) -> tuple[Records, Ints]:
+    def extend(self, table: pd.DataFrame, records: Records, steps: int | None, future: Any) -> tuple[Records, Ints]:
         """The history `table` with the coming rows added, and those rows as (sequences, steps).
 
         `future` has the same rows for all sequences, or names the sequence of each. A covariate that it
@@ -105,9 +95,7 @@ class Reader:
         coming, owner = self._coming(records, steps, future)
         counts = np.bincount(owner, minlength=n_sequences)
         if np.ptp(counts) or steps not in (None, counts[0]):
-            raise DataError(
-                f"future must have {steps or 'equally many'} rows for each sequence, but has {counts[:9]}."
-            )
+            raise DataError(f"future must have {steps or 'equally many'} rows for each sequence, but has {counts[:9]}.")
         row_of = np.arange(len(table)) if records.order is None else records.order
         last = table.iloc[row_of[np.cumsum(records.lengths) - 1][owner]].reset_index(drop=True)
         present, added = set(map(folded, coming.columns)), pd.DataFrame(index=last.index)
@@ -137,9 +125,7 @@ class Reader:
         named = self.covariates if self.regular else (self.time, *self.covariates)
         coming = pd.DataFrame(index=pd.RangeIndex(steps or 0)) if future is None else to_frame(future, named)
         if self.sequence is not None and folded(self.sequence) in map(folded, coming.columns):
-            owner = encode(
-                find_column(coming, self.sequence), records.sequences.tolist(), "It has no history in data."
-            )
+            owner = encode(find_column(coming, self.sequence), records.sequences.tolist(), "It has no history in data.")
             return coming[owner >= 0], owner[owner >= 0]
         n = len(records.lengths)
         return coming.iloc[np.tile(np.arange(len(coming)), n)], np.repeat(np.arange(n), len(coming))

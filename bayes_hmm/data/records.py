@@ -77,9 +77,7 @@ class Records:
         """A row as the caller knows it."""
         source = row if self.order is None else self.order[row]
         if source < 0:
-            return (
-                f"the step skipped after {self.describe(row - 1 - np.argmax(self.order[row - 1 :: -1] >= 0))}"  # type: ignore[index]
-            )
+            return f"the step skipped after {self.describe(row - 1 - np.argmax(self.order[row - 1 :: -1] >= 0))}"  # type: ignore[index]
         within = f" (sequence {self.sequences[self.sequence_of_row[row]]})" if len(self.lengths) > 1 else ""
         return f"row {self.frame.index[source]}{within}"
 
@@ -122,9 +120,7 @@ def read_records(
     if sequence is not None:
         ids = find_column(frame, sequence)
         codes, sequences = factorize(ids)
-        refuse(
-            ids, codes < 0, "names no sequence", "Give every row its sequence (.ffill() may do), or drop it."
-        )
+        refuse(ids, codes < 0, "names no sequence", "Give every row its sequence (.ffill() may do), or drop it.")
     if time is None:
         return Records(frame, np.argsort(codes, kind="stable"), np.bincount(codes), sequences, grid=grid)
 
@@ -133,12 +129,8 @@ def read_records(
     order = np.lexsort((ranks, codes))
     times, codes = times.iloc[order], codes[order]
     opens = np.diff(codes, prepend=-1) != 0
-    remedy = "Drop or merge the repeated row" + (
-        "." if sequence else ", or name the sequences with sequence=."
-    )
-    refuse(
-        times, ~opens & np.append(False, np.diff(ranks[order]) == 0), "occurs twice in one sequence", remedy
-    )
+    remedy = "Drop or merge the repeated row" + ("." if sequence else ", or name the sequences with sequence=.")
+    refuse(times, ~opens & np.append(False, np.diff(ranks[order]) == 0), "occurs twice in one sequence", remedy)
     if not regular:
         return Records(frame, order, np.bincount(codes), sequences, times)
 

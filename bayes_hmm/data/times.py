@@ -54,9 +54,7 @@ def read_times(column: pd.Series) -> pd.Series:
                 remedy = "Convert the column with pd.to_datetime(..., format=...)."
                 refuse(column, whole[0] != whole[-1], "could have its day or its month first", remedy)
                 return whole[0]
-    refuse(
-        column, readings[0].isna(), "is not a time", "Correct it, or convert the column with pd.to_datetime."
-    )
+    refuse(column, readings[0].isna(), "is not a time", "Correct it, or convert the column with pd.to_datetime.")
     raise AssertionError("a reading that is not whole has a missing value")
 
 
@@ -135,9 +133,7 @@ def count_steps(times: pd.Series, opens: Bools, grid: Grid | None) -> tuple[Ints
             steps[~opens] = np.minimum(whole, 2.0**40)
             return steps, Grid(scale, size)
     if bad is None:
-        raise DataError(
-            f"Column {times.name!r} does not hold the kind of time that the step, {grid}, measures."
-        )
+        raise DataError(f"Column {times.name!r} does not hold the kind of time that the step, {grid}, measures.")
     remedy = "Round the times to a grid and give step=, or use CTHMM for irregular times."
     unit = "" if scale == "number" else f" {scale.split()[-1]}"
     refuse(times, bad, f"is not a whole number of steps ({size:g}{unit}) after the row before", remedy)

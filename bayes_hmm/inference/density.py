@@ -37,8 +37,9 @@ def density(dim, point, gradient, value, user):
     for i in range(len(matrix)):
         for j in range(n):
             x[j] += z[i] * matrix[i, j]
+    arguments = (x, {arguments})
     try:
-        logp, slope = graph(x, {arguments})
+        logp, slope = graph(*arguments)
     except Exception:
         return 1
     value[0] = check = logp.item()
@@ -62,9 +63,7 @@ class Density:
         pieces = [pt.tensor(shape=shape) for shape in shapes]
         logp = pt.add(*terms[len(shapes) :]) + weight * pt.add(*terms[: len(shapes)])
         logp = graph_replace(logp, inputs | dict(zip(model.value_vars, pieces, strict=True)), strict=False)
-        logp = rewrite_graph(
-            logp, include=["canonicalize", "stabilize", "local_remove_check_parameter"], clone=False
-        )
+        logp = rewrite_graph(logp, include=["canonicalize", "stabilize", "local_remove_check_parameter"], clone=False)
         slope = pt.concatenate([g.ravel() for g in pt.grad(logp, pieces, disconnected_inputs="ignore")])
         stops = np.cumsum([np.prod(shape, dtype=int) for shape in shapes]).tolist()
         split = {p: x[a:b].reshape(p.type.shape) for p, a, b in zip(pieces, [0, *stops], stops, strict=False)}
@@ -73,9 +72,7 @@ class Density:
         self.names, views, at = list(data), [], 0
         for array in self._arrays(data, 1.0, None):
             shape = "".join(f"table[{at + 1 + axis}], " for axis in range(array.ndim))
-            views.append(
-                f"carray(pointer(table[{at}]), ({shape}), np.{array.dtype.name.replace('bool', 'bool_')})"
-            )
+            views.append(f"carray(pointer(table[{at}]), ({shape}), np.{array.dtype.name.replace('bool', 'bool_')})")
             at += 1 + array.ndim
         names = ["shift", "matrix", *(f"data_{i}" for i in range(len(views) - 2))]
         lines = "\n    ".join(f"{name} = {view}" for name, view in zip(names, views, strict=True))
@@ -89,9 +86,7 @@ class Density:
         }
         key = key and sha256((__name__ + key + source).encode()).hexdigest()
         function = compile_numba_function_src(source, "density", scope, cache_key=key)
-        self.function = numba.cfunc(_SIGNATURE, cache=key is not None, fastmath={"reassoc", "contract"})(
-            function
-        )
+        self.function = numba.cfunc(_SIGNATURE, cache=key is not None, fastmath={"reassoc", "contract"})(function)
 
     def _arrays(
         self, data: Mapping[str, Array], prior_weight: float, affine: tuple[Floats, Floats] | None
@@ -113,9 +108,7 @@ class Bound:
 
     def __init__(self, function: Any, arrays: list[Array]) -> None:
         self.function, self._arrays = function, arrays
-        self.table = np.array(
-            [n for array in arrays for n in (array.ctypes.data, *array.shape)], dtype=np.int64
-        )
+        self.table = np.array([n for array in arrays for n in (array.ctypes.data, *array.shape)], dtype=np.int64)
         self._address, self._call = self.table.ctypes.data, _PROTOTYPE(function.address)
 
     def __call__(self, z: Floats) -> tuple[float, Floats]:

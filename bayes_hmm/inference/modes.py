@@ -82,18 +82,13 @@ def sample_modes(
         except KeyboardInterrupt:
             if not modes:
                 raise
-            return [
-                replace(mode, run=replace(mode.run, interrupted=True))
-                for mode in _weighed(target, modes, rng)
-            ]
+            return [replace(mode, run=replace(mode.run, interrupted=True)) for mode in _weighed(target, modes, rng)]
         if not any(_visits(new, mode.laplace, target, symmetry) for mode in modes):
             modes.append(new)
     return _weighed(target, modes, rng)
 
 
-def _sample(
-    target: Target, laplace: Laplace, symmetry: Symmetry, settings: Settings, rng: np.random.Generator
-) -> Mode:
+def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Settings, rng: np.random.Generator) -> Mode:
     run = run_nuts(target, laplace, settings, rng)
     for target_accept in (0.95, 0.99):
         if (
@@ -133,9 +128,7 @@ def _weighed(target: Target, modes: list[Mode], rng: np.random.Generator) -> lis
         return modes
     mass = softmax([_log_mass(target, mode, rng) for mode in modes])
     mass = np.where(mass < _WORTH_KEEPING, 0, mass)
-    weighed = [
-        replace(mode, mass=share / mass.sum()) for mode, share in zip(modes, mass, strict=True) if share
-    ]
+    weighed = [replace(mode, mass=share / mass.sum()) for mode, share in zip(modes, mass, strict=True) if share]
     return sorted(weighed, key=lambda mode: -mode.mass)
 
 
@@ -145,9 +138,7 @@ def _log_mass(target: Target, mode: Mode, rng: np.random.Generator) -> float:
     if len(points) < 10 * target.size:
         return mode.laplace.log_mass
     fitted, points, heights = points[::2], points[1::2], heights[1::2]
-    axes = np.linalg.cholesky(
-        np.atleast_2d(np.corrcoef(fitted.T)) + 1e-9 * np.eye(target.size)
-    ).T * fitted.std(axis=0)
+    axes = np.linalg.cholesky(np.atleast_2d(np.corrcoef(fitted.T)) + 1e-9 * np.eye(target.size)).T * fitted.std(axis=0)
     normal = Laplace(Peak(fitted.mean(axis=0), 0.0), axes)
     density, z = target.density(1.0, (normal.peak.x, axes)), rng.normal(size=points.shape)
     at_draws = heights + normal.distance(points) / 2 + normal.log_mass

@@ -48,9 +48,7 @@ def _copy(dim: int, _: int, point: Any, out: Any, user: Any) -> int:
 @cache
 def _identity() -> Any:
     doubles = types.CPointer(types.double)
-    return numba.cfunc(types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr), cache=True)(
-        _copy
-    )
+    return numba.cfunc(types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr), cache=True)(_copy)
 
 
 def run_nuts(target: Target, mode: Laplace, settings: Settings, rng: np.random.Generator) -> Run:
@@ -59,9 +57,7 @@ def run_nuts(target: Target, mode: Laplace, settings: Settings, rng: np.random.G
 
     def initial_point(seed: int) -> Floats:
         z = _DISPERSION * np.random.default_rng(seed).normal(size=size)
-        while (
-            density(z)[0] < mode.peak.height - _DISPERSION**2 * size - 5
-        ):  # far worse than a normal would be
+        while density(z)[0] < mode.peak.height - _DISPERSION**2 * size - 5:  # far worse than a normal would be
             z *= 0.7
         return z
 
@@ -88,9 +84,7 @@ def run_nuts(target: Target, mode: Laplace, settings: Settings, rng: np.random.G
             draws=settings.draws,
             tune=settings.tune,
             chains=settings.chains,
-            cores=min(
-                settings.chains, max(4, cores())
-            ),  # chains that advance together all have draws to keep
+            cores=min(settings.chains, max(4, cores())),  # chains that advance together all have draws to keep
             seed=int(rng.integers(2**62)),
             target_accept=settings.target_accept,
             adaptation=ADAPTATION,
@@ -119,9 +113,7 @@ def _after_tuning(trace: Any, size: int, fewest: int) -> tuple[Floats, dict[str,
     for draws, statistics in zip(*trace.get_arrow_trace(), strict=True):
         kept = ~np.asarray(statistics.column("tuning").to_numpy(), dtype=bool)
         columns = {name: statistics.column(name).to_numpy()[kept] for name in STATISTICS}
-        chains.append(
-            (np.reshape(np.asarray(pyarrow.array(draws.column("z")).flatten()), (-1, size))[kept], columns)
-        )
+        chains.append((np.reshape(np.asarray(pyarrow.array(draws.column("z")).flatten()), (-1, size))[kept], columns))
     lengths = np.array([len(z) for z, _ in chains])
     length = max(lengths, key=lambda n: n * np.sum(lengths >= n), default=0)
     if length < fewest:

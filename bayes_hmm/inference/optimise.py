@@ -69,16 +69,12 @@ class Laplace:
             if attempt or sd.min() > 0.01:
                 break
         values, vectors = np.linalg.eigh(hessian)
-        root = (
-            vectors / np.sqrt(np.maximum(np.abs(values), 1e-5)) @ vectors.T
-        )  # symmetric, so z stays close to x
+        root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-5)) @ vectors.T  # symmetric, so z stays close to x
         return cls(peak, root * steps)
 
     @cached_property
     def log_mass(self) -> float:
-        return (
-            self.peak.height + float(np.linalg.slogdet(self.axes)[1]) + len(self.axes) * np.log(2 * np.pi) / 2
-        )
+        return self.peak.height + float(np.linalg.slogdet(self.axes)[1]) + len(self.axes) * np.log(2 * np.pi) / 2
 
     def distance(self, x: Floats) -> Floats:
         """The squared length of z at points (..., size)."""

@@ -43,9 +43,7 @@ def sample_posterior(
     permutations = mixed([mode.permutations for mode in modes])
     posterior = dataset(mixed([mode.run.x for mode in modes]), permutations)
     order, rule = canonical_order(target.process, posterior, symmetry, order_by)
-    stats = statistics(
-        {name: mixed([mode.run.statistics[name] for mode in modes]) for name in modes[0].run.statistics}
-    )
+    stats = statistics({name: mixed([mode.run.statistics[name] for mode in modes]) for name in modes[0].run.statistics})
     groups = {
         "posterior": permute(posterior, order),
         "sample_stats": stats.assign_attrs(interrupted=int(any(mode.run.interrupted for mode in modes))),
@@ -53,15 +51,11 @@ def sample_posterior(
         "modes": _listing(modes),
     }
     if len(modes) > 1:
-        runs = [
-            permute(dataset(m.run.x[:chains, :draws], m.permutations[:chains, :draws]), order) for m in modes
-        ]
+        runs = [permute(dataset(m.run.x[:chains, :draws], m.permutations[:chains, :draws]), order) for m in modes]
         groups["sample_stats"][MODE] = ((CHAIN, DRAW), source)
         groups["mode_posterior"] = xr.concat(runs, MODE)
         labels = [compose(mode.permutations[:chains, :draws], order) for mode in modes]
-        groups["mode_relabelling"] = xr.concat(
-            [relabelling_group(p, posterior, symmetry, rule) for p in labels], MODE
-        )
+        groups["mode_relabelling"] = xr.concat([relabelling_group(p, posterior, symmetry, rule) for p in labels], MODE)
         groups["mode_sample_stats"] = xr.concat([statistics(mode.run.statistics) for mode in modes], MODE)
     return groups
 
@@ -78,6 +72,4 @@ def _listing(modes: list[Mode]) -> xr.Dataset:
         "log_posterior": [mode.laplace.peak.height for mode in modes],
         "starts": [mode.laplace.peak.starts for mode in modes],
     }
-    return xr.Dataset(
-        {name: (MODE, values) for name, values in columns.items()}, {MODE: np.arange(len(modes))}
-    )
+    return xr.Dataset({name: (MODE, values) for name, values in columns.items()}, {MODE: np.arange(len(modes))})

@@ -15,8 +15,7 @@ from bayes_hmm.relabel import Symmetry
 def posterior_dataset(process: Assembly, values: Values) -> xr.Dataset:
     """Parameters (chain, draw, ...) and what is derived from them."""
     values = {
-        p.name: _unwrapped(values[p.name]) if p.prior.family == "VonMises" else values[p.name]
-        for p in process.free
+        p.name: _unwrapped(values[p.name]) if p.prior.family == "VonMises" else values[p.name] for p in process.free
     }
     variables = {p.name: (p.dims, values[p.name]) for p in process.free} | process.derived(values)
     arrays = {name: ((CHAIN, DRAW, *dims), array) for name, (dims, array) in variables.items()}
@@ -46,9 +45,7 @@ def canonical_order(
     located: dict[str, Floats] = {}
     for stream in process.streams:
         names = {
-            key: p.base.name
-            for key, p in stream.predictors.items()
-            if p.base.name in medians and STATE in p.base.dims
+            key: p.base.name for key, p in stream.predictors.items() if p.base.name in medians and STATE in p.base.dims
         }
         if names:
             key, value = stream.family.location({key: medians[name].values for key, name in names.items()})
@@ -60,9 +57,7 @@ def canonical_order(
         return np.arange(len(process.states)), "as the model defines them"
     name = order_by.removeprefix("-")
     falling = name != order_by
-    return symmetry.ordering(
-        -keys[name] if falling else keys[name]
-    ), f"by {'falling' if falling else 'rising'} {name}"
+    return symmetry.ordering(-keys[name] if falling else keys[name]), f"by {'falling' if falling else 'rising'} {name}"
 
 
 def check_order_by(process: Assembly, order_by: str | None) -> None:
@@ -73,9 +68,7 @@ def check_order_by(process: Assembly, order_by: str | None) -> None:
     ]
     names += [] if process.dynamics.varies else ["dwell_mean"]
     if order_by is not None and order_by.removeprefix("-") not in names:
-        raise ValueError(
-            f"order_by must be one of {names}, with a leading '-' for falling order, not {order_by!r}."
-        )
+        raise ValueError(f"order_by must be one of {names}, with a leading '-' for falling order, not {order_by!r}.")
 
 
 def relabelling_group(permutations: Ints, posterior: xr.Dataset, symmetry: Symmetry, rule: str) -> xr.Dataset:

@@ -30,30 +30,18 @@ def search(
     target.smooth(first)  # data that no path can explain are refused here, by their row
 
     def trial(number: int) -> Peak:
-        x = (
-            target.guess(labeller.weights(number, generators[number]), generators[number])
-            if number
-            else first
-        )
+        x = target.guess(labeller.weights(number, generators[number]), generators[number]) if number else first
         return climb(target, x, iterations=_TRIAL_ITERATIONS if race else 500)
 
     def finish(peaks: list[Peak], description: str) -> list[Peak]:
         return list(each(lambda peak: climb(target, peak.x), peaks, description, threads=target.is_heavy))
 
     target.density()
-    peaks = _ranked(
-        list(each(trial, range(starts), "Searching for modes", threads=target.is_heavy, shown=shown))
-    )
+    peaks = _ranked(list(each(trial, range(starts), "Searching for modes", threads=target.is_heavy, shown=shown)))
     if not peaks:
-        raise ValueError(
-            "No start has a finite density. Check that the priors and fixed values allow these data."
-        )
+        raise ValueError("No start has a finite density. Check that the priors and fixed values allow these data.")
     if race:
-        ahead = [
-            peak
-            for rank, peak in enumerate(peaks)
-            if rank < 3 or peak.height > peaks[0].height - 2 * CONTENDING
-        ]
+        ahead = [peak for rank, peak in enumerate(peaks) if rank < 3 or peak.height > peaks[0].height - 2 * CONTENDING]
         peaks = _ranked(finish(ahead, "Climbing"))
     for _ in range(len(target.process.states) - 2 if target.process.streams else 0):
         labellings = labeller.rearranged(target.smooth(peaks[0].x), rng)

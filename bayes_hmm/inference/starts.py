@@ -61,9 +61,7 @@ class Labeller:
                 np.quantile(jittered[:: 1 + len(jittered) // _CLUSTERED_ROWS], levels), jittered
             ), features[:, 0]
         with warnings.catch_warnings(action="ignore"):  # an empty cluster is still a start
-            centres = kmeans2(
-                sample, k, iter=int(rng.choice([1, 8])), minit="++", rng=rng, check_finite=False
-            )[0]
+            centres = kmeans2(sample, k, iter=int(rng.choice([1, 8])), minit="++", rng=rng, check_finite=False)[0]
         return vq(features, centres, check_finite=False)[0].astype(np.int64), features[:, 0]
 
     def weights(self, number: int, rng: np.random.Generator) -> Floats:
@@ -72,9 +70,7 @@ class Labeller:
         k = len(self._states)
         # Where the states are not interchangeable, it matters which cluster each of them gets.
         key = [level, level, -level, self._position, rng.random(k)[clusters]][min(number % 6, 4)]
-        rank = np.argsort(
-            np.argsort(np.bincount(clusters, key, k) / np.maximum(np.bincount(clusters, minlength=k), 1))
-        )
+        rank = np.argsort(np.argsort(np.bincount(clusters, key, k) / np.maximum(np.bincount(clusters, minlength=k), 1)))
         weights = np.eye(len(self._process.states))[self._states[rank[clusters]]]
         if self._possible is None:
             return weights

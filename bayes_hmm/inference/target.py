@@ -25,9 +25,7 @@ class Target:
     @cached_property
     def _density(self) -> Density:
         shapes = [p.sampled_shape for p in self.process.free]
-        return self.process.compiled(
-            "density", lambda: Density(self.process.build(self.observed), self._data, shapes)
-        )
+        return self.process.compiled("density", lambda: Density(self.process.build(self.observed), self._data, shapes))
 
     def density(self, prior_weight: float = 1.0, affine: tuple[Floats, Floats] | None = None) -> Bound:
         """The log posterior, or with `prior_weight` 0 the log-likelihood, of z where x = shift + z @ matrix."""
@@ -49,10 +47,7 @@ class Target:
         """The parameters at points (..., size)."""
         pieces = np.split(x, self._stops[:-1], axis=-1)
         with np.errstate(all="ignore"):
-            return {
-                p.name: np.array(p.constrain(u), order="C")
-                for p, u in zip(self.process.free, pieces, strict=True)
-            }
+            return {p.name: np.array(p.constrain(u), order="C") for p, u in zip(self.process.free, pieces, strict=True)}
 
     def unconstrain(self, values: Values) -> Floats:
         return np.concatenate([p.unconstrain(values[p.name]) for p in self.process.free], axis=-1)
@@ -94,12 +89,9 @@ class Target:
             for point, height in zip(points, heights, strict=True):
                 permuted = self.permuted(self.constrain(point), np.asarray(permutation))
                 image = self.unconstrain(permuted)
-                kept = self.constrain(
-                    image
-                )  # a tie, a fixed entry or a structural zero that moved is lost here
+                kept = self.constrain(image)  # a tie, a fixed entry or a structural zero that moved is lost here
                 if not all(
-                    np.allclose(kept[name], v, rtol=1e-7, atol=0, equal_nan=True)
-                    for name, v in permuted.items()
+                    np.allclose(kept[name], v, rtol=1e-7, atol=0, equal_nan=True) for name, v in permuted.items()
                 ):
                     return False
                 if not same_density(density(image)[0], height):

@@ -126,9 +126,7 @@ def routine[F: Callable[..., Any]](function: F) -> F:
         if per_width:
             shape = context.make_array(arguments[0])(context, builder, args[0]).shape
             width = builder.extract_value(shape, arguments[0].ndim - 1)
-        with cgutils.if_unlikely(
-            builder, builder.icmp_unsigned(">=", builder.sub(width, word(1)), word(MAX_STATES))
-        ):
+        with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", builder.sub(width, word(1)), word(MAX_STATES))):
             context.call_conv.return_user_exc(builder, ValueError, (refusal,))
         name = f"{symbol}.addresses"
         table = builder.module.globals.get(name) or ir.GlobalVariable(
@@ -137,9 +135,7 @@ def routine[F: Callable[..., Any]](function: F) -> F:
         slot = builder.gep(table, [word(0), width])
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(slot))):
             resolver = ir.FunctionType(ir.VoidType(), [word])
-            builder.call(
-                cgutils.get_or_insert_function(builder.module, resolver, f"{symbol}.resolve"), [width]
-            )
+            builder.call(cgutils.get_or_insert_function(builder.module, resolver, f"{symbol}.resolve"), [width])
             with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(slot))):
                 context.call_conv.return_user_exc(builder, RuntimeError, (f"{symbol} did not compile",))
         prototype = context.call_conv.get_function_type(returned, arguments)

@@ -17,9 +17,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @routine
-def plan(
-    generator: F3, lengths: I1, index: I1, times: F1, exact: B1
-) -> tuple[Out1, OutInts, OutBools, OutInts]:
+def plan(generator: F3, lengths: I1, index: I1, times: F1, exact: B1) -> tuple[Out1, OutInts, OutBools, OutInts]:
     """The gap, generator and exactness of each distinct step, and the step that leads out of each row.
 
     A small hash table remembers recent steps, so a repeat is now and then listed again. A sequence's last

@@ -11,9 +11,7 @@ from bayes_hmm.kernels.continuous_steps import MAX_HALVINGS
 from bayes_hmm.kernels.markov_paths import pick
 
 MAX_JUMPS = 10_000_000
-TOO_MANY_JUMPS = (
-    f"the paths have more than {MAX_JUMPS:,} jumps: use fewer sequences, shorter times or lower rates"
-)
+TOO_MANY_JUMPS = f"the paths have more than {MAX_JUMPS:,} jumps: use fewer sequences, shorter times or lower rates"
 _PRECISION = 52
 
 

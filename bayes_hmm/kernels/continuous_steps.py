@@ -27,10 +27,7 @@ ROW_SUM_TOLERANCE = 1e-14
 _LANES = 16
 _MAX_REACH = 8
 _ORDERS = np.array(
-    [
-        next(n for n in count(1) if (k / 8) ** n / math.factorial(n) < 1e-17)
-        for k in range(1, 8 * _MAX_REACH + 2)
-    ]
+    [next(n for n in count(1) if (k / 8) ** n / math.factorial(n) < 1e-17) for k in range(1, 8 * _MAX_REACH + 2)]
 )
 _STEP, _SPARE, _SLOPE, _TURNED, _JUMPS = range(5)
 
@@ -173,9 +170,7 @@ def step_matrices(generator: F3, gaps: F1, entries: I1, exact: B1) -> Out3:
 
 
 @routine
-def _undo_squarings(
-    d_step: F2, d_generator: Out2, halvings: int, exact: bool, conservative: bool, work: Out2
-) -> None:
+def _undo_squarings(d_step: F2, d_generator: Out2, halvings: int, exact: bool, conservative: bool, work: Out2) -> None:
     """Carry a step's slope back to its series, whose value is in `work`.
 
     A squaring of P sends the slope D to D P' + P' D. These maps commute, so they can run in the order in

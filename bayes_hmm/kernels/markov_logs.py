@@ -100,7 +100,5 @@ def log_backward(
                 d_initial[j] += weight * np.exp(min(ahead[j], LARGEST_LOG_SLOPE))
             elif task == GRADIENT:
                 for i in range(n_states):
-                    d_transition[m, i, j] += weight * np.exp(
-                        min(rows[t - 1, i] + ahead[j], LARGEST_LOG_SLOPE)
-                    )
+                    d_transition[m, i, j] += weight * np.exp(min(rows[t - 1, i] + ahead[j], LARGEST_LOG_SLOPE))
         _log_product(ahead, transition[m], True, log_beta)

@@ -66,9 +66,7 @@ def sample_path(
 
 
 @routine
-def best_path(
-    log_emission: F2, log_initial: F2, log_transition: F3, lengths: I1, index: I1
-) -> tuple[Out1, OutInts]:
+def best_path(log_emission: F2, log_initial: F2, log_transition: F3, lengths: I1, index: I1) -> tuple[Out1, OutInts]:
     """The largest log joint probability of each sequence, and the path that has it (Viterbi)."""
     check(len(log_emission), WIDTH, log_initial, log_transition, lengths, index)
     scores, path = np.empty(log_emission.shape), np.empty(len(log_emission), dtype=np.int64)

@@ -67,9 +67,7 @@ def _scaled_passes(
 
 
 @routine
-def passes(
-    log_emission: F2, model: Model, lengths: I1, weights: F1, task: int
-) -> tuple[Out1, OutBools, Out3, Slopes]:
+def passes(log_emission: F2, model: Model, lengths: I1, weights: F1, task: int) -> tuple[Out1, OutBools, Out3, Slopes]:
     """Log-likelihoods, which sequences needed logarithms, the backward pass's marks, and the gradient."""
     if len(weights) != len(lengths):
         raise ValueError("there must be one weight for each sequence")
@@ -87,9 +85,7 @@ def passes(
         for s in range(len(lengths)):
             start, stop = stop, stop + lengths[s]
             if in_logs[s]:
-                loglik[s] = log_passes(
-                    log_emission, model, logs, s, start, stop, task, weights[s], marks, slopes
-                )
+                loglik[s] = log_passes(log_emission, model, logs, s, start, stop, task, weights[s], marks, slopes)
     return loglik, in_logs, marks, slopes
 
 
@@ -113,9 +109,9 @@ def value(
     log_emission: F2, initial: F2, jump: F3, logit_hazard: F3, start_ages: F3, lengths: I1, index: I1,
     ages: I1, edges: I1,
 ) -> Out1:  # fmt: skip
-    return forward_backward(
-        log_emission, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges, VALUE
-    )[0]
+    return forward_backward(log_emission, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges, VALUE)[
+        0
+    ]
 
 
 @routine

@@ -193,9 +193,7 @@ def log_passes(
         if place == 0:
             for at in range(width):
                 beta[at] = kept[number + 1, at]
-            log_backward(
-                log_emission, model, logs, t, min(t + every, stop), stop, False, beta, marks, block, 1
-            )
+            log_backward(log_emission, model, logs, t, min(t + every, stop), stop, False, beta, marks, block, 1)
         joint, others = -np.inf, -np.inf
         for k in range(n_states):
             rows[t, k] = log_dot(alpha, block, place, offsets[k], offsets[k + 1])

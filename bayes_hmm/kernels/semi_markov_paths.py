@@ -105,9 +105,7 @@ def _hazards(model: Model, logs: Logs, k: int, age: int, t: int, stop: int) -> t
 
 
 @routine
-def _trace(
-    marks: F3, model: Model, logs: Logs, first: F2, start: int, stop: int, uniforms: F2, path: OutInts
-) -> float:
+def _trace(marks: F3, model: Model, logs: Logs, first: F2, start: int, stop: int, uniforms: F2, path: OutInts) -> float:
     """Fill in one sequence's path: drawn, or without `uniforms` the best, whose log weight is returned."""
     index, log_jump, n_states, best = model[3], logs[0], marks.shape[2], len(uniforms) == 0
     scores = np.empty(n_states * (stop - start))
@@ -170,9 +168,7 @@ def find_path(
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         if best:
-            result[s] = log_backward(
-                log_emission, model, logs, start, stop, stop, True, beta[0], marks, beta, 0
-            )
+            result[s] = log_backward(log_emission, model, logs, start, stop, stop, True, beta[0], marks, beta, 0)
         for t in range(stop if in_logs[s] else start, stop):
             for mark in (EMIT, LEAVE, ENTER):
                 for k in range(n_states):

@@ -105,9 +105,7 @@ def _product(builder: Any, v: Any, data: Any, offset: Any, times: Any, plus: Any
         _each_lane(builder, v, lambda i, lane: terms.append(term(i, lane)))
         return _tree(builder, plus, terms)
     result = cgutils.alloca_once_value(builder, _filled(v, unit))
-    _each_lane(
-        builder, v, lambda i, x: builder.store(plus(builder, builder.load(result), term(i, x)), result)
-    )
+    _each_lane(builder, v, lambda i, x: builder.store(plus(builder, builder.load(result), term(i, x)), result))
     return builder.load(result)
 
 

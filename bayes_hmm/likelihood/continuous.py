@@ -27,17 +27,13 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
 class _Steps:
     """The move out of each row, by a series in Q + r I and repeated squaring. A last row's gap is 0."""
 
-    def __init__(
-        self, generator: Tensor, lengths: Tensor, index: Tensor, times: Tensor, exact: Tensor
-    ) -> None:
+    def __init__(self, generator: Tensor, lengths: Tensor, index: Tensor, times: Tensor, exact: Tensor) -> None:
         self.generator, self.entries = generator, stack_entries(times, generator, index)
         self.rates, self.identity = generator[self.entries], pt.identity_like(generator[0])
         self.jumps = self.rates * (1 - self.identity)
         self.following = pt.minimum(pt.arange(times.shape[0]) + 1, times.shape[0] - 1)
         sequence = sequence_rows(times, lengths)[1]
-        self.continues = pt.eq(sequence[self.following], sequence) & (
-            self.following > pt.arange(times.shape[0])
-        )
+        self.continues = pt.eq(sequence[self.following], sequence) & (self.following > pt.arange(times.shape[0]))
         self.gaps = pt.switch(self.continues, times[self.following] - times, 0.0)[:, None, None]
         ends_in_jump = np.array(False) if exact.type.shape == (0,) else exact[self.following]
         self.exact = (self.continues & ends_in_jump)[:, None, None]
@@ -53,8 +49,7 @@ class _Steps:
 
         def horner(n: Tensor, value: Tensor, *slope: Tensor) -> list[Tensor]:
             slopes = [
-                (_product(shifted, s) + _product(d * share, value)) / n
-                for s, d in zip(slope, direction, strict=True)
+                (_product(shifted, s) + _product(d * share, value)) / n for s, d in zip(slope, direction, strict=True)
             ]
             return [self.identity + _product(shifted, value) / n, *slopes]
 
@@ -65,9 +60,7 @@ class _Steps:
             return [pt.switch(level < halvings, squared, value), *slopes]
 
         def repeat(step: Any, counter: Tensor, state: list[Tensor]) -> list[Tensor]:
-            traces = pytensor.scan(
-                step, counter, outputs_info=state, n_steps=counter.shape[0], return_updates=False
-            )
+            traces = pytensor.scan(step, counter, outputs_info=state, n_steps=counter.shape[0], return_updates=False)
             return [trace[-1] for trace in (traces if direction else [traces])]
 
         n_states = self.generator.shape[1]

@@ -70,11 +70,7 @@ def log_emissions(components: Sequence[Tensor], value: Tensor) -> Tensor:
             absent = pt.isnan(y) if y.ndim == 1 else pt.isnan(y).all(axis=1)
             stand_in = pt.where(absent.all(), 1.0, y[pt.argmin(absent)])  # keeps NaN out of the gradient
             y = pt.where(pt.shape_padright(absent, y.ndim - 1), stand_in, y)
-            whole = (
-                pt.eq(y, pt.floor(y))[:, None]
-                if y.ndim == 1 and not component.dtype.startswith("float")
-                else True
-            )
+            whole = pt.eq(y, pt.floor(y))[:, None] if y.ndim == 1 and not component.dtype.startswith("float") else True
             term = pt.where(whole, pm.logp(component, y.astype(component.dtype)[:, None]), -np.inf)
             terms.append(pt.where(absent[:, None], 0.0, term))
         else:
@@ -123,9 +119,7 @@ def _typical(op: HiddenChainRV, rv: Tensor, *inputs: Tensor) -> Tensor:
 @_change_dist_size.register(HiddenChainRV)
 def _resize(op: HiddenChainRV, dist: Tensor, new_size: Any, expand: bool) -> Tensor:
     if len(tuple(new_size)):
-        raise NotImplementedError(
-            "A hidden chain has no batch dimensions: concatenate sequences and pass lengths."
-        )
+        raise NotImplementedError("A hidden chain has no batch dimensions: concatenate sequences and pass lengths.")
     return dist
 
 
@@ -161,9 +155,7 @@ class _HiddenChain(Distribution):
     ) -> Tensor:
         components = list(emission) if isinstance(emission, list | tuple) else [emission]
         if not _are_dists(components):
-            raise TypeError(
-                "emission must be a PyMC .dist() whose last axis is the state, or a list of them."
-            )
+            raise TypeError("emission must be a PyMC .dist() whose last axis is the state, or a list of them.")
         for component in components:
             check_dist_not_registered(component)
             if component.ndim - component.owner.op.ndim_supp > 2 or component.owner.op.ndim_supp > 1:
@@ -198,9 +190,7 @@ def _are_dists(items: Any) -> bool:
     return (
         isinstance(items, list | tuple)
         and len(items) > 0
-        and all(
-            isinstance(getattr(getattr(item, "owner", None), "op", None), RNGConsumerOp) for item in items
-        )
+        and all(isinstance(getattr(getattr(item, "owner", None), "op", None), RNGConsumerOp) for item in items)
     )
 
 
@@ -225,9 +215,7 @@ class HiddenMarkov(_HiddenChain):
         index: Any = None,
         **kwargs: Any,
     ) -> Tensor:
-        return cls._rv(
-            lambda n: markov_arrays(n, initial, transition, lengths, index), emission, lengths, **kwargs
-        )
+        return cls._rv(lambda n: markov_arrays(n, initial, transition, lengths, index), emission, lengths, **kwargs)
 
 
 class ContinuousHiddenMarkov(_HiddenChain):

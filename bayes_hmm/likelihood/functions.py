@@ -19,9 +19,7 @@ from bayes_hmm.likelihood.lowering import Tensor
 _INTERPRET = Mode(linker="py", optimizer="minimum_compile")
 
 
-def jitted(
-    inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False
-) -> tuple[Any, str | None]:
+def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> tuple[Any, str | None]:
     """The graph as a numba function that releases the GIL and is safe in threads, and its cache key.
 
     Invalid distribution parameters give -inf with `checks`, and are not looked for without.
@@ -56,6 +54,4 @@ def sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[...
     generators = [random_generator_type() for _ in shared]
     outputs = clone_replace(list(outputs), dict(zip(shared, generators, strict=True)), rebuild_strict=False)
     function = interpreted([*generators, *inputs], outputs)
-    return lambda rng, *args: function(
-        *map(np.random.default_rng, rng.integers(2**63, size=len(shared))), *args
-    )
+    return lambda rng, *args: function(*map(np.random.default_rng, rng.integers(2**63, size=len(shared))), *args)

@@ -63,9 +63,7 @@ def _from_ratios(x: Any, log_ratio: OnGrid, log_tail_ratio: OnGrid) -> Tensor:
     log_next = pt.cumsum(steps, axis=-1)
     return _on_support(
         x,
-        log_next
-        - steps
-        - log_tail_sums(log_next[..., -1].inc(log_tail_ratio(points[..., -1, None] + 1)[..., 0])),
+        log_next - steps - log_tail_sums(log_next[..., -1].inc(log_tail_ratio(points[..., -1, None] + 1)[..., 0])),
     )
 
 
@@ -185,9 +183,7 @@ def weibull_mean(alpha: Any, beta: Any) -> Tensor:
 
     mean = beta * pt.exp(pt.gammaln(1 + 1 / alpha))
     sd = mean * pt.sqrt(pt.expm1(pt.gammaln(1 + 2 / alpha) - 2 * pt.gammaln(1 + 1 / alpha)))
-    return _floor_mean(
-        mean, sd, lambda y: -cumulative(y), lambda n: log_gamma_tails(1 + 1 / alpha, cumulative(n))[1]
-    )
+    return _floor_mean(mean, sd, lambda y: -cumulative(y), lambda n: log_gamma_tails(1 + 1 / alpha, cumulative(n))[1])
 
 
 def log_normal_mean(mu: Any, sigma: Any) -> Tensor:

@@ -141,10 +141,7 @@ def _value_from_gradient(fgraph: Any, node: Apply) -> list[Tensor] | None:
     for client, _ in fgraph.clients[node.inputs[0]] if gradient is not None else ():
         if _core(client) == gradient and client.inputs[:-1] == node.inputs:
             value = client.outputs[0]
-            if (
-                node.outputs[0] not in ancestors([value])
-                and value.broadcastable == node.outputs[0].broadcastable
-            ):
+            if node.outputs[0] not in ancestors([value]) and value.broadcastable == node.outputs[0].broadcastable:
                 return [value]
     return None
 

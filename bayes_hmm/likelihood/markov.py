@@ -35,9 +35,7 @@ class _Recursions:
         self.previous = pt.maximum(pt.arange(log_emission.shape[0]) - 1, 0)
         self.arrival = stack_entries(log_emission, transition, index)[self.previous]
 
-        def step(
-            emission: Tensor, opens: Tensor, start: Tensor, m: Tensor, before: Tensor, moves: Tensor
-        ) -> Any:
+        def step(emission: Tensor, opens: Tensor, start: Tensor, m: Tensor, before: Tensor, moves: Tensor) -> Any:
             joint = pt.switch(opens, start, log_sum(before[:, None] + moves[m], axis=0)) + emission
             score = log_sum(joint, axis=0)
             return joint - finite_or_zero(score), score
@@ -77,9 +75,7 @@ class _Recursions:
         return [
             weight * slope(self.log_filter + log_beta),
             pt.zeros_like(self.initial)[self.law].inc(weight * self.opens[:, None] * slope(ahead)),
-            pt.zeros_like(self.transition)[self.arrival].inc(
-                (weight * ~self.opens[:, None])[:, None] * pairs
-            ),
+            pt.zeros_like(self.transition)[self.arrival].inc((weight * ~self.opens[:, None])[:, None] * pairs),
         ]
 
 
@@ -120,9 +116,7 @@ def _draw_path(rng: Tensor, initial: Tensor, transition: Tensor, lengths: Tensor
 MARKOV = Form(MarkovChain, MarkovLoglik.apply, _draw_path)
 
 
-def hmm_loglik(
-    initial: Any, transition: Any, log_emission: Any, *, lengths: Any = None, index: Any = None
-) -> Tensor:
+def hmm_loglik(initial: Any, transition: Any, log_emission: Any, *, lengths: Any = None, index: Any = None) -> Tensor:
     """The log-likelihood of each sequence under a hidden Markov model, with the states summed out.
 
     Parameters
@@ -144,6 +138,4 @@ def hmm_loglik(
         Differentiable in the first three arguments. Impossible data give -inf, with gradient 0.
     """
     log_emission = floats(log_emission, "log_emission", 2)
-    return MarkovLoglik.apply(
-        log_emission, *markov_arrays(log_emission.shape[0], initial, transition, lengths, index)
-    )
+    return MarkovLoglik.apply(log_emission, *markov_arrays(log_emission.shape[0], initial, transition, lengths, index))

@@ -94,6 +94,4 @@ def _legend(ax: Axes, states: list[str], title: str) -> None:
 
     handles = [Patch(color=colour) for colour in state_colours(len(states))]
     columns = -(-len(states) // 6)
-    ax.legend(
-        handles, states, title=title, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False
-    )
+    ax.legend(handles, states, title=title, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False)

@@ -84,9 +84,7 @@ class Draws:
             array = np.asarray(array)
             if array.shape[:3] != (*self.shape, self.n_states):
                 array = self._split_chains(array)
-            return xr.DataArray(
-                array, dims=[CHAIN, DRAW, STATE, *map(str, range(3, array.ndim))][: array.ndim]
-            )
+            return xr.DataArray(array, dims=[CHAIN, DRAW, STATE, *map(str, range(3, array.ndim))][: array.ndim])
         first, *others = self._state_dims(array)
         diagonal = xr.Variable(first, np.arange(self.n_states))
         array = array.isel(dict.fromkeys(others, diagonal)).transpose(CHAIN, DRAW, first, ...)

@@ -19,8 +19,5 @@ def fixed(workload: Workload) -> dict[str, GaussianHMM]:
 
 def maximum(column: np.ndarray, states: int, starts: int) -> float:
     """The best log-likelihood that EM reaches from its own starts, in the faster implementation."""
-    models = (
-        GaussianHMM(states, n_iter=1000, implementation="scaling", random_state=seed)
-        for seed in range(starts)
-    )
+    models = (GaussianHMM(states, n_iter=1000, implementation="scaling", random_state=seed) for seed in range(starts))
     return max(model.fit(column).score(column) for model in models)

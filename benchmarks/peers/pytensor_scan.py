@@ -9,9 +9,7 @@ from benchmarks.timing import Evaluation, checked_seconds
 from benchmarks.workloads import Workload
 
 
-def forward(
-    initial: TensorVariable, transition: TensorVariable, log_emission: TensorVariable
-) -> TensorVariable:
+def forward(initial: TensorVariable, transition: TensorVariable, log_emission: TensorVariable) -> TensorVariable:
     """`log_emission` is `(rows, states)`, or `(rows, sequences, states)` to step all sequences at once."""
     peak = pytensor.gradient.disconnected_grad(log_emission.max(-1, keepdims=True))
     emission = pt.exp(log_emission - peak)
@@ -33,9 +31,7 @@ def forward(
 
 
 def gradient_seconds(workload: Workload, expected: Evaluation) -> float:
-    def loglik(
-        initial: TensorVariable, transition: TensorVariable, stacked: TensorVariable
-    ) -> TensorVariable:
+    def loglik(initial: TensorVariable, transition: TensorVariable, stacked: TensorVariable) -> TensorVariable:
         if len(workload.y) > 1:
             stacked = stacked.reshape((*workload.y.shape, workload.states)).swapaxes(0, 1)
         return forward(initial, transition, stacked)

@@ -29,9 +29,7 @@ def run(options: Options) -> Iterator[Row]:
         peers = {}
         for name, peer in peer_models.items():
             theirs = partial(getattr(peer, their_method), column)
-            np.testing.assert_allclose(
-                theirs(), ours(), atol=1e-6, err_msg=f"The results of {method} differ."
-            )
+            np.testing.assert_allclose(theirs(), ours(), atol=1e-6, err_msg=f"The results of {method} differ.")
             peers[name] = best_seconds(theirs)
         yield per_row(f"`{method}`, 4 states, {len(frame):,} rows", len(frame), best_seconds(ours), peers, 2)
 

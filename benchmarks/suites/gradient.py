@@ -22,9 +22,7 @@ def run(options: Options) -> Iterator[Row]:
     rows, sequences = options.size(10_000), options.size(100_000)
     for states in (4,) if options.quick else (2, 4, 8, 16, 32, 64):
         yield compare(f"{states} states", workloads.hmm(states, rows), target=10 if states <= 8 else 4)
-    yield compare(
-        f"4 states, {sequences:,} sequences of 5", workloads.hmm(4, 5, sequences=sequences), target=10
-    )
+    yield compare(f"4 states, {sequences:,} sequences of 5", workloads.hmm(4, 5, sequences=sequences), target=10)
     yield compare("4 states, time-varying", workloads.hmm(4, rows, varying=True), target=10)
     yield compare("32 states, banded", workloads.hmm(32, rows, banded=True), target=10)
 

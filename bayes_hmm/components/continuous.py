@@ -1,0 +1,129 @@
+"""The dynamics of a hidden Markov model in continuous time, and the clock that they run on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.arrays import STATE, Bools, Floats, Ints
+from bayes_hmm.chains.kinetics import Kinetics
+from bayes_hmm.components.dynamics import Dynamics, Transitions, count_moves, transition_effects
+from bayes_hmm.components.predictors import Setting
+from bayes_hmm.components.rates import Rates
+from bayes_hmm.components.simplex import Simplex
+from bayes_hmm.data.labels import match
+from bayes_hmm.data.records import Records
+from bayes_hmm.data.times import duration, elapsed, read_times
+from bayes_hmm.errors import DataError
+from bayes_hmm.likelihood.continuous import CONTINUOUS, continuous_arrays
+from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.stacks import stationary
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Reads times as ages: how many `unit` have passed since a sequence's first row."""
+
+    records: Records
+    unit: Any
+
+    @property
+    def times(self) -> pd.Series:
+        assert self.records.times is not None
+        return self.records.times.reset_index(drop=True)
+
+    def _origins(self, sequences: Ints) -> pd.Series:
+        return self.times.iloc[self.records.starts[sequences]].reset_index(drop=True).rename(self.times.name)
+
+    @property
+    def ages(self) -> Floats:
+        """The age at each row."""
+        return self.read(self.times, self.records.sequence_of_row)
+
+    @property
+    def gaps(self) -> Floats:
+        """The time from each row to the next, and 0 at a sequence's last."""
+        return np.where(self.records.is_last, 0.0, np.diff(self.ages, append=0.0))
+
+    def read(self, times: pd.Series, sequences: Ints) -> Floats:
+        """The ages of `sequences` at `times`. Where the time column holds dates, numbers are ages already."""
+        times, origins = read_times(times).reset_index(drop=True), self._origins(sequences)
+        if times.dtype.kind not in "mM" and origins.dtype.kind in "mM":
+            return times.to_numpy(dtype=float)
+        if times.dtype.kind in "mM" and times.dtype.kind != origins.dtype.kind:
+            raise DataError(f"{times.name!r} must hold numbers, or the kind of time that {origins.name!r} holds.")
+        if times.dtype.kind == "M" and times.dt.tz is None:
+            times = times.dt.tz_localize(origins.dt.tz)
+        return elapsed(times, origins, self.unit) if times.dtype.kind in "mM" else (times - origins).to_numpy(float)
+
+    def write(self, ages: Floats, sequences: Ints) -> pd.Series:
+        """The times at which `sequences` have these ages."""
+        origins = self._origins(sequences)
+        if origins.dtype.kind not in "mM":
+            return origins + ages
+        return origins + np.rint(ages * (duration(self.unit) / pd.Timedelta(microseconds=1))).astype("m8[us]")
+
+
+class ContinuousDynamics(Dynamics):
+    """Covariates act on the logarithm of each rate.
+
+    Besides what `Dynamics` takes, `initial` may map each sequence to its probabilities, or be None to condition
+    on the first row's known state. The law is then an input, `first_law`.
+    """
+
+    form = CONTINUOUS
+
+    def __init__(self, setting: Setting, moves: Bools, initial: Any, transitions: Transitions, unit: Any) -> None:
+        self.unit, self.conditional, self.absorbing = unit, initial is None, ~moves.any(axis=1)
+        self._table: dict[Any, Floats] | None = None
+        if isinstance(initial, Mapping):
+            law = Simplex.over("initial", (STATE,), setting.emitting)
+            checked = {row: law.check(row) for row in set(map(tuple, initial.values()))}
+            self._table = {sequence: checked[tuple(row)] for sequence, row in initial.items()}
+        as_input = self.conditional or self._table is not None
+        super().__init__(setting, moves, setting.emitting / setting.emitting.sum() if as_input else initial)
+        gaps = np.zeros(0) if setting.records is None else Clock(setting.records, unit).gaps
+        gap, span = 1.0, 1.0
+        if setting.records is not None and gaps.any():
+            gap, span = float(np.median(gaps[gaps > 0])), gaps.sum() / (setting.records.lengths > 1).sum()
+        elif setting.records is not None and setting.given is None and moves.any():
+            raise DataError("No sequence has a second row, so the data say nothing about the rates. Check sequence=.")
+        rates = Rates.over("generator", moves, gap, span)
+        self._add(rates, transition_effects(transitions, setting.states, moves), setting)
+
+    def inputs(self, records: Records) -> dict[str, Any]:
+        inputs = super().inputs(records) | {"ages": Clock(records, self.unit).ages}
+        if self._table is not None:
+            places = match(records.sequences.tolist(), list(self._table))
+            if (places < 0).any():
+                raise DataError(f"initial has no probabilities for sequence {records.sequences[places.argmin()]}.")
+            inputs["first_law"] = np.array(list(self._table.values()))[places]
+        return inputs
+
+    def first_law(self, possible: Bools) -> Floats:
+        """Even odds on the states that each first row allows, with absorbing ones only if there is no other."""
+        moving = possible & ~self.absorbing
+        chosen = np.where(moving.any(axis=1, keepdims=True), moving, possible)
+        return chosen / np.maximum(chosen.sum(axis=1, keepdims=True), 1)  # type: ignore[no-any-return]
+
+    def cost(self, inputs: Mapping[str, Any]) -> float:
+        return 3 * len(self.pattern)
+
+    def arrays(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
+        stack, index = self._stack("generator", values, data)
+        if self.stationary:
+            initial = stationary(self._first_rows(stack, index, data))
+        else:
+            initial = data["first_law"] if "first_law" in data else self._initial(values, data)
+        return continuous_arrays(None, initial, stack, data["ages"], data["lengths"], index, data.get("known_exact"))
+
+    def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
+        gaps = Clock(records, self.unit).gaps
+        slower = rng.uniform(0.2, 1)  # labels guessed row by row switch more often than states do
+        rates = slower * (count_moves(records, weights) + 1) / (gaps @ weights + 4 * gaps.mean())[:, None]
+        return super().guess(records, weights, rng) | self.predictors["generator"].guess(rates)
+
+    def kinetics(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> Kinetics:
+        return Kinetics.of_generator(self._at("generator", values, at))

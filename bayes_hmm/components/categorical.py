@@ -37,7 +37,7 @@ class Categorical(Emission):
         The only readings that each state can give; the other entries of `p` are 0.
     """
 
-    support = COUNTS
+    support, takes_zeros, scale = COUNTS, False, "nominal"
     roles = dict(p=PROBABILITY)
 
     def __init__(

@@ -79,7 +79,9 @@ class Declared:
 class Emission(Declared):
     """The law of a column given the state.
 
-    A family names a PyMC `distribution`, the `roles` of its parameters, and its `support`.
+    A family names a PyMC `distribution`, the `roles` of its parameters, and its `support`. If it
+    `takes_zeros`, `ZeroInflated` and `Hurdle` can wrap it. `scale` says whether its values are "linear" amounts,
+    "nominal" codes or "circular" angles.
 
     Parameters
     ----------
@@ -91,11 +93,14 @@ class Emission(Declared):
         By parameter name: a formula, a fixed number, or one for each state with None where it is estimated.
     """
 
-    distribution: ClassVar[Any]
+    distribution: Any
     roles: dict[str, Role]
     support: Support
     autoregressive: ClassVar[bool] = False
+    takes_zeros: ClassVar[bool] = True
+    scale: ClassVar[str] = "linear"
     extra_names: tuple[str, ...] = ()
+    value_names: tuple[str, ...] = ()
 
     def __init__(self, *, shared: Sequence[str] = (), ar: int = 0, **settings: Any) -> None:
         if ar not in range(101) or (ar and not self.autoregressive):
@@ -144,6 +149,10 @@ class Emission(Declared):
 
     def extras(self, records: Records, y: Floats) -> dict[str, Floats]:
         """The arguments `extra_names` of the distribution, which are data with one number a row."""
+        return {}
+
+    def value_extras(self, y: Floats) -> dict[str, Array]:
+        """The arguments `value_names` of `logp`, which follow from the values."""
         return {}
 
     def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:

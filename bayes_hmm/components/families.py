@@ -70,7 +70,10 @@ class Weibull(_Positive):
     """Positive values with scale `beta` and shape `alpha`."""
 
     distribution = pm.Weibull
-    roles = dict(beta=POSITIVE_MEAN, alpha=shape(1.5, 1.25, lambda s: np.minimum(s.mean / s.sd, 20)))
+    roles = dict(
+        beta=POSITIVE_MEAN,
+        alpha=shape(1.5, 1.25, lambda s: np.minimum(s.mean / s.sd, 20), lambda s: 1 / s.logs.resolution),
+    )
 
 
 class Exponential(_Positive):
@@ -84,7 +87,9 @@ class Beta(Emission):
     """Proportions with mean `mu` and precision `nu`: the variance is mu (1 - mu) / (1 + nu)."""
 
     distribution, support = pm.Beta, PROPORTIONS
-    roles = dict(mu=PROBABILITY, nu=shape(10, 2, lambda s: s.mean * (1 - s.mean) / s.sd**2))
+    roles = dict(
+        mu=PROBABILITY, nu=shape(10, 2, lambda s: s.mean * (1 - s.mean) / s.sd**2, lambda s: (2 * s.resolution) ** -2)
+    )
 
 
 class _Count(Emission):
@@ -117,7 +122,7 @@ class NegativeBinomial(_Count):
 class Bernoulli(Emission):
     """Zeros and ones, or booleans, with probability `p` of a one."""
 
-    distribution, support = pm.Bernoulli, BITS
+    distribution, support, takes_zeros = pm.Bernoulli, BITS, False
     roles = dict(p=PROBABILITY)
 
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:

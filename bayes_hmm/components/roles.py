@@ -52,10 +52,13 @@ class Sample:
     def resolution(self) -> float:
         """A spread finer than the data can show: a quarter of a small gap between distinct values.
 
-        The default prior keeps spreads above it, so a state cannot collapse onto tied values.
+        The default prior keeps spreads above it, so a state cannot collapse onto tied values. Without ties
+        the gaps say nothing of rounding: a steady trend has wide gaps and may have very little noise.
         """
         gaps = np.diff(np.unique(self.y))
         gaps = gaps[gaps > 1e-14 * np.abs(self.y).max()]
+        if len(gaps) == len(self.y) - 1 > 1:
+            return min(float(gaps.min()) / 4, self.spread * 1e-6)
         return float(np.quantile(gaps, 0.05, method="lower")) / 4 if len(gaps) > 1 else self.spread / 100
 
     @property
@@ -73,26 +76,20 @@ class Role:
     scale: Callable[[Sample], float] = lambda _: 1.0
 
 
-def log_normal(median: float, sigma: float, lower: float = 0.0) -> Prior:
-    return Prior("LogNormal", {"mu": np.log(median), "sigma": sigma}, lower)
+def log_normal(median: float, sigma: float, lower: float = 0.0, upper: float = np.inf) -> Prior:
+    return Prior("LogNormal", {"mu": np.log(median), "sigma": sigma}, lower, upper)
 
 
-def shape(median: float, sigma: float, guess: Callable[[Sample], Any]) -> Role:
-    """A positive parameter that has no units."""
-    return Role(POSITIVE, lambda _: log_normal(median, sigma), guess)
+def shape(
+    median: float, sigma: float, guess: Callable[[Sample], Any], most: Callable[[Sample], float] = lambda _: np.inf
+) -> Role:
+    """A positive parameter that has no units. Above `most` the law would be narrower than the data's resolution."""
+    return Role(POSITIVE, lambda s: log_normal(median, sigma, upper=most(s)), guess)
 
 
 def _magnitude(sample: Sample) -> Prior:
     logs = sample.logs
     return log_normal(np.exp(logs.y.mean()), max(1.5, logs.reach if np.ptp(logs.y) else 0))
-
-
-def _resultant(sample: Sample) -> Any:
-    return sample.average(np.exp(1j * sample.y))
-
-
-def resultant_length(sample: Sample) -> Floats:
-    return np.clip(np.abs(_resultant(sample)), 0.02, 0.98)  # type: ignore[no-any-return]
 
 
 LOCATION = Role(
@@ -109,4 +106,3 @@ COUNT_MEAN = Role(
     lambda s: s.mean,
 )
 PROBABILITY = Role(UNIT, lambda _: Prior("Beta", {"alpha": 1.0, "beta": 1.0}), lambda s: s.mean)
-DIRECTION = Role(REAL, lambda _: Prior("VonMises", {"mu": 0.0, "kappa": 1e-9}), lambda s: np.angle(_resultant(s)))

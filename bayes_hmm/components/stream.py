@@ -49,6 +49,9 @@ class Stream:
                 if setting.records.order is None
                 else setting.records.order >= 0
             )
+        parameters = family.parameters(name, sample, setting)
+        if family.ar:
+            parameters["mu"] = self._intercept(parameters["mu"])
         self.predictors = {
             key: Predictor(
                 parameter,
@@ -57,17 +60,21 @@ class Stream:
                 needed,
                 centred=key == "mu" and family.ar > 0 and parameter.size > 0,
             )
-            for key, parameter in family.parameters(name, sample, setting).items()
+            for key, parameter in parameters.items()
         }
         self.parameters = [p for predictor in self.predictors.values() for p in predictor.parameters]
         self.coords = family.coords(name) | {k: v for p in self.predictors.values() for k, v in p.coords.items()}
         if family.ar:
             self._add_lags()
 
+    def _intercept(self, mu: Parameter) -> Parameter:
+        """Lags are measured from the column's mean, unless a fixed or shared intercept must be the one at lags of 0."""
+        if (mu.slots >= 0)[self._emitting if mu.dims else ...].all() and (mu.dims or "ar" in self.family.shared):
+            return mu
+        wide, self._centre = mu.prior.numbers["sigma"] + abs(self._centre), 0.0
+        return replace(mu, prior=Prior("Normal", {**mu.prior.numbers, "sigma": wide}))
+
     def _add_lags(self) -> None:
-        mu = self.predictors["mu"].base
-        if (mu.slots < 0)[self._emitting if mu.dims else ...].any() or (not mu.dims and "ar" not in self.family.shared):
-            self._centre = 0.0  # a fixed or shared intercept is the one at lags of 0
         applies = np.array(True) if "ar" in self.family.shared else self._emitting
         slots = number_free(np.repeat(applies[..., None], self.family.ar, axis=-1))
         dims = (*[STATE] * applies.ndim, f"{self.name}_lag")
@@ -105,6 +112,7 @@ class Stream:
                 f"{self.name}_code": np.where(scored, codes, len(distinct)),
             }
         inputs = {f"{self.name}_values": filled, f"{self.name}_scored": scored}
+        inputs |= {f"{self.name}_{key}_data": extra for key, extra in family.value_extras(y).items()}
         if family.ar:
             inputs[f"{self.name}_lags"] = np.nan_to_num(self._lags(records, y) - self._centre).T
         return inputs
@@ -142,7 +150,8 @@ class Stream:
 
     def log_density(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
         """(rows, states), with 0 for a row that is not scored and for a state that emits nothing."""
-        table = self.family.logp(data[f"{self.name}_values"][:, None], **self._arguments(values, data))
+        extras = {key: data[f"{self.name}_{key}_data"] for key in self.family.value_names}
+        table = self.family.logp(data[f"{self.name}_values"][:, None], **self._arguments(values, data), **extras)
         if not self._tabulated:
             return self._for_all_states(pt.where(data[f"{self.name}_scored"][:, None], table, 0.0))
         padded = pt.concatenate([self._for_all_states(table), np.zeros((1, len(self._emitting)))])
@@ -174,7 +183,11 @@ class Stream:
             merged[np.isnan(y) & ~np.isnan(y).all(axis=1, keepdims=True)] = np.nan
         if self.family.ar:
             ar = np.broadcast_to(draw[f"{self.name}_ar"], (len(self._emitting), self.family.ar))
-            merged = recur(merged, new, records.age, path, np.nan_to_num(ar), self._centre)
+            unseen = np.isnan(merged)  # the series goes on through a gap, and later values follow from it
+            merged = recur(
+                np.where(unseen, drawn, merged), new | unseen, records.age, path, np.nan_to_num(ar), self._centre
+            )
+            merged[unseen] = np.nan
         merged[~self._emitting[path]] = np.nan
         return merged
 

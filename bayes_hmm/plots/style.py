@@ -1,12 +1,26 @@
-"""What all figures share: the colours of the states, and safe text."""
+"""What all figures share: the colours of the states, safe text, and axes."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from itertools import cycle, islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from bayes_hmm.arrays import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, its faint yellow last, then colours from Paul Tol's muted scheme.
 _COLOURS = (
     *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442"),
     *("#332288", "#882255", "#999933", "#44AA99", "#AA4499", "#117733", "#DDCC77", "#CC6677"),
 )
+INK, NEUTRAL = "#222222", "#7A8793"
 
 
 def state_colours(n_states: int) -> list[str]:
@@ -17,3 +31,53 @@ def state_colours(n_states: int) -> list[str]:
 def literal(text: object) -> str:
     """A user's text, escaped so that Matplotlib does not read it as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def with_units(name: object, array: xr.DataArray) -> str:
+    """An axis label, with the array's `units` attribute if it has one."""
+    return literal(f"{name} ({array.attrs['units']})" if "units" in array.attrs else name)
+
+
+def new_figure(width: float, height: float) -> Figure:
+    import matplotlib.pyplot as plt
+
+    return plt.figure(figsize=(width, height), layout="constrained")
+
+
+def unboxed(ax: Axes) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def axes_or_new(ax: Axes | None, width: float = 4.5, height: float = 3.2) -> Axes:
+    return unboxed(new_figure(width, height).add_subplot()) if ax is None else ax
+
+
+def grid_of(axes: Any, rows: int, columns: int) -> Array:
+    """The given axes as (rows, columns), or those of a new figure."""
+    if axes is None:
+        axes = [unboxed(ax) for ax in np.ravel(new_figure(10, 0.6 + 2.3 * rows).subplots(rows, columns))]
+    if np.size(axes) != rows * columns:
+        raise ValueError(f"This figure needs {rows * columns} axes, not {np.size(axes)}.")
+    return np.reshape(axes, (rows, columns))
+
+
+def figure_of(ax: Axes) -> Figure:
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    return figure
+
+
+def plain_log_axis(ax: Axes) -> None:
+    """A logarithmic x axis whose ticks are ordinary numbers."""
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter("{x:g}")
+
+
+def state_legend(ax: Axes, states: Sequence[object] | Array, title: str = "state") -> None:
+    """The states' colours, to the right of the axes."""
+    from matplotlib.patches import Patch
+
+    handles = [Patch(color=colour) for colour in state_colours(len(states))]
+    names, columns = [literal(state) for state in states], -(-len(states) // 6)
+    ax.legend(handles, names, title=title, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False)

@@ -1,7 +1,9 @@
 """Bayesian hidden Markov models in discrete time, in continuous time, and with explicit dwell times."""
 
-from bayes_hmm import datasets, likelihood, relabel
+from bayes_hmm import datasets, dwell, likelihood, plots, relabel
 from bayes_hmm.components.categorical import Categorical
+from bayes_hmm.components.circular import VonMises, WrappedCauchy
+from bayes_hmm.components.custom import Custom
 from bayes_hmm.components.families import (
     Bernoulli,
     Beta,
@@ -15,19 +17,27 @@ from bayes_hmm.components.families import (
     StudentT,
     Weibull,
 )
+from bayes_hmm.components.multivariate import MvNormal
 from bayes_hmm.components.priors import Prior
+from bayes_hmm.components.zeros import Hurdle, ZeroInflated
+from bayes_hmm.cthmm import CTHMM
 from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.fit import Fit
 from bayes_hmm.hmm import HMM
+from bayes_hmm.hsmm import HSMM
 from bayes_hmm.likelihood.distributions import ContinuousHiddenMarkov, HiddenMarkov, HiddenSemiMarkov
+from bayes_hmm.own_models import from_pymc
 
 __all__ = [
+    "CTHMM",
     "HMM",
+    "HSMM",
     "Bernoulli",
     "Beta",
     "Binomial",
     "Categorical",
     "ContinuousHiddenMarkov",
+    "Custom",
     "DataError",
     "Exponential",
     "Fit",
@@ -35,14 +45,22 @@ __all__ = [
     "Gamma",
     "HiddenMarkov",
     "HiddenSemiMarkov",
+    "Hurdle",
     "LogNormal",
+    "MvNormal",
     "NegativeBinomial",
     "Normal",
     "Poisson",
     "Prior",
     "StudentT",
+    "VonMises",
     "Weibull",
+    "WrappedCauchy",
+    "ZeroInflated",
     "datasets",
+    "dwell",
+    "from_pymc",
     "likelihood",
+    "plots",
     "relabel",
 ]

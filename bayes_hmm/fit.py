@@ -1,9 +1,9 @@
 """`Fit`: draws of a model's parameters, and everything that follows from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,10 @@ import xarray as xr
 from bayes_hmm.analysis import dwell, forecasts, states
 from bayes_hmm.analysis.diagnosis import Diagnosis, sampling_findings
 from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.analysis.durations import DurationCheck, Statistics, check_durations
+from bayes_hmm.analysis.episodes import episodes
+from bayes_hmm.analysis.observations import ObservationCheck, check_observations
+from bayes_hmm.analysis.overview import overview
 from bayes_hmm.analysis.redundancy import state_findings
 from bayes_hmm.analysis.summary import summarise
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, MODE, OBS, TO_STATE, Seed
@@ -19,7 +23,11 @@ from bayes_hmm.components.predictors import identifier
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.process import Observed, Process
 from bayes_hmm.errors import DataError
+from bayes_hmm.inference.em import improve
 from bayes_hmm.relabel import invert, permute
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_STORED_TERMS = 50_000_000
 
@@ -114,6 +122,8 @@ class Fit:
     @property
     def raw_posterior(self) -> xr.Dataset:
         """The draws with the labels that the sampler gave them."""
+        if "raw_posterior" in self._groups:
+            return self._groups["raw_posterior"]
         return permute(self.posterior, invert(self.permutations.values))
 
     def summary(self, var_names: Sequence[str] | None = None, *, ci_prob: float = 0.89) -> pd.DataFrame:
@@ -259,6 +269,90 @@ class Fit:
         if n is None and like is None:
             like = self._process.table(self._data())
         return forecasts.simulate(self._all_draws, n, like, random_seed)
+
+    def episodes(self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None) -> pd.DataFrame:
+        """A row for each episode of one sampled path a draw: `chain`, `draw`, `sequence`, `state`, `start`, `length`.
+
+        `start` is a time, or the row's label without a time column. `length` is in steps, or visits for a `CTHMM`.
+        `censored_left` and `censored_right` mark episodes that touch an edge of their sequence.
+        """
+        return episodes(self._draws(draws), self._data(data), random_seed)
+
+    def check_durations(
+        self,
+        data: Any = None,
+        *,
+        decoder: str | Callable[[pd.DataFrame], Any] = "viterbi",
+        statistics: Statistics | None = None,
+        draws: int = 500,
+        random_seed: Seed = None,
+    ) -> DurationCheck:
+        """Whether the model reproduces the lengths of runs in each state. The result has `table`, `ok` and `plot()`.
+
+        For each draw, the data and a replicate with the same sequences, times, covariates and missing cells are
+        decoded with that draw. In both, a run cut by a sequence's edge counts at the length seen.
+
+        Parameters
+        ----------
+        decoder : "viterbi", "marginal", "sample" or a function
+            A function takes a frame like the data and returns a label for each row: a state, or a label of its own.
+            A missing label ends a run. Columns that the model does not emit are the same in every replicate.
+        statistics : dict, optional
+            Further statistics by name, each a function from one state's run lengths, in order, to a number.
+        draws : int
+            How many replicates. A fit with fewer draws uses each several times.
+        """
+        return check_durations(self._all_draws, self._data(data), decoder, statistics, draws, random_seed)
+
+    def check_observations(self, data: Any = None, *, draws: int = 500, random_seed: Seed = None) -> ObservationCheck:
+        """Whether replicates have each column's distribution and autocorrelation, and the columns' correlations.
+
+        The result has `table`, `ok` and `plot()`. `draws` is the number of replicates, as in `check_durations`.
+        """
+        return check_observations(self._all_draws, self._data(data), draws, random_seed)
+
+    def plot(
+        self,
+        data: Any = None,
+        *,
+        panels: str | Sequence[str] | None = None,
+        columns: Any = None,
+        sequences: Any = None,
+        at: Any = None,
+        draws: int | None = None,
+        random_seed: Seed = 0,
+    ) -> "Figure":
+        """One figure of the fit. `bh.plots` draws the same panels on your own axes.
+
+        Parameters
+        ----------
+        panels : any of "data", "probabilities", "emissions", "dwell" and "matrix"
+            By default all; but the last two need `at` if the dynamics have covariates.
+        columns, sequences : labels
+            Which to show. By default the first 4 columns, and along the time axis the first 20 sequences.
+        at : dict
+            One value for each covariate of the dynamics.
+        draws : int
+            At most 400 are used, and fewer for long data. Emission densities are simulated from them.
+        """
+        return overview(self._draws(draws), self._data(data), panels, columns, sequences, at, random_seed)
+
+    def em(self, data: Any = None, *, steps: int = 1000, tolerance: float = 1e-6) -> "Fit":
+        """EM from this fit's one draw, for at most `steps`, or until a step gains less than `tolerance`.
+
+        For an `HMM` (Baum-Welch) or a `CTHMM`. The states keep their labels, and `trace` shows the climb.
+        """
+        observed = self._data(data)
+        return type(self)(
+            self.model, self._process, observed, improve(self._all_draws, observed, steps, tolerance), "mle"
+        )
+
+    @property
+    def trace(self) -> pd.Series:
+        """The log-likelihood at the start of `em`, and after each step."""
+        if "trace" not in self._groups:
+            raise ValueError("Only the result of em() has a trace.")
+        return self._groups["trace"]["log_likelihood"].to_series()
 
     def __repr__(self) -> str:
         sizes = self.posterior.sizes

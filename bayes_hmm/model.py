@@ -28,7 +28,7 @@ from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.times import Grid
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
-from bayes_hmm.inference.maximum_likelihood import maximise
+from bayes_hmm.inference.maximum_likelihood import maximise, maximise_by_em
 from bayes_hmm.inference.nuts import Settings
 from bayes_hmm.inference.posterior import sample_posterior
 from bayes_hmm.inference.results import check_order_by, posterior_dataset
@@ -80,6 +80,8 @@ class Model(ABC):
 
     fit_class: ClassVar[type[Fit]] = Fit
     process_class: ClassVar[type[Assembly]] = Assembly
+    _sample = staticmethod(sample_posterior)
+    _maximise = staticmethod(maximise)
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -182,6 +184,7 @@ class Model(ABC):
                 f"The model has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use allowed=, or fewer states or terms."
             )
         check_size(48 * observed.records.n_rows * len(process.states), "One gradient")
+        process.check_reachable(observed)
         return Target(process, observed)
 
     def _checked(self, fit: Fit) -> Fit:
@@ -225,7 +228,7 @@ class Model(ABC):
         target = self._target(data)
         check_size(24 * chains * (draws + tune) * target.size, "The draws")
         settings = Settings(int(draws), int(tune), int(chains), target_accept, progressbar)
-        groups = sample_posterior(target, settings, starts, self.order_by, np.random.default_rng(random_seed))
+        groups = self._sample(target, settings, starts, self.order_by, np.random.default_rng(random_seed))
         return self._checked(self.fit_class(self, target.process, target.observed, groups, "posterior"))
 
     def fit_mle(
@@ -233,16 +236,21 @@ class Model(ABC):
         data: Any,
         *,
         starts: int | None = None,
+        method: str = "quasi-newton",
         random_seed: Seed = None,
         progressbar: bool | None = None,
     ) -> Fit:
         """The maximum-likelihood estimate from many `starts`, as a fit with one draw. Priors play no part.
 
-        `modes` lists the distinct optima, and how many starts reached each.
+        `modes` lists the distinct optima, and how many starts reached each. With `method="em"` every
+        start is climbed by EM, for an `HMM` or a `CTHMM`.
         """
+        climbers = {"quasi-newton": self._maximise, "em": maximise_by_em}
+        if method not in climbers:
+            raise ValueError(f"method must be one of {list(climbers)}, not {method!r}.")
         model = replace(self, priors=None)
         target = model._target(data)
-        groups = maximise(target, starts, self.order_by, np.random.default_rng(random_seed), progressbar)
+        groups = climbers[method](target, starts, self.order_by, np.random.default_rng(random_seed), progressbar)
         return self._checked(self.fit_class(model, target.process, target.observed, groups, "mle"))
 
     def fix(self, data: Any = None, **parameters: Any) -> Fit:

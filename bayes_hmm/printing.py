@@ -18,7 +18,9 @@ def describe(model: Any, data: Any) -> str:
         return "\n".join([*lines, *model.notes(), "Its parameters depend on the data: see model.describe(data)."])
     rows = {}
     for p in process.free:
-        scaled = data is None and p.label not in model.priors and p.prior.family not in _UNITLESS
+        in_steps = p.label.startswith("dwell_") and not p.label.endswith("_coef")
+        unitless = p.prior.family in _UNITLESS or in_steps or p.label.endswith(("_z", "_ar"))
+        scaled = data is None and p.label not in model.priors and not unitless
         shape = ", ".join(f"{dim}: {size}" for dim, size in zip(p.dims, p.shape, strict=True))
         rows[p.label] = f"({shape})", f"{p.prior.family}, scaled to the data" if scaled else repr(p.prior)
     widths = max(map(len, rows), default=0), max((len(shape) for shape, _ in rows.values()), default=0)

@@ -1,7 +1,6 @@
 """Draws of a process's parameters, and loops over them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,24 +11,11 @@ import xarray as xr
 from bayes_hmm.arrays import CHAIN, DRAW, Array, Floats, Seed
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.components.process import Observed, Process, Values
-from bayes_hmm.data.records import Records
-from bayes_hmm.errors import DataError, ImpossibleRow
+from bayes_hmm.data.records import naming_rows
 from bayes_hmm.running import each
 
 MAX_RESULT_BYTES = 4 * 2**30
 _BATCH_CELLS = 400_000
-
-
-@contextmanager
-def naming_rows(records: Records) -> Iterator[None]:
-    """Report impossible data by the caller's own row."""
-    try:
-        yield
-    except ImpossibleRow as error:
-        raise DataError(
-            f"The data are impossible under the model at {records.describe(error.row)}: no state can be reached "
-            "there that could give this row. Check it against allowed, known, initial and any fixed values."
-        ) from None
 
 
 def check_size(n_bytes: float, what: str) -> None:

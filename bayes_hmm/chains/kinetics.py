@@ -18,7 +18,7 @@ def has_one_stationary_law(pattern: Bools) -> bool:
     return bool(n_classes - len(set(origins[origins != destinations])) == 1)
 
 
-def balance(flows: Any, xp: Any = np) -> Any:
+def balance(flows: Any, xp: Any = np, solve: Any = None) -> Any:
     """The law under which off-diagonal `flows` (..., K, K) balance, with `xp` NumPy or `pytensor.tensor`.
 
     The diagonal is never read, so no precision is lost when staying has a probability near 1.
@@ -27,8 +27,8 @@ def balance(flows: Any, xp: Any = np) -> Any:
     moves = flows * (1 - identity)
     leave = moves.sum(axis=-1, keepdims=True)
     generator = (moves - leave * identity) / (leave.sum(axis=-2, keepdims=True) + 1e-300)
-    law = xp.linalg.solve(xp.swapaxes(generator, -1, -2) + 1, xp.ones_like(leave))[..., 0]
-    return xp.maximum(law, 0)
+    law = (solve or xp.linalg.solve)(xp.swapaxes(generator, -1, -2) + 1, xp.ones_like(leave))
+    return xp.maximum(law[..., 0], 0)
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,18 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from scipy.sparse.csgraph import shortest_path
 
 from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
-from bayes_hmm.chains.base import Chain, log
+from bayes_hmm.chains.base import NO_INDEX, Chain, log
 from bayes_hmm.chains.kinetics import Kinetics
+from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.components.dynamics import Dynamics
 from bayes_hmm.components.known import Known
 from bayes_hmm.components.process import Observed, Process, Values
 from bayes_hmm.components.stream import Stream
 from bayes_hmm.data.reader import Reader
-from bayes_hmm.data.records import Records
+from bayes_hmm.data.records import Records, naming_rows
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.functions import interpreted, jitted, sampler
 from bayes_hmm.likelihood.lowering import Tensor
@@ -102,6 +104,17 @@ class Assembly(Process):
         if self.known is not None and new is not None:
             observed.inputs["known_log"][new] = 0.0
         return observed
+
+    def check_reachable(self, observed: Observed) -> None:
+        """Refuse known states that no allowed path connects. Between irregular times, any number of moves may happen."""
+        if self.known is None:
+            return
+        reach = self.dynamics.pattern | np.eye(len(self.states), dtype=bool)
+        if not self.reader.regular:
+            reach = np.isfinite(shortest_path(reach))
+        chain = MarkovChain(np.ones((1, len(reach))), reach[None] / len(reach), observed.records.lengths, NO_INDEX)
+        with naming_rows(observed.records):
+            chain.filter(observed.inputs["known_log"])
 
     def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:
         inputs: dict[str, Any] = {}
@@ -224,6 +237,9 @@ class Assembly(Process):
 
     def kinetics(self, values: Values, at: pd.DataFrame | None) -> Kinetics:
         return self.dynamics.kinetics(self.complete(values), at)
+
+    def scale(self, column: Hashable) -> str:
+        return self.streams[self.emitted.index(column)].family.scale
 
     def unit_length(self, unit: Any) -> float:
         return self.reader.grid.length(unit) if self.reader.grid else super().unit_length(unit)

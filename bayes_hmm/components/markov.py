@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pytensor.tensor as pt
 
 from bayes_hmm.arrays import FROM_STATE, TO_STATE, Bools, Floats
-from bayes_hmm.chains.kinetics import Kinetics, balance
+from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.components.dynamics import Dynamics, Transitions, count_moves, transition_effects
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.data.records import Records
 from bayes_hmm.likelihood.lowering import Tensor
 from bayes_hmm.likelihood.markov import MARKOV, markov_arrays
+from bayes_hmm.likelihood.stacks import stationary
 
 
 class MarkovDynamics(Dynamics):
@@ -31,7 +31,7 @@ class MarkovDynamics(Dynamics):
 
     def arrays(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
         stack, index = self._stack("transition", values, data)
-        initial = balance(self._first_rows(stack, index, data), pt) if self.stationary else self._initial(values, data)
+        initial = stationary(self._first_rows(stack, index, data)) if self.stationary else self._initial(values, data)
         return markov_arrays(None, initial, stack, data["lengths"], index)
 
     def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:

@@ -210,7 +210,7 @@ class Parameter:
     @property
     def steps(self) -> Floats:
         """`scale` for the unconstrained numbers."""
-        return np.ones(self.size) if self._ends or self.prior.basis is not None else self._per_slot(self.scale)
+        return np.ones(self.size) if self._ends else self._per_slot(self.scale)
 
     def check(self, given: Any) -> Floats:
         """A value given to `fix`, at full shape."""

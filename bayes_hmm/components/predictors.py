@@ -72,7 +72,7 @@ class Predictor:
         records = setting.records or _placeholder(formula)
         self.design = design = Design(formula, records, np.ones(records.n_rows, bool) if needed is None else needed)
         self._centre = design.fitted.mean(axis=0) * (setting.given is None)
-        self._unit = float(np.max(base.scale)) if base.support == REAL else 1.0
+        self._unit = np.asarray(base.scale if base.support == REAL else 1.0, dtype=float)
         if design.terms:
             self._add_slopes(design, effects, setting)
         for spline, basis in zip(formula.splines, design.bases, strict=True):
@@ -100,10 +100,11 @@ class Predictor:
         basis = np.eye(len(design.terms))
         if setting.given is None:
             basis = _standardising(design, mix=all(len(a) == len(effects) for a in acting))
-        scale = self._unit * np.diag(basis).reshape(*[1] * len(self.base.shape), -1)
+        scale = self._unit[..., None] * np.diag(basis).reshape(*[1] * len(self.base.shape), -1)
         prior = Prior("Normal", {"mu": 0.0, "sigma": scale})
         if np.any(basis != np.diag(np.diag(basis))):
-            prior = Prior("Normal", {"mu": 0.0, "sigma": 1.0}, basis=self._unit * basis)
+            scale = self._unit[..., None]
+            prior = Prior("Normal", {"mu": 0.0, "sigma": scale}, basis=basis)
         dims = (*self.base.dims, f"{self.name}_term")
         self.coords[dims[-1]] = design.terms
         slots = self._slots(acting)

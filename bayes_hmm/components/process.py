@@ -82,6 +82,10 @@ class Process(ABC):
     def cdf(self, draw: Values, observed: Observed, column: Hashable, y: Floats) -> Floats:
         """P(the column is at most y_t | state), as (rows, states)."""
 
+    def scale(self, column: Hashable) -> str:
+        """What an emitted column's numbers are: "linear" amounts, "nominal" codes, or "circular" angles in radians."""
+        return "linear"
+
     def unit_length(self, unit: Any) -> float:
         """The model's own unit of time, or step, in another unit."""
         raise ValueError("unit needs a model with a time column and data. Give the length of a step with step=.")

@@ -9,16 +9,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
+from scipy import special
 
 from bayes_hmm.arrays import Bools, Floats
 from bayes_hmm.components.parameters import UNIT, Parameter, number_free
 from bayes_hmm.components.priors import Prior
+from bayes_hmm.likelihood import stacks
 from bayes_hmm.likelihood.lowering import Tensor
-
-
-def _softmax(logits: Any, axis: int, xp: Any) -> Any:
-    weights = xp.exp(logits - logits.max(axis=axis, keepdims=True))
-    return weights / weights.sum(axis=axis, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +156,7 @@ class Simplex(Parameter):
         return xp.where(self.allowed | self._empty, xp.log(xp.where(self.allowed, value, 1.0)), -np.inf)
 
     def unlink(self, linear: Any, xp: Any) -> Any:
-        return self._clear(_softmax(linear, -2, xp), xp, (None,))
+        return self._clear(special.softmax(linear, axis=-2) if xp is np else stacks.softmax(linear), xp, (None,))
 
     @property
     def affected(self) -> Bools:

@@ -1,6 +1,7 @@
 """A frame's rows put in the order that the algorithms need: sequence by sequence, in time."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.data.frames import find_column, folded, numbers, refuse, to_frame
 from bayes_hmm.data.labels import factorize
 from bayes_hmm.data.times import Grid, count_steps, read_times
-from bayes_hmm.errors import DataError
+from bayes_hmm.errors import DataError, ImpossibleRow
 
 MAX_ROWS = 50_000_000
 HIDDEN_STATE = "hidden_state"
@@ -80,6 +81,18 @@ class Records:
             return f"the step skipped after {self.describe(row - 1 - np.argmax(self.order[row - 1 :: -1] >= 0))}"  # type: ignore[index]
         within = f" (sequence {self.sequences[self.sequence_of_row[row]]})" if len(self.lengths) > 1 else ""
         return f"row {self.frame.index[source]}{within}"
+
+
+@contextmanager
+def naming_rows(records: Records) -> Iterator[None]:
+    """Report impossible data by the caller's own row."""
+    try:
+        yield
+    except ImpossibleRow as error:
+        raise DataError(
+            f"The data are impossible under the model at {records.describe(error.row)}: no state can be reached "
+            "there that could give this row. Check it against allowed, known, initial and any fixed values."
+        ) from None
 
 
 def _without_blank_rows(frame: pd.DataFrame, observed: Sequence[Hashable], placed: bool) -> pd.DataFrame:

@@ -142,7 +142,7 @@ def count_steps(times: pd.Series, opens: Bools, grid: Grid | None) -> tuple[Ints
 
 def _usual_gap(gaps: Floats) -> float:
     """The shortest gap that is common. One stray time must not make every other row a skipped step."""
-    short = float(np.quantile(gaps, 0.1, method="lower"))
+    short = float(np.sort(gaps)[max(min(4, len(gaps) // 4), len(gaps) // 10)])
     alike = gaps[np.abs(gaps - short) <= _JITTER * short]
     return float(f"{np.median(alike) if np.mean(alike == np.median(alike)) > 0.9 else alike.mean():.12g}")
 

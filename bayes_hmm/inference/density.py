@@ -14,11 +14,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from numba import types
 from nutpie.compile_pymc import address_as_void_pointer
-from pytensor.graph import graph_replace, rewrite_graph
+from pytensor.graph import Constant, graph_replace, rewrite_graph
+from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 
 from bayes_hmm.arrays import Array, Floats
-from bayes_hmm.likelihood.functions import jitted
+from bayes_hmm.likelihood.functions import interpreted, jitted
+from bayes_hmm.likelihood.lowering import Tensor
 
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 _DOUBLES = types.CPointer(types.double)
@@ -67,10 +69,13 @@ class Density:
         slope = pt.concatenate([g.ravel() for g in pt.grad(logp, pieces, disconnected_inputs="ignore")])
         stops = np.cumsum([np.prod(shape, dtype=int) for shape in shapes]).tolist()
         split = {p: x[a:b].reshape(p.type.shape) for p, a, b in zip(pieces, [0, *stops], stops, strict=False)}
-        graph, key = jitted([x, weight, *inputs.values()], graph_replace([logp, slope], split, strict=False))
+        outputs = graph_replace([logp, slope], split, strict=False)
+        fixed = {term: term.type() for term in _unchanging(outputs, [x, weight])}
+        self._names, self._prepare = list(data), interpreted(list(inputs.values()), list(fixed))
+        graph, key = jitted([x, weight, *fixed.values()], graph_replace(outputs, fixed))
 
-        self.names, views, at = list(data), [], 0
-        for array in self._arrays(data, 1.0, None):
+        views, at = [], 0
+        for array in _with_settings(self.prepare(data), 1.0, None):
             shape = "".join(f"table[{at + 1 + axis}], " for axis in range(array.ndim))
             views.append(f"carray(pointer(table[{at}]), ({shape}), np.{array.dtype.name.replace('bool', 'bool_')})")
             at += 1 + array.ndim
@@ -88,19 +93,30 @@ class Density:
         function = compile_numba_function_src(source, "density", scope, cache_key=key)
         self.function = numba.cfunc(_SIGNATURE, cache=key is not None, fastmath={"reassoc", "contract"})(function)
 
-    def _arrays(
-        self, data: Mapping[str, Array], prior_weight: float, affine: tuple[Floats, Floats] | None
-    ) -> list[Array]:
-        shift, matrix = map(np.ascontiguousarray, affine or (np.zeros(0), np.zeros((0, 0))))
-        return [shift, matrix, np.array(prior_weight), *(data[name] for name in self.names)]
+    def prepare(self, data: Mapping[str, Array]) -> list[Array]:
+        """Everything that depends on the data alone, computed once and not at every gradient."""
+        return [np.require(array, requirements="C") for array in self._prepare(*(data[name] for name in self._names))]
 
-    def bind(
-        self,
-        data: Mapping[str, Array],
-        prior_weight: float = 1.0,
-        affine: tuple[Floats, Floats] | None = None,
-    ) -> "Bound":
-        return Bound(self.function, self._arrays(data, prior_weight, affine))
+    def bind(self, prepared: list[Array], prior_weight: float, affine: tuple[Floats, Floats] | None) -> "Bound":
+        return Bound(self.function, _with_settings(prepared, prior_weight, affine))
+
+
+def _with_settings(prepared: list[Array], prior_weight: float, affine: tuple[Floats, Floats] | None) -> list[Array]:
+    shift, matrix = map(np.ascontiguousarray, affine or (np.zeros(0), np.zeros((0, 0))))
+    return [shift, matrix, np.array(prior_weight), *prepared]
+
+
+def _unchanging(outputs: list[Tensor], changing: list[Tensor]) -> list[Tensor]:
+    """The largest parts of a graph that depend on its other inputs and not on `changing`."""
+    moving, from_data, found = set(changing), set(), {}
+    for node in toposort(outputs):
+        data = [v for v in node.inputs if v in from_data or not (v.owner or v in moving or isinstance(v, Constant))]
+        if moving.intersection(node.inputs) or not all(isinstance(v, pt.TensorVariable) for v in node.outputs):
+            moving.update(node.outputs)
+            found |= dict.fromkeys(data)
+        elif data:
+            from_data.update(node.outputs)
+    return list(found)
 
 
 class Bound:

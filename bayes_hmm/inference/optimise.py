@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -56,6 +57,7 @@ class Laplace:
 
     peak: Peak
     axes: Floats
+    periodic: Any = False
 
     @classmethod
     def at(cls, target: Target, peak: Peak) -> "Laplace":
@@ -70,7 +72,7 @@ class Laplace:
                 break
         values, vectors = np.linalg.eigh(hessian)
         root = vectors / np.sqrt(np.maximum(np.abs(values), 1e-5)) @ vectors.T  # symmetric, so z stays close to x
-        return cls(peak, root * steps)
+        return cls(peak, root * steps, target.periodic)
 
     @cached_property
     def log_mass(self) -> float:
@@ -78,4 +80,6 @@ class Laplace:
 
     def distance(self, x: Floats) -> Floats:
         """The squared length of z at points (..., size)."""
-        return (((x - self.peak.x) @ np.linalg.inv(self.axes)) ** 2).sum(axis=-1)  # type: ignore[no-any-return]
+        away = x - self.peak.x
+        away = np.where(self.periodic, (away + np.pi) % (2 * np.pi) - np.pi, away)
+        return ((away @ np.linalg.inv(self.axes)) ** 2).sum(axis=-1)  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ import xarray as xr
 from bayes_hmm.arrays import CHAIN, DRAW, MODE, Array, Ints
 from bayes_hmm.inference.modes import Mode, distinct_modes, sample_modes
 from bayes_hmm.inference.nuts import Settings
+from bayes_hmm.inference.optimise import Peak
 from bayes_hmm.inference.results import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.inference.search import search
 from bayes_hmm.inference.target import Target
@@ -17,12 +18,18 @@ from bayes_hmm.relabel import compose, permute
 def sample_posterior(
     target: Target, settings: Settings, starts: int | None, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
+    peaks = search(target, starts, rng, race=True, shown=settings.shown)
+    return sample_peaks(target, peaks, settings, order_by, rng)
+
+
+def sample_peaks(
+    target: Target, peaks: list[Peak], settings: Settings, order_by: str | None, rng: np.random.Generator
+) -> dict[str, xr.Dataset]:
     """The groups of the fit's `DataTree`.
 
     With several modes, each chain of `posterior` mixes their runs in proportion to their mass, and the
     whole runs stand in `mode_posterior`, `mode_relabelling` and `mode_sample_stats`.
     """
-    peaks = search(target, starts, rng, race=True, shown=settings.shown)
     symmetry = target.symmetry(peaks[0].x)
     modes = sample_modes(target, distinct_modes(target, peaks, symmetry), symmetry, settings, rng)
     chains, draws = np.min([mode.x.shape[:2] for mode in modes], axis=0)

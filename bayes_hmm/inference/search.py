@@ -1,5 +1,6 @@
 """The search from many starts for the peaks of a posterior."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +20,13 @@ def default_starts(n_states: int) -> int:
 
 
 def search(
-    target: Target, starts: int | None, rng: np.random.Generator, *, race: bool, shown: bool | None
+    target: Target,
+    starts: int | None,
+    rng: np.random.Generator,
+    *,
+    race: bool,
+    shown: bool | None,
+    climber: Callable[..., Peak] = climb,
 ) -> list[Peak]:
     """Roughly located peaks, highest first. In a `race`, starts that soon fall far behind are given up."""
     starts = default_starts(len(target.process.states)) if starts is None else starts
@@ -31,12 +38,13 @@ def search(
 
     def trial(number: int) -> Peak:
         x = target.guess(labeller.weights(number, generators[number]), generators[number]) if number else first
-        return climb(target, x, iterations=_TRIAL_ITERATIONS if race else 500)
+        return climber(target, x, iterations=_TRIAL_ITERATIONS) if race else climber(target, x)
 
     def finish(peaks: list[Peak], description: str) -> list[Peak]:
-        return list(each(lambda peak: climb(target, peak.x), peaks, description, threads=target.is_heavy))
+        return list(each(lambda peak: climber(target, peak.x), peaks, description, threads=target.is_heavy))
 
-    target.density()
+    if climber is climb:
+        target.density()  # compiled once, before there are threads
     peaks = _ranked(list(each(trial, range(starts), "Searching for modes", threads=target.is_heavy, shown=shown)))
     if not peaks:
         raise ValueError("No start has a finite density. Check that the priors and fixed values allow these data.")
@@ -46,10 +54,8 @@ def search(
     for _ in range(len(target.process.states) - 2 if target.process.streams else 0):
         labellings = labeller.rearranged(target.smooth(peaks[0].x), rng)
         moved = [Peak(target.guess(weights, rng), 0.0) for weights in labellings]
-        best, peaks = (
-            peaks[0],
-            _ranked([*peaks, *(replace(peak, starts=0) for peak in finish(moved, "Moving states"))]),
-        )
+        best = peaks[0]
+        peaks = _ranked([*peaks, *(replace(peak, starts=0) for peak in finish(moved, "Moving states"))])
         if peaks[0].height < best.height + 1:
             break
     return peaks

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayes_hmm.analysis.draws import naming_rows
-from bayes_hmm.arrays import STATE_DIMS, Floats, Ints
+from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
 from bayes_hmm.components.assembly import Assembly
+from bayes_hmm.components.parameters import UNIT
 from bayes_hmm.components.process import Observed, Values
+from bayes_hmm.data.records import naming_rows
 from bayes_hmm.inference.density import Bound, Density
 from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
 
@@ -27,9 +28,13 @@ class Target:
         shapes = [p.sampled_shape for p in self.process.free]
         return self.process.compiled("density", lambda: Density(self.process.build(self.observed), self._data, shapes))
 
+    @cached_property
+    def _prepared(self) -> list[Array]:
+        return self._density.prepare(self._data)
+
     def density(self, prior_weight: float = 1.0, affine: tuple[Floats, Floats] | None = None) -> Bound:
         """The log posterior, or with `prior_weight` 0 the log-likelihood, of z where x = shift + z @ matrix."""
-        return self._density.bind(self._data, prior_weight, affine)
+        return self._density.bind(self._prepared, prior_weight, affine)
 
     @cached_property
     def steps(self) -> Floats:
@@ -37,6 +42,11 @@ class Target:
         rows_per_state = max(self.observed.records.n_rows / len(self.process.states), 1)
         steps = np.concatenate([p.steps for p in self.process.free])
         return steps / np.sqrt(rows_per_state)  # type: ignore[no-any-return]
+
+    @cached_property
+    def periodic(self) -> Bools:
+        """Which coordinates are angles, at which the density repeats with every turn."""
+        return np.concatenate([np.full(p.size, p.prior.family == "VonMises") for p in self.process.free])
 
     @property
     def is_heavy(self) -> bool:
@@ -82,6 +92,8 @@ class Target:
     def symmetry(self, x: Floats) -> Symmetry:
         """The permutations that leave the log posterior unchanged, tried at two points in general position near x."""
         density = self.density()
+        # An estimate on the boundary has probabilities that round to 0 or 1, which nothing could be told from.
+        x = np.where(np.concatenate([np.full(p.size, p.support == UNIT) for p in self.process.free]), x.clip(-8, 8), x)
         points = x + np.random.default_rng(0).normal(size=(2, self.size)) * self.steps
         heights = [density(point)[0] for point in points]
 

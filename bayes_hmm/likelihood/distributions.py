@@ -70,7 +70,9 @@ def log_emissions(components: Sequence[Tensor], value: Tensor) -> Tensor:
             absent = pt.isnan(y) if y.ndim == 1 else pt.isnan(y).all(axis=1)
             stand_in = pt.where(absent.all(), 1.0, y[pt.argmin(absent)])  # keeps NaN out of the gradient
             y = pt.where(pt.shape_padright(absent, y.ndim - 1), stand_in, y)
-            whole = pt.eq(y, pt.floor(y))[:, None] if y.ndim == 1 and not component.dtype.startswith("float") else True
+            whole = (
+                pt.eq(y, pt.floor(y))[:, None] if y.ndim == 1 and not component.dtype.startswith("float") else np.True_
+            )
             term = pt.where(whole, pm.logp(component, y.astype(component.dtype)[:, None]), -np.inf)
             terms.append(pt.where(absent[:, None], 0.0, term))
         else:
@@ -89,18 +91,17 @@ def emitted(components: Sequence[Tensor], path: Tensor, as_columns: bool) -> Ten
 @_logprob.register(HiddenChainRV)
 def _logp(op: HiddenChainRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any) -> Tensor:
     [value], (arrays, components) = values, op.split(inputs)
+    components = [change_dist_size(c, (value.shape[0], arrays[0].shape[-1])) for c in components]
     if op.single:
         arrays[LENGTHS] = value.shape[:1]
     initial, matrices = arrays[:2]
     log_emission = log_emissions(components, value)
-    if log_emission.type.shape[1] == 1:
-        log_emission = pt.broadcast_to(log_emission, (value.shape[0], initial.shape[1]))
     totals = matrices.sum(axis=-1)
     if op.form is CONTINUOUS:
         moves = matrices * (1 - pt.eye(matrices.shape[-1]))
         valid = [moves >= 0, abs(totals) <= 1e-6 * moves.sum(axis=-1)]
     else:  # a semi-Markov state that is never left may have no jumps
-        valid = [matrices >= 0, (abs(totals - 1) < 1e-6) | (pt.eq(totals, 0) & (op.form is SEMI_MARKOV))]
+        valid = [matrices >= 0, (abs(totals - 1) < 1e-6) | (pt.eq(totals, 0) & np.bool_(op.form is SEMI_MARKOV))]
     return check_parameters(
         op.form.loglik(log_emission, *arrays),
         initial >= 0,

@@ -277,9 +277,10 @@ def test_the_worked_dwell_law():
     chain = plain([1, 0], SWAP, [TWO_TO_FOUR] * 2, 3)
     assert np.exp(chain.loglik(in_a)) == pytest.approx(0.75)
     assert np.exp(replace(chain, edges=np.array([ENTRY, 1])).loglik(in_a)) == pytest.approx(0.5)
-    np.testing.assert_allclose(chain.remaining(in_a, [2], 2), [[[2 / 3, 1 / 3, 0], [0, 0, 0]]])
+    np.testing.assert_allclose(chain.remaining(chain.age_filter(in_a, [2]), [2], 2), [[[2 / 3, 1 / 3, 0], [0, 0, 0]]])
     equilibrium = replace(chain, edges=np.array([EQUILIBRIUM, 0]))
-    for law in (equilibrium.age_filter(in_a, [0]), equilibrium.remaining(in_a, [0], 3)):
+    by_age = equilibrium.age_filter(in_a, [0])
+    for law in (by_age, equilibrium.remaining(by_age, [0], 3)):
         np.testing.assert_allclose(law[0, 0], [1 / 3, 1 / 3, 1 / 4, 1 / 12])
     means = log_mean_dwell(np.array([TWO_TO_FOUR, logit([0.1] * 4), [0, 0, 0, -np.inf]])).eval(mode="JAX")
     np.testing.assert_allclose(np.exp(means), [3, 10, np.inf])
@@ -290,7 +291,9 @@ def test_equilibrium_gives_the_last_age_its_whole_tail_and_an_absorbing_state_no
     chain = plain([1 / 3] * 3, (1 - np.eye(3)) / 2, logits, 1, EQUILIBRIUM)
     expected = [[0.1, 0.09, 0.81], [0, 0, 1], [2 / 3, 1 / 3, 0]]
     np.testing.assert_allclose(3 * chain.age_filter(np.zeros((1, 3)), [0])[0], expected)
-    np.testing.assert_allclose(3 * chain.remaining(np.zeros((1, 3)), [0], 5)[0, 0], 0.1 * 0.9 ** np.arange(6))
+    np.testing.assert_allclose(
+        3 * chain.remaining(chain.age_filter(np.zeros((1, 3)), [0]), [0], 5)[0, 0], 0.1 * 0.9 ** np.arange(6)
+    )
 
 
 def test_a_geometric_dwell_is_the_hmm_over_a_million_rows():

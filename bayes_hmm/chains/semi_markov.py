@@ -77,13 +77,12 @@ class SemiMarkovChain(Chain):
         chosen, order = np.unique(np.arange(len(log_emission))[np.asarray(rows)], return_inverse=True)
         return self._filter(log_emission, chosen)[2][order]
 
-    def remaining(self, log_emission: Floats, rows: ArrayLike, horizon: int) -> Floats:
-        """P(state, its episode lasts r more steps | rows up to t), as (rows, state, r) for r = 0..horizon.
+    def remaining(self, by_age: Floats, rows: ArrayLike, horizon: int) -> Floats:
+        """From the `age_filter` at `rows`, P(state, its episode lasts r more steps) as (rows, state, 0..horizon).
 
         Row t's hazards hold throughout. What is missing from the filter's sum lasts beyond the horizon.
         """
-        by_age = self.age_filter(log_emission, rows)
-        logits = self._at_rows(self.logit_hazard, np.arange(len(log_emission))[np.asarray(rows)])
+        logits = self._at_rows(self.logit_hazard, np.arange(self.lengths.sum())[np.asarray(rows)])
         result = np.empty((*by_age.shape[:2], horizon + 1))
         for k in range(by_age.shape[1]):
             n_ages = self.ages[k] if len(self.ages) else by_age.shape[2]

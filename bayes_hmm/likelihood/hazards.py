@@ -195,3 +195,38 @@ def log_normal_mean(mu: Any, sigma: Any) -> Tensor:
 
     mean = pt.exp(mu + sigma**2 / 2)
     return _floor_mean(mean, mean * pt.sqrt(pt.expm1(sigma**2)), above, lambda n: above(n, sigma))
+
+
+def log_reach(logits: Tensor) -> Tensor:
+    """log P(X >= x) on the grid of `logits`, which must start at 0 or below."""
+    stays = pt.cumsum(-pt.softplus(logits[..., :-1]), axis=-1)
+    return pt.concatenate([pt.zeros_like(logits[..., :1]), stays], axis=-1)
+
+
+def from_table(log_pmf: Tensor) -> Tensor:
+    """The law on 0, ..., n - 1 that is proportional to these n terms. Its last logit is inf."""
+    later = _odds(log_pmf[..., :-1], log_tail_sums(log_pmf)[..., 1:])
+    return pt.concatenate([later, pt.full_like(log_pmf[..., :1], np.inf)], axis=-1)
+
+
+def conditioned(logits: Tensor) -> Tensor:
+    """The law given that X lies on the grid of `logits`, which must start at 0."""
+    return from_table(log_reach(logits) - pt.softplus(-logits))
+
+
+def table_mean(logits: Tensor) -> Tensor:
+    """The expected number of columns that an episode reaches, if the last holds for ever."""
+    reach = log_reach(logits)
+    return pt.exp(reach).sum(axis=-1) + pt.exp(reach[..., -1] + pt.minimum(-logits[..., -1], 300))
+
+
+def keeping_mean(logits: Tensor, ages: Tensor, mean: Tensor) -> Tensor:
+    """`logits` (..., K, D) in which column `ages[k] - 1` starts the geometric tail that gives the law its `mean`.
+
+    With that tail an equilibrium start is exact for every sequence shorter than `ages`. A tail too light for
+    its part in the mean to be found by subtraction keeps the hazard that it has.
+    """
+    column, last, reach = pt.arange(logits.shape[-1]), ages[:, None] - 1, log_reach(logits)
+    beyond = mean[..., None] - pt.switch(column <= last, pt.exp(reach), 0.0).sum(axis=-1, keepdims=True)
+    matched = pt.eq(column, last) & (beyond > 1e-8 * mean[..., None])
+    return pt.switch(matched, reach - pt.log(pt.maximum(beyond, 1e-9)), logits)

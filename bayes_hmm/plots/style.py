@@ -7,6 +7,7 @@ from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_hmm.arrays import Array
@@ -33,7 +34,7 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def with_units(name: object, array: xr.DataArray) -> str:
+def with_units(name: object, array: xr.DataArray | pd.Series) -> str:
     """An axis label, with the array's `units` attribute if it has one."""
     return literal(f"{name} ({array.attrs['units']})" if "units" in array.attrs else name)
 

@@ -1,6 +1,6 @@
 """`Fit`: draws of a model's parameters, and everything that follows from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -13,8 +13,10 @@ from bayes_hmm.analysis import dwell, forecasts, states
 from bayes_hmm.analysis.diagnosis import Diagnosis, sampling_findings
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.durations import DurationCheck, Statistics, check_durations
+from bayes_hmm.analysis.effects import Effects, dwell_survival, effects, ratios
 from bayes_hmm.analysis.episodes import episodes
 from bayes_hmm.analysis.observations import ObservationCheck, check_observations
+from bayes_hmm.analysis.online import OnlineFilter
 from bayes_hmm.analysis.overview import overview
 from bayes_hmm.analysis.redundancy import state_findings
 from bayes_hmm.analysis.summary import summarise
@@ -353,6 +355,39 @@ class Fit:
         if "trace" not in self._groups:
             raise ValueError("Only the result of em() has a trace.")
         return self._groups["trace"]["log_likelihood"].to_series()
+
+    def effects(
+        self,
+        covariate: str,
+        values: Any = None,
+        at: Mapping[str, Any] | None = None,
+        *,
+        ci_prob: float = 0.89,
+        draws: int | None = 1000,
+    ) -> Effects:
+        """Whatever depends on a covariate, against its `values`. The result has `table`, `draws` and `plot()`.
+
+        That is the matrix of moves, the mean dwell and the long-run shares if the value held for ever, and the
+        emission parameters whose formulas name it. By default `values` span the fitted data. Other covariates
+        are held `at` the given values, or else at their mean or most common category, in an average group.
+        """
+        return effects(self._draws(draws), self._fitted, covariate, values, at, ci_prob)
+
+    def odds_ratios(self, *, ci_prob: float = 0.89) -> pd.DataFrame:
+        """For an `HMM`, the factor by which one unit of each term multiplies the odds of each move against staying."""
+        return ratios(self._draws(), "transition", ci_prob)
+
+    def dwell_survival(self, path: Any, *, draws: int | None = None) -> xr.DataArray:
+        """The chance that an episode begun at `path`'s first row lasts to each row: (chain, draw, state, duration).
+
+        `path` is a frame of covariates with a row for each step. For a `CTHMM` it has the time column too, and a
+        row's rates hold until the next.
+        """
+        return dwell_survival(self._draws(draws), path)
+
+    def online(self, data: Any = None, *, draws: int | None = None) -> OnlineFilter:
+        """A filter that goes on from `data`, by default the fitted data if there are any: see its `update(row)`."""
+        return OnlineFilter(self._draws(draws), self._fitted if data is None else self._data(data))
 
     def __repr__(self) -> str:
         sizes = self.posterior.sizes

@@ -162,18 +162,21 @@ def test_order_by_puts_names_on_the_right_states():
 
 
 def test_distinct_modes_are_weighted_by_mass_and_not_by_chains():
-    # Two states for three tight, mirrored clusters: the middle one joins either side, and the prior tilts the odds.
+    # Two states for three tight, mirrored clusters: the middle one joins either side, or the sides join.
+    # The first two modes are mirror images, so only the lopsided prior sets their odds.
     half = np.repeat([-5.0, 0, 5, 0], 30) + np.random.default_rng(0).normal(0, 0.5, 120)
     data = pd.DataFrame({"y": [*half, *-half], "id": np.repeat([0, 1], 120)})
     model = bh.HMM(2, {"y": bh.Normal()}, sequence="id", priors={"y_mu": pm.Normal.dist(2, 4)})
-    with pytest.warns(bh.FitWarning, match="2 distinct modes"):
+    with pytest.warns(bh.FitWarning, match="3 distinct modes"):
         fit = model.fit(data, **QUIET)
-    means = [fit.mode(i).posterior["y_mu"].mean(SAMPLES).values for i in (0, 1)]
+    means = {i: fit.mode(i).posterior["y_mu"].mean(SAMPLES).values for i in fit.modes.index}
+    mirrored = [i for i in means if np.ptp(means[i]) > 3]
+    means, masses = [means[i] for i in mirrored], fit.modes["mass"][mirrored].to_numpy()
     assert_allclose(means[0], -means[1][::-1], atol=0.1)
     odds = np.exp(np.subtract(*(stats.norm.logpdf(m, 2, 4).sum() for m in means)))
-    assert fit.modes["mass"].tolist() == pytest.approx([odds / (1 + odds), 1 / (1 + odds)], abs=0.02)
+    assert masses[0] / masses[1] == pytest.approx(odds, rel=0.06)
     in_first = np.abs(fit.posterior["y_mu"].values - means[0]).max(axis=-1) < 1.2
-    assert in_first.mean(axis=1) == pytest.approx([fit.modes["mass"][0]] * 4, abs=0.005)
+    assert in_first.mean(axis=1) == pytest.approx([masses[0]] * 4, abs=0.005)
     assert fit.diagnose().ok
 
 

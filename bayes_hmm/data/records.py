@@ -160,5 +160,5 @@ def read_records(
         spans = np.append(steps[1:], 1)
         later = np.arange(spans.sum()) - np.repeat(np.cumsum(spans) - spans, spans)
         order = np.where(later == 0, np.repeat(order, spans), -1)
-        times = grid.advance(times.repeat(spans), later)
+        times = grid.advance(times.repeat(spans), later).rename(time)
     return Records(frame, order, np.bincount(codes, steps).astype(np.int64), sequences, times, grid)

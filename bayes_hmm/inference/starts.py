@@ -1,10 +1,8 @@
 """Rough guesses at which rows belong to which state. Components turn a guess into starting values."""
 
-import warnings
 from functools import cached_property
 
 import numpy as np
-from scipy.cluster.vq import kmeans2, vq
 from scipy.ndimage import uniform_filter1d
 
 from bayes_hmm.arrays import Floats, Ints
@@ -12,6 +10,22 @@ from bayes_hmm.inference.target import Target
 
 _WINDOWS = (1, 3, 1, 9, 1, 31)
 _CLUSTERED_ROWS = 2000
+
+
+def _nearest(points: Floats, centres: Floats) -> Ints:
+    return (points @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)  # type: ignore[no-any-return]
+
+
+def _k_means(points: Floats, k: int, iterations: int, rng: np.random.Generator) -> Floats:
+    """Centres seeded far apart. SciPy's version imports JAX where that is installed, which is slow and races."""
+    centres, distance = np.empty((k, points.shape[1])), np.full(len(points), 1e30)
+    for i in range(k):
+        centres[i] = points[rng.choice(len(points), p=(distance + 1e-300) / (distance + 1e-300).sum())]
+        distance = np.minimum(distance, ((points - centres[i]) ** 2).sum(axis=1))
+    for _ in range(iterations):
+        members = np.eye(k)[_nearest(points, centres)]
+        centres = (members.T @ points + centres) / (members.sum(axis=0) + 1)[:, None]
+    return centres
 
 
 class Labeller:
@@ -60,9 +74,7 @@ class Labeller:
             return np.searchsorted(
                 np.quantile(jittered[:: 1 + len(jittered) // _CLUSTERED_ROWS], levels), jittered
             ), features[:, 0]
-        with warnings.catch_warnings(action="ignore"):  # an empty cluster is still a start
-            centres = kmeans2(sample, k, iter=int(rng.choice([1, 8])), minit="++", rng=rng, check_finite=False)[0]
-        return vq(features, centres, check_finite=False)[0].astype(np.int64), features[:, 0]
+        return _nearest(features, _k_means(sample, k, int(rng.choice([1, 8])), rng)), features[:, 0]
 
     def weights(self, number: int, rng: np.random.Generator) -> Floats:
         """The labelling with this number, as weights (rows, states)."""

@@ -12,6 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis import continuous, continuous_rates
+from bayes_hmm.analysis.durations import DurationCheck
+from bayes_hmm.analysis.observations import ObservationCheck
 from bayes_hmm.analysis.prevalence import prevalence
 from bayes_hmm.arrays import Bools, Seed
 from bayes_hmm.components.assembly import Assembly
@@ -44,6 +46,19 @@ class ContinuousFit(Fit):
         process = copy(continuous.continuous_process(self._draws()))
         process.follow_up = read_follow_up(follow_up)
         return type(self)(self.model, process, self._fitted, self._groups, self.method)
+
+    def _unbiased(self, name: str, data: Any, follow_up: Any) -> Self:
+        fit = self._following(follow_up)
+        continuous.continuous_process(fit._draws()).require_follow_up(self._data(data), name)
+        return fit
+
+    def check_durations(self, data: Any = None, *, follow_up: Any = None, **options: Any) -> DurationCheck:
+        """As `Fit.check_durations`, on runs of equal labels at the visits. Data with deaths need `follow_up`."""
+        return Fit.check_durations(self._unbiased("check_durations", data, follow_up), data, **options)
+
+    def check_observations(self, data: Any = None, *, follow_up: Any = None, **options: Any) -> ObservationCheck:
+        """As `Fit.check_observations`. Data with deaths need `follow_up`, since only the living are measured."""
+        return Fit.check_observations(self._unbiased("check_observations", data, follow_up), data, **options)
 
     def smooth_at(self, times: Any, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """P(state | all rows) at any `times`, as (sequence, time, state); NaN before a sequence's first row.

@@ -66,7 +66,7 @@ class _Expected:
 
 
 def _ratio(parameter: Parameter, current: Floats, above: Floats, below: Floats) -> Floats:
-    """Sums by state, divided. States pool them if they share the parameter; a fixed or unvisited one keeps its value."""
+    """Sums by state, divided, and pooled if the parameter is shared. A fixed or unvisited entry keeps its value."""
     if above.ndim > len(parameter.shape):
         above, below = above.sum(axis=0), below.sum(axis=0)
     with np.errstate(all="ignore"):

@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
 from bayes_hmm.arrays import STATE, Array, Floats
-from bayes_hmm.components.parameters import Parameter, number_free
+from bayes_hmm.components.parameters import POSITIVE, Parameter, number_free
 from bayes_hmm.components.predictors import Setting
-from bayes_hmm.components.roles import Role, Sample
+from bayes_hmm.components.roles import COUNT_MEAN, Role, Sample
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.frames import numbers, refuse
 from bayes_hmm.data.records import Records
@@ -108,6 +109,9 @@ class Emission(Declared):
         self.ar = int(ar)
         self.names = (*self.roles, *(["ar"] if ar else []))
         super().__init__(shared=shared, **settings)
+        for name, value in self.fixed.items():
+            if self.roles[name].support == POSITIVE and self.roles[name] is not COUNT_MEAN and (value == 0).any():
+                raise ValueError(f"{name} must be above 0.")
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | ({"ar": self.ar} if self.ar else {})
@@ -180,7 +184,8 @@ class Emission(Declared):
         return pm.logp(self.dist(**parameters), y)
 
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
-        return pm.math.exp(pm.logcdf(self.dist(**parameters), y))
+        y, *values = pt.broadcast_arrays(y, *parameters.values())  # not all of PyMC's cdfs broadcast
+        return pt.exp(pm.logcdf(self.dist(**dict(zip(parameters, values, strict=True))), y))
 
     def draw(self, **parameters: Tensor) -> Tensor:
         """One value for each row of the parameters."""

@@ -157,3 +157,6 @@ class Binomial(Emission):
 
     def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:
         return (y + 0.25) / (extras["n"] + 0.5)
+
+    def draw(self, **parameters: Tensor) -> Tensor:
+        return self.dist(n=parameters["n"].astype("int64"), p=parameters["p"])

@@ -222,13 +222,19 @@ class Stream:
         rest = sample.y - (lags * ar[sample.weights.argmax(axis=1)]).sum(axis=1)
         return replace(sample, y=rest), np.median(ar, axis=0) if "ar" in self.family.shared else ar
 
+    def at(self, key: str, values: Mapping[str, Floats], covariates: pd.DataFrame) -> Floats:
+        """A parameter of many draws at each row of `covariates`, which is the last axis."""
+        value = self.predictors[key].at(values, covariates)
+        return value - self._lag_offset(values, value.ndim) if key == "mu" and self._centre else value
+
+    def _lag_offset(self, values: Mapping[str, Floats], ndim: int) -> Floats:
+        """How far the intercept at lags of 0 lies below the one that is sampled."""
+        total = values[f"{self.name}_ar"].sum(axis=-1)
+        return self._centre * total.reshape(*total.shape, *[1] * (ndim - total.ndim))  # type: ignore[no-any-return]
+
     def derived(self, values: Mapping[str, Floats]) -> dict[str, tuple[tuple[str, ...], Array]]:
         derived = {k: v for p in self.predictors.values() for k, v in p.derived(values).items()}
         if self._centre:
             dims, typical = derived[f"{self.name}_mu"]
-            total = values[f"{self.name}_ar"].sum(axis=-1)
-            derived[f"{self.name}_mu"] = (
-                dims,
-                typical - self._centre * (total if total.ndim == typical.ndim else total[..., None]),
-            )
+            derived[f"{self.name}_mu"] = dims, typical - self._lag_offset(values, typical.ndim)
         return derived

@@ -43,7 +43,8 @@ class _Zeros(Emission, ABC):
             remedy="If it is a code for a missing value, replace it with NaN.",
         )
         shared = [*family.shared, *([shared] if isinstance(shared, str) else shared)]
-        super().__init__(shared=list(dict.fromkeys(shared)), psi=psi, **family.formulas, **family.fixed)
+        settings: dict[str, Any] = {**family.formulas, **family.fixed, "psi": psi}
+        super().__init__(shared=list(dict.fromkeys(shared)), **settings)
 
     def arguments(self) -> dict[str, Any]:
         psi = {name: value for name, value in super().arguments().items() if name == "psi"}

@@ -1,0 +1,170 @@
+"""Filtering as the data arrive, one row at a time."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp, softmax
+
+from bayes_hmm.analysis.draws import Draws, check_size
+from bayes_hmm.arrays import STATE, Floats
+from bayes_hmm.chains.base import Chain, log
+from bayes_hmm.chains.continuous import ContinuousChain
+from bayes_hmm.chains.markov import MarkovChain
+from bayes_hmm.chains.semi_markov import SemiMarkovChain
+from bayes_hmm.components.assembly import Assembly
+from bayes_hmm.components.dwell import MAX_AGES
+from bayes_hmm.components.dwell_process import HORIZON, SemiMarkovProcess, with_inputs
+from bayes_hmm.components.process import Observed, Values
+from bayes_hmm.components.semi_markov import LIMITS
+from bayes_hmm.data.frames import find_column, folded
+from bayes_hmm.data.labels import match
+from bayes_hmm.data.records import naming_rows
+from bayes_hmm.errors import DataError, ImpossibleRow
+from bayes_hmm.kernels.online import advance
+
+_NEGLIGIBLE = 1e-7
+
+
+def _advanced(chain: Chain, log_emission: Floats, before: Floats | None, done: int) -> Floats:
+    """Log weights (sequences, states, ages) at the last rows: from the start, or from those `before` at row `done`."""
+    chain, n_states = chain._steps if isinstance(chain, ContinuousChain) else chain, log_emission.shape[1]
+    if isinstance(chain, SemiMarkovChain):
+        jump, logit_hazard, ages = chain.jump, chain.logit_hazard, chain.ages
+    else:
+        assert isinstance(chain, MarkovChain)
+        jump, logit_hazard, ages = chain.transition, np.full((1, n_states, 1), np.inf), np.ones(n_states, np.int64)
+    weights = np.full((len(chain.lengths), *logit_hazard.shape[1:]), -np.inf)
+    if before is not None:
+        weights[..., : before.shape[-1]] = before
+    elif isinstance(chain, SemiMarkovChain):
+        weights[:] = log(chain.age_filter(np.zeros_like(log_emission), chain.starts))
+    else:
+        weights[..., 0] = log(chain.initial)
+    if (row := advance(weights, done, log_emission, jump, logit_hazard, chain.lengths, chain.index, ages)) >= 0:
+        raise ImpossibleRow(row)
+    return weights
+
+
+@dataclass(frozen=True)
+class _Track:
+    """One sequence: the latest rows, which the next row's lags and move need, and log weights (draws, states, ages).
+
+    `limit` is the number of ages of a dwell law that has no end.
+    """
+
+    rows: list[dict[Hashable, Any]]
+    weights: Floats
+    limit: int
+
+
+class OnlineFilter:
+    """P(state | rows so far), kept up to date for every sequence and every draw. `Fit.online` makes one.
+
+    An update gives what `Fit.filter` gives for that row, and costs the same however many rows came before.
+    In an `HSMM` the cost follows the greatest age that an episode may have reached.
+    """
+
+    def __init__(self, draws: Draws, history: Observed | None) -> None:
+        if not isinstance(process := draws.process, Assembly):
+            raise TypeError("Online filtering needs an HMM, HSMM or CTHMM, and not a model written in PyMC.")
+        self._process, self._draws = process, [draws[number] for number in range(len(draws))]
+        reader = process.reader
+        self._reader = reader if history is None else replace(reader, grid=history.records.grid)
+        if reader.time is not None and reader.regular and self._reader.grid is None:
+            raise DataError("The time between rows is not known yet. Give the model step=, or pass some history.")
+        named = (reader.sequence, reader.time, *reader.emitted, *reader.covariates, reader.known)
+        self._columns = list(dict.fromkeys(name for name in named if name is not None))
+        parts: list[Any] = [process.dynamics, *process.streams]
+        designs = [p.design for part in parts for p in part.predictors.values() if p.design and p.name != "initial"]
+        ongoing = {reader.sequence, reader.time, *(name for design in designs for name in design.formula.columns)}
+        ongoing |= {name for stream in process.streams for name in stream.family.extra_columns}
+        self._opening = [name for name in reader.covariates if name not in ongoing]  # read at a first row only
+        self._kept = max([1, *(stream.family.ar for stream in process.streams)])
+        self._tracks: dict[Any, _Track] = {}
+        self._count = 0
+        if history is not None:
+            self._take(history)
+
+    def _take(self, history: Observed) -> None:
+        records = history.records
+        weights, limit = self._weights(history, None, 0)
+        places = np.arange(records.n_rows)[records.positions]
+        owners = records.sequence_of_row[np.sort(places)]
+        table = self._process.table(history)[self._columns].iloc[np.argsort(places)].reset_index(drop=True)
+        table[self._opening] = table[self._opening].groupby(owners).transform("first")
+        rows = table.groupby(owners).tail(self._kept).to_dict("records")
+        ends = np.cumsum(np.minimum(np.bincount(owners), self._kept))
+        for number, (label, start, end) in enumerate(zip(records.sequences.tolist(), [0, *ends], ends, strict=False)):
+            self._tracks[label] = _Track(rows[start:end], weights[:, number], limit)
+        self._count = len(table)
+
+    def _weights(self, observed: Observed, track: _Track | None, done: int) -> tuple[Floats, int]:
+        """Log weights (draws, sequences, states, ages) at the last rows, and the age limit that they needed.
+
+        The limit doubles until its last age, which lumps all older ones, holds a negligible share of each state.
+        """
+        process = self._process
+        if not (isinstance(process, SemiMarkovProcess) and process.dynamics.table.limited.any()):
+            return self._run(lambda draw: process.evaluate(draw, observed), observed, track, done), 0
+        observed, table = with_inputs(observed, **{HORIZON: np.array([MAX_AGES])}), process.dynamics.table
+        limit, states = track.limit if track else 2 * int(observed.inputs[LIMITS].max()), np.flatnonzero(table.limited)
+        while limit <= process.largest_limit(observed):
+            at_limit = partial(process.at_limits, observed=observed, limits=np.full(len(states), limit))
+            weights = self._run(at_limit, observed, track, done)
+            totals = np.maximum(logsumexp(weights[:, :, states], axis=-1), np.finfo(float).min)
+            shares = np.exp(weights[:, :, states, table.waits[states] + limit - 1] - totals)
+            if shares.mean(axis=0).max() < _NEGLIGIBLE:
+                return weights, limit
+            limit *= 2
+        raise process.too_long(observed)
+
+    def _run(
+        self, evaluate: Callable[[Values], tuple[Chain, Floats]], observed: Observed, track: _Track | None, done: int
+    ) -> Floats:
+        weights: list[Floats] = []
+        with naming_rows(observed.records):
+            for number, draw in enumerate(self._draws):
+                weights.append(_advanced(*evaluate(draw), track.weights[number] if track else None, done))
+                check_size(2 * weights[0].nbytes * len(self._draws), "The online filter")
+        return np.array(weights)
+
+    def update(self, row: Mapping[Any, Any]) -> xr.DataArray:
+        """Take the next row of a sequence, and return P(state) there, averaged over draws.
+
+        `row` has the model's columns, with None or NaN for a missing value; `known` may be left out. A new
+        sequence label starts a sequence. After an error the filter is as it was.
+        """
+        given, sequence = dict(row), self._reader.sequence
+        label = 0 if sequence is None else _cell(given, sequence)
+        if label not in self._tracks and (place := match([label], labels := list(self._tracks))[0]) >= 0:
+            label = labels[place]
+        track = self._tracks.get(label)
+        entry = {name: track.rows[-1][name] for name in self._opening} if track else {}
+        entry |= {} if sequence is None else {sequence: label}
+        if (known := self._reader.known) is not None and folded(known) not in map(folded, given):
+            entry[known] = None
+        entry |= {name: _cell(given, name) for name in self._columns if name not in entry}
+        rows = [*(track.rows if track else []), entry]
+        records = self._reader.read(pd.DataFrame(rows, index=np.arange(1 - len(rows), 1) + self._count))
+        places = np.arange(records.n_rows)[records.positions]
+        if len(places) < len(rows) or places[-1] != records.n_rows - 1:
+            raise DataError(f"A row needs a {self._reader.time!r} that is later than the last one's, unlike {given}.")
+        weights, limit = self._weights(self._process.observe(records), track, int(places[-2]) + 1 if track else 0)
+        self._tracks[label] = _Track(rows[-self._kept :], weights[:, 0], limit)
+        self._count += 1
+        probabilities = softmax(weights[:, 0], axis=(1, 2)).sum(axis=2).mean(axis=0)
+        return xr.DataArray(probabilities, {STATE: self._process.states}, STATE, "filtered")
+
+    def forget(self, sequence: Any = 0) -> None:
+        """Drop a sequence, so that its next row starts it afresh."""
+        if self._tracks.pop(sequence, None) is None:
+            raise KeyError(f"The filter is not following a sequence {sequence!r}.")
+
+
+def _cell(row: dict[Any, Any], name: Hashable) -> Any:
+    return row[name] if name in row else find_column(pd.DataFrame([row]), name).iloc[0]

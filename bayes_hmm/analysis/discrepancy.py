@@ -99,6 +99,13 @@ def compare(real: Floats, replicated: Floats, index: pd.MultiIndex) -> tuple[pd.
     return table, joint_p_value(real, replicated)
 
 
+def misfit(table: pd.DataFrame) -> pd.Series:
+    """The suspect statistics, worst first, by their distance from the replicates in widths of their interval."""
+    rows = table[table["p_value"] < 2 * LEVEL]
+    gap = (rows["observed"] - rows["replicated"]).abs() / (rows["upper"] - rows["lower"])
+    return gap.sort_values(ascending=False, kind="stable")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
     """A comparison of the data with records replicated from the fit.
@@ -129,11 +136,10 @@ class Check:
         evidence = f"(p = {self.p_value:.2g}, from {self.n_replicates} replicated records)"
         if self.ok:
             return [f"No sign that the model gets the {self._subject} wrong {evidence}.", self._method]
-        rows = self.table[self.table["p_value"] < 2 * LEVEL]
-        gap = (rows["observed"] - rows["replicated"]).abs() / (rows["upper"] - rows["lower"])
+        rows = self.table.loc[misfit(self.table).index[:3]]
         worst = [
             f"{statistic} of {rows.index.names[0]} {owner} is {real:.3g}, against {lower:.3g} to {upper:.3g}"
-            for (owner, statistic), real, _, lower, upper, _ in rows.iloc[np.argsort(-gap.to_numpy())[:3]].itertuples()
+            for (owner, statistic), real, _, lower, upper, _ in rows.itertuples()
         ]
         furthest = f" Furthest out: {'; '.join(worst)}." if worst else ""
         verdict = f"The model does not reproduce the {self._subject} {evidence}.{furthest}"

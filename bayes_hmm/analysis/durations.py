@@ -167,7 +167,7 @@ def check_durations(
 
     ours, theirs = (_curves(reaching, exposure, edges) for reaching, exposure in (real_counts, replicated_counts))
     kind = type(process.evaluate(draws[0], observed)[0])
-    unit = {"units": "visits" if kind is ContinuousChain else "steps"}
+    unit = {"units": "visits" if issubclass(kind, ContinuousChain) else "steps"}
     curves = xr.Dataset(
         {name: ((STATE, DURATION, PART), bands(ours[name], theirs[name])) for name in ours},
         {STATE: labels, DURATION: (DURATION, edges[:-1], unit), "duration_end": (DURATION, edges[1:]), PART: PARTS},
@@ -181,7 +181,7 @@ def _method(kind: type, decoder: str) -> str:
         f"Real and replicated records were decoded alike, by {decoder}. In both, a run that is cut by a sequence's "
         "edge counts at the length that was seen."
     )
-    if kind is ContinuousChain:
+    if issubclass(kind, ContinuousChain):
         return f"{text} These are runs of equal labels on the visit grid, counted in visits: not physical sojourns."
     return f"{text} Lengths are in steps; they describe decoded runs, not the hidden dwell times."
 
@@ -189,9 +189,9 @@ def _method(kind: type, decoder: str) -> str:
 def _advice(kind: type, table: pd.DataFrame) -> str:
     cv = table.xs("cv", level=STATISTIC)
     regular, varied = ((cv["observed"] - cv[end]) * sign > 0 for end, sign in (("lower", -1), ("upper", 1)))
-    if kind is ContinuousChain:
+    if issubclass(kind, ContinuousChain):
         remedy = "Try covariates in transitions=, or split a state into two stages."
-    elif kind is SemiMarkovChain:
+    elif issubclass(kind, SemiMarkovChain):
         remedy = "Try another dwell law or a free hazard, covariates on the dwell, or another state."
     elif varied.any() and not regular.any():
         remedy = "Try HSMM with a long-tailed dwell law, covariates in transitions=, or another state."

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis.columns import VALUE, Column, columns_of
-from bayes_hmm.analysis.discrepancy import LEVEL, PART, PARTS, STATISTIC, Check, bands, compare, replicates, widening
+from bayes_hmm.analysis.discrepancy import PART, PARTS, STATISTIC, Check, bands, compare, misfit, replicates, widening
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arrays import Floats, Ints, Seed
 from bayes_hmm.components.process import Observed
@@ -92,7 +92,8 @@ def _correlation(x: Floats, y: Floats) -> float:
 
 def _measure(observed: Observed, columns: list[Column], lags: Ints) -> tuple[dict[Any, float], list[Any]]:
     """Statistics by (column, name), and each column's two curves."""
-    values, statistics, curves = [column.of(observed.values) for column in columns], {}, []
+    statistics: dict[Any, float] = {}
+    values, curves = [column.of(observed.values) for column in columns], []
     for column, y in zip(columns, values, strict=True):
         if np.isnan(y).all():  # a replicate in which nobody lived to be measured
             curves.append([np.full(column.n_bins, np.nan), np.full(len(lags), np.nan)])
@@ -141,7 +142,9 @@ def check_observations(draws: Draws, observed: Observed, n: int, seed: Seed) -> 
 
 
 def _advice(table: pd.DataFrame) -> str:
-    odd = table.index[table["p_value"] < LEVEL].get_level_values(STATISTIC)
+    """Among so many statistics a few are odd by chance, so only the starkest choose the advice."""
+    gaps = misfit(table)
+    odd = gaps.index[gaps >= min(1, gaps.max())].get_level_values(STATISTIC)
     serial, joint = odd.str.startswith("acf"), odd.str.startswith("correlation")
     remedies = {
         "For the distribution, try another emission family or another state.": not (serial | joint).all() or odd.empty,

@@ -91,7 +91,8 @@ def _probabilities(draws: Draws, observed: Observed, rows: Any) -> xr.DataArray:
     draws = draws.thin(int(np.clip(_SMOOTHED_ROWS // records.n_rows, 4, _MOST_DRAWS)))
     smoothed = draws.mean(lambda d: d.chain.smooth(d.log_emission)[rows], observed, "Smoothing")
     places = row_places(records)
-    ordered = places.dtype.kind in "fiumM" or isinstance(places, pd.PeriodIndex)
+    numbered = places.dtype.kind in "fiu" and (records.times is not None or len(records.lengths) == 1)
+    ordered = numbered or places.dtype.kind in "mM" or isinstance(places, pd.PeriodIndex)
     if not (ordered and ((places[1:] > places[:-1]) | records.is_last[:-1]).all()):
         places = pd.Index(records.age)
     name: Hashable = ("time" if places.dtype.kind in "mM" else "row") if places.name is None else places.name

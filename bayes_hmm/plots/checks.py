@@ -45,7 +45,7 @@ def plot_duration_check(curves: xr.Dataset, axes: Any = None) -> Figure:
     return figure_of(grid[0, 0])
 
 
-def plot_observation_check(curves: Mapping[str, xr.Dataset], axes: Any = None) -> Figure:
+def plot_observation_check(curves: Mapping[Any, xr.Dataset], axes: Any = None) -> Figure:
     """An observation check's `curves`, on a row of two axes for each column."""
     grid = grid_of(axes, len(curves), 2)
     for (left, right), (name, own) in zip(grid, curves.items(), strict=True):

@@ -39,7 +39,7 @@ def plot_emissions(histogram: xr.DataArray, densities: xr.DataArray, ax: Axes | 
         ax.bar(centres, histogram, width, color=_HISTOGRAM, edgecolor="white", linewidth=0.4, label="data")
         for part, colour in parts:
             ax.fill_between(x, part, color=colour, alpha=0.22, linewidth=0)
-            ax.plot(x, part, color=colour, linewidth=1.6)
+            ax.plot(x, part, color=colour, linewidth=1.6, visible=bool(part.any()))
         ax.plot(x, densities.sum(STATE), color=INK, linewidth=1, linestyle=(0, (3, 2)), label="all states")
         ax.set_ylim(0, min(ax.get_ylim()[1], 1.6 * float(histogram.max())))
         ax.margins(x=0)

@@ -1,6 +1,7 @@
 """Bayesian hidden Markov models in discrete time, in continuous time, and with explicit dwell times."""
 
-from bayes_hmm import datasets, dwell, likelihood, plots, relabel
+from bayes_hmm import datasets, dwell, likelihood, plots, relabel, studies
+from bayes_hmm.analysis.switching import agreement, relabel_draws
 from bayes_hmm.components.categorical import Categorical
 from bayes_hmm.components.circular import VonMises, WrappedCauchy
 from bayes_hmm.components.custom import Custom
@@ -26,6 +27,7 @@ from bayes_hmm.fit import Fit
 from bayes_hmm.hmm import HMM
 from bayes_hmm.hsmm import HSMM
 from bayes_hmm.likelihood.distributions import ContinuousHiddenMarkov, HiddenMarkov, HiddenSemiMarkov
+from bayes_hmm.loading import load
 from bayes_hmm.own_models import from_pymc
 
 __all__ = [
@@ -57,10 +59,14 @@ __all__ = [
     "Weibull",
     "WrappedCauchy",
     "ZeroInflated",
+    "agreement",
     "datasets",
     "dwell",
     "from_pymc",
     "likelihood",
+    "load",
     "plots",
     "relabel",
+    "relabel_draws",
+    "studies",
 ]

@@ -31,6 +31,7 @@ from bayes_hmm.fit import Fit
 from bayes_hmm.inference.maximum_likelihood import maximise, maximise_by_em
 from bayes_hmm.inference.nuts import Settings
 from bayes_hmm.inference.posterior import sample_posterior
+from bayes_hmm.inference.prior_draws import draw_prior
 from bayes_hmm.inference.results import check_order_by, posterior_dataset
 from bayes_hmm.inference.target import Target
 from bayes_hmm.kernels.compiling import MAX_STATES
@@ -173,6 +174,7 @@ class Model(ABC):
         process = self.process_class(
             description, states, reader, self._dynamics(setting), streams, known, self.priors or {}
         )
+        process.setting = setting
         check_order_by(process, self.order_by)
         return process, None if records is None or partial else process.observe(records)
 
@@ -266,6 +268,16 @@ class Model(ABC):
             raise ValueError(f"fix needs a value for {missing}.")
         values = {by_label[name].name: by_label[name].check(value)[None, None] for name, value in parameters.items()}
         return self.fit_class(self, process, observed, {"posterior": posterior_dataset(process, values)}, "fixed")
+
+    def sample_prior(self, data: Any, *, draws: int = 1000, random_seed: Seed = None) -> Fit:
+        """Draws from the prior, as a fit: see its `dwell_times`, `simulate` and `plot`.
+
+        `data` scales the default priors and lends its design.
+        """
+        target = self._target(data)
+        values = draw_prior(target, draws, np.random.default_rng(random_seed))
+        groups = {"posterior": posterior_dataset(target.process, values)}
+        return self.fit_class(self, target.process, target.observed, groups, "prior")
 
     def describe(self, data: Any = None) -> str:
         """The parameters with their shapes and priors. With `data`, the default priors show their numbers."""

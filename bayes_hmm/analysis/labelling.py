@@ -1,9 +1,13 @@
 """Stephens' relabelling of a process's draws, in bounded memory."""
 
+from typing import Any
+
 import numpy as np
+import xarray as xr
 
 from bayes_hmm.analysis.draws import Draws
-from bayes_hmm.arrays import Array, Floats, Ints
+from bayes_hmm.analysis.switching import Relabelling, relabel_draws
+from bayes_hmm.arrays import Array, Floats, Ints, Seed
 from bayes_hmm.components.process import Observed
 from bayes_hmm.relabel import Symmetry, align, stephens
 
@@ -33,14 +37,29 @@ def stephens_permutations(draws: Draws, observed: Observed, symmetry: Symmetry, 
     """Permutations (chain, draw, state) that make the draws agree, and their average agree with `towards`."""
     if symmetry.is_trivial:
         return np.tile(np.arange(symmetry.n_states), (*draws.shape, 1))
-    reference = (
-        next(draws.thin(1).map(lambda d: d.chain.smooth(d.log_emission), observed, "Smoothing"))
-        if towards is None
-        else towards
-    )
+    reference = _smoothed(draws.thin(1), observed) if towards is None else towards
     rows = informative_rows(reference, len(draws))
     p = probabilities(draws, observed, rows)
     permutations = stephens(p, symmetry)
     some = slice(None, None, 1 + len(p) // 200)
     average = np.take_along_axis(p[some], permutations[some, None, :], axis=2).mean(axis=0)
     return permutations[:, align(average, reference[rows], symmetry)].reshape(*draws.shape, -1)
+
+
+def relabel_again(
+    draws: Draws, raw: xr.Dataset, observed: Observed, symmetry: Symmetry, method: str, by: Any, seed: Seed
+) -> Relabelling:
+    """Any method, on the `raw` posterior of which `draws` are the sampled parameters."""
+    rows = informative_rows(_smoothed(draws.thin(1), observed), len(draws))
+    given: dict[str, Any] = {"by": by}
+    if method == "stephens":
+        given["probabilities"] = probabilities(draws, observed, rows).reshape(*draws.shape, len(rows), -1)
+    elif method.startswith("ecr"):
+        given["labels"] = draws.stack(
+            lambda d: d.chain.sample(d.log_emission, d.rng)[rows], observed, "Sampling paths", seed
+        )
+    return relabel_draws(raw, method, symmetry=symmetry, dims=draws.process.state_dims, **given)
+
+
+def _smoothed(draws: Draws, observed: Observed) -> Floats:
+    return draws.mean(lambda d: d.chain.smooth(d.log_emission), observed, "Smoothing")

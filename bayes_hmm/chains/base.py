@@ -16,6 +16,7 @@ class Chain(ABC):
     Apart from `loglik`, methods raise `ImpossibleRow` for data that have probability 0.
     """
 
+    initial: Floats
     lengths: Ints
 
     @property

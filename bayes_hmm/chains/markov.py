@@ -35,6 +35,10 @@ class MarkovChain(Chain):
             return self.index
         return np.minimum(np.arange(self.lengths.sum()), len(self.transition) - 1)
 
+    def matrices(self, rows: Ints) -> Floats:
+        """The transition matrices out of these rows."""
+        return self.transition[self._entries[rows]]
+
     def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
         weights = np.ones(len(self.lengths))
         loglik, rows, _, d_transition = markov.forward_backward(log_emission, *self._arrays, weights, task)

@@ -37,6 +37,8 @@ _FAMILIES = {
     "lkjcorr": ("LKJ", "_ eta"),
 }
 
+FAMILIES = {"Sticky", *(family for family, _ in _FAMILIES.values())}
+
 
 @dataclass(frozen=True, eq=False)
 class Prior:

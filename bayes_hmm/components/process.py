@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.arrays import Array, Bools, Floats, Ints
+from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.components.priors import Prior
@@ -39,6 +39,7 @@ class Process(ABC):
     discrete: list[Hashable]
     continuous: list[Hashable]
     priors: dict[str, Prior]
+    state_dims: tuple[str, ...] = STATE_DIMS
 
     @abstractmethod
     def read(self, data: Any) -> Observed:

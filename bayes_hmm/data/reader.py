@@ -17,7 +17,10 @@ from bayes_hmm.errors import DataError
 
 @dataclass(frozen=True)
 class Reader:
-    """`emitted` columns are ignored on rows where the `known` column names one of the `exact` states."""
+    """`emitted` columns are ignored on rows where the `known` column names one of the `exact` states.
+
+    `others` are further columns that a model reads where they are present.
+    """
 
     emitted: tuple[Hashable, ...]
     covariates: tuple[Hashable, ...]
@@ -27,6 +30,7 @@ class Reader:
     regular: bool = True
     grid: Grid | None = None
     exact: tuple[Any, ...] = ()
+    others: tuple[Hashable, ...] = ()
 
     @property
     def _observed(self) -> tuple[Hashable, ...]:
@@ -34,6 +38,15 @@ class Reader:
 
     def frame(self, data: Any) -> pd.DataFrame:
         return to_frame(data, self._observed)
+
+    def columns(self, records: Records) -> pd.DataFrame:
+        """The part of the frame that is read, as the user gave it."""
+        names = [
+            n for n in (self.sequence, self.time, *self.covariates, *self._observed, *self.others) if n is not None
+        ]
+        present = set(map(folded, (*records.frame.columns, *records.frame.index.names)))
+        columns = {name: records.column(name).array for name in names if folded(name) in present}
+        return pd.DataFrame(columns, self.index(records))
 
     def read(self, data: Any) -> Records:
         records = read_records(data, self._observed, self.sequence, self.time, regular=self.regular, grid=self.grid)

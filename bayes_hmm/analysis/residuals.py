@@ -1,0 +1,68 @@
+"""Forecast pseudo-residuals: standard normal and independent if the model is right."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from bayes_hmm.analysis.draws import Draw, Draws
+from bayes_hmm.analysis.states import row_labels
+from bayes_hmm.arrays import Floats, Seed
+from bayes_hmm.components.process import Observed
+from bayes_hmm.plots.calibration import plot_residuals
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LAGS = 20
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """`values` has a column for each observed one, in the caller's row order; `autocorrelation` has a row a lag."""
+
+    values: pd.DataFrame
+    autocorrelation: pd.DataFrame
+
+    def plot(self, axes: Any = None) -> "Figure":
+        """A QQ plot and the autocorrelations of each column, with pointwise 95% bands."""
+        return plot_residuals(self.values, self.autocorrelation, axes)
+
+    def __repr__(self) -> str:
+        table = self.values.agg(["count", "mean", "std", "skew", "kurt"]).T.assign(lag_1=self.autocorrelation.loc[1])
+        return f"Forecast pseudo-residuals\n{table.round(3)}"
+
+
+def residuals(draws: Draws, observed: Observed, seed: Seed) -> Residuals:
+    """The normal quantile of P(Y_t <= y_t | earlier rows), drawn evenly across the jump where y_t has mass."""
+    process, records, rng = draws.process, observed.records, np.random.default_rng(seed)
+    columns = [name for name in process.emitted if observed.values[name].ndim == 1]
+    if not columns:
+        raise ValueError("Pseudo-residuals need an emission of a single column.")
+    scored = {name: ~np.isnan(observed.values[name]) for name in columns}
+    scored |= {s.column: s.scored(records, observed.values[s.column]) for s in getattr(process, "streams", ())}
+    points = {}
+    for name in columns:
+        y = np.where(scored[name], observed.values[name], np.nanmedian(observed.values[name]))
+        below = y - 1 if name in process.discrete else np.nextafter(y, -np.inf)
+        points[name] = (y,) if name in process.continuous else (below, y)
+    possible = np.isfinite(observed.inputs["known_log"]) if "known_log" in observed.inputs else True
+
+    def probabilities(draw: Draw) -> Floats:
+        weights = draw.chain.predict(draw.log_emission) * possible
+        weights /= weights.sum(axis=1, keepdims=True)
+        ends = [
+            [(weights * process.cdf(draw.values, observed, name, y)).sum(axis=1) for y in points[name]]
+            for name in columns
+        ]
+        return np.array([(end[0], end[-1]) for end in ends])
+
+    low, high = draws.mean(probabilities, observed, "Residuals").transpose(1, 2, 0)
+    z = ndtri(np.clip(low + rng.random(low.shape) * (high - low), 1e-16, 1 - 1e-16))
+    z[~np.column_stack([scored[name] for name in columns])] = np.nan
+    ordered = pd.DataFrame(z, columns=columns)
+    lags = {lag: ordered.corrwith(ordered.groupby(records.sequence_of_row).shift(lag)) for lag in range(1, _LAGS + 1)}
+    values = pd.DataFrame(z[records.positions], row_labels(records), columns)
+    return Residuals(values, pd.DataFrame(lags).T.rename_axis("lag"))

@@ -1,0 +1,115 @@
+"""Models and tables as JSON and bytes, and back. Reading them runs no code that they hold."""
+
+import datetime
+import hashlib
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.arrays import Array
+from bayes_hmm.components.dwell import DwellLaw
+from bayes_hmm.components.priors import FAMILIES, Prior
+
+OWN_CODE = "own code"
+
+
+class HoldsOwnCode(Exception):
+    """Raised on decoding something that stood for a user's own object."""
+
+
+def public_name(kind: type) -> str:
+    return f"dwell.{kind.__name__}" if issubclass(kind, DwellLaw) else kind.__name__
+
+
+def encode(value: Any) -> Any:
+    """JSON in which everything but lists and scalars is an object with one key, its kind."""
+    if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+        value = value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list | range | pd.Index):
+        return [encode(item) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": encode(list(value))}
+    if isinstance(value, Mapping):
+        return {"dict": [encode([key, item]) for key, item in value.items()]}
+    if isinstance(value, np.ndarray | pd.Series):
+        return {"array": encode(value.tolist())}
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return {"duration": pd.Timedelta(value).isoformat()}
+    if isinstance(value, datetime.datetime | np.datetime64):
+        return {"time": pd.Timestamp(value).isoformat()}
+    if isinstance(value, datetime.date):
+        return {"date": value.isoformat()}
+    if value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, Prior) and value.custom is None:
+        return {"Prior": encode({field.name: getattr(value, field.name) for field in fields(value)})}
+    if type(value).__module__.startswith("bayes_hmm.") and hasattr(value, "arguments"):
+        return {public_name(type(value)): encode(value.arguments())}
+    return {OWN_CODE: getattr(value, "__name__", getattr(value, "family", type(value).__name__))}
+
+
+_PLAIN: dict[str, Callable[[Any], Any]] = {
+    "tuple": tuple,
+    "dict": dict,
+    "array": np.array,
+    "duration": pd.Timedelta,
+    "time": pd.Timestamp,
+    "date": datetime.date.fromisoformat,
+}
+
+
+def decode(value: Any, classes: Mapping[str, type]) -> Any:
+    """The inverse of `encode`, which makes nothing but plain values, priors and the `classes`."""
+    if isinstance(value, list):
+        return [decode(item, classes) for item in value]
+    if not isinstance(value, dict):
+        return value
+    [(kind, content)] = value.items()
+    content = decode(content, classes)
+    if kind == OWN_CODE:
+        raise HoldsOwnCode(content)
+    if kind == "Prior" and content["family"] in FAMILIES and content["custom"] is None:
+        return Prior(**content)
+    return _PLAIN[kind](content) if kind in _PLAIN else classes[kind](**content)
+
+
+def pack_table(table: pd.DataFrame) -> tuple[Array, Any]:
+    """Parquet bytes, which keep dtypes, time zones and categories, and as JSON what Parquet cannot hold."""
+    parts = [table.index.to_frame(index=False), table.reset_index(drop=True)]
+    flat = pd.concat(parts, axis=1, ignore_index=True).rename(columns=str)
+    mixed = {name: encode(flat[name].tolist()) for name in flat if flat[name].dtype == object}
+    categories = {name: encode(flat[name].cat.categories) for name in flat if flat[name].dtype == "category"}
+    plain = flat.assign(**dict.fromkeys(mixed, 0), **{name: flat[name].cat.codes for name in categories})
+    rest = {"index": encode(list(table.index.names)), "columns": encode(table.columns), "mixed": mixed}
+    rest |= {"categories": categories, "range": isinstance(table.index, pd.RangeIndex)}
+    return np.frombuffer(plain.to_parquet(index=False), dtype=np.uint8), rest
+
+
+def unpack_table(packed: Array, rest: Any) -> pd.DataFrame:
+    flat = pd.read_parquet(io.BytesIO(packed.tobytes()))
+    for name, values in rest["mixed"].items():
+        flat[name] = pd.Series(decode(values, {}), dtype=object)
+    for name, labels in rest["categories"].items():
+        flat[name] = pd.Categorical.from_codes(flat[name], decode(labels, {}))
+    table = flat.set_index(list(flat.columns[: len(rest["index"])]))
+    if rest["range"]:
+        step = int(table.index[1] - table.index[0]) if len(table) > 1 else 1
+        table.index = pd.RangeIndex(table.index[0], table.index[-1] + step, step)
+    return table.rename_axis(decode(rest["index"], {})).set_axis(decode(rest["columns"], {}), axis=1)
+
+
+def fingerprint(*values: Any) -> list[Any]:
+    """JSON that differs when any of these models, options, frames or arrays does."""
+
+    def one(value: Any) -> Any:
+        if isinstance(value, pd.DataFrame):
+            return hashlib.sha256(value.to_csv().encode()).hexdigest()
+        return encode(value)
+
+    return [one(value) for value in values]

@@ -1,0 +1,114 @@
+"""Running many independent replicates: on any executor, with the same numbers, and resuming after a stop."""
+
+import hashlib
+import io
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bayes_hmm.arrays import Array, Seed
+from bayes_hmm.errors import FitWarning
+from bayes_hmm.running import progress
+
+type Outcome = dict[str, Array]
+type Job = Callable[[int, np.random.Generator], Outcome]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary file that takes `path`'s place only once it is whole and on the disk."""
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
+        yield (temporary := Path(folder) / path.name)
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How replicates are run. None of it changes their numbers, which follow from `random_seed` alone.
+
+    `executor` is any `concurrent.futures.Executor`, such as a Dask client's `get_executor()`. `checkpoint` is a
+    folder that keeps each finished replicate, so that the same call goes on where an interrupted one stopped.
+    """
+
+    random_seed: Seed = None
+    executor: Executor | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+    progressbar: bool = True
+
+
+def _attempt(job: Job, number: int, entropy: int) -> Outcome | str:
+    try:
+        return job(number, np.random.default_rng([entropy, number]))
+    except Exception as error:  # one replicate's failure is counted, and must not end the others
+        return f"{type(error).__name__}: {error}"
+
+
+def _entropy(schedule: Schedule, identity: Any) -> int:
+    """The seed of this run, or of the run that the checkpoint belongs to."""
+    entropy = int(np.random.default_rng(schedule.random_seed).integers(2**63))
+    if schedule.checkpoint is None:
+        return entropy
+    manifest = Path(schedule.checkpoint) / "replicates.json"
+    wanted = {"work": hashlib.sha256(json.dumps(identity).encode()).hexdigest(), "entropy": entropy}
+    if not manifest.exists():
+        manifest.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(manifest) as file:
+            file.write_text(json.dumps(wanted))
+    found = json.loads(manifest.read_text())
+    if found["work"] != wanted["work"] or (schedule.random_seed is not None and found["entropy"] != entropy):
+        raise ValueError(f"The checkpoint {schedule.checkpoint} holds other work or another seed. Use a new folder.")
+    return int(found["entropy"])
+
+
+def run_replicates(
+    job: Job, n: int, description: str, identity: Any, schedule: Schedule
+) -> tuple[dict[int, Outcome], dict[int, str]]:
+    """The outcomes by number, and the errors of those that failed. `identity` describes the work, as JSON."""
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise ValueError(f"The number of replicates must be a whole number from 1, not {n!r}.")
+    entropy = _entropy(schedule, identity)
+    files = {i: Path(schedule.checkpoint) / f"replicate-{i}.npz" for i in range(n)} if schedule.checkpoint else {}
+    outcomes = {i: dict(np.load(io.BytesIO(file.read_bytes()))) for i, file in files.items() if file.exists()}
+    failures: dict[int, str] = {}
+    with progress(description, n, schedule.progressbar) as report:
+        for number, result in _results(job, [i for i in range(n) if i not in outcomes], entropy, schedule.executor):
+            if isinstance(result, str):
+                failures[number] = result
+            else:
+                outcomes[number] = result
+                if files:
+                    with replacing(files[number]) as file:
+                        np.savez(file, allow_pickle=False, **result)
+            report(len(outcomes) + len(failures))
+    if failures:
+        message = f"{len(failures)} of {n} replicates failed and are left out. The first: {failures[min(failures)]}"
+        if not outcomes:
+            raise RuntimeError(message)
+        warnings.warn(message, FitWarning, stacklevel=3)
+    return dict(sorted(outcomes.items())), dict(sorted(failures.items()))
+
+
+def _results(
+    job: Job, numbers: list[int], entropy: int, executor: Executor | None
+) -> Iterator[tuple[int, Outcome | str]]:
+    if executor is None:
+        yield from ((number, _attempt(job, number, entropy)) for number in numbers)
+        return
+    futures = {executor.submit(_attempt, job, number, entropy): number for number in numbers}
+    try:
+        yield from ((futures[future], future.result()) for future in as_completed(futures))
+    finally:
+        for future in futures:
+            future.cancel()

@@ -1,0 +1,105 @@
+"""Several models of the same data in one table."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.data.frames import to_frame
+from bayes_hmm.encoding import fingerprint
+from bayes_hmm.errors import DataError
+from bayes_hmm.fit import Fit
+from bayes_hmm.model import Model
+from bayes_hmm.replicates import Outcome, Schedule, run_replicates
+
+
+@dataclass(frozen=True)
+class _Judge:
+    candidates: list[Model | Fit]
+    data: Any
+    by: str
+    future: float | None
+    settings: dict[str, Any]
+
+    def __call__(self, number: int, rng: np.random.Generator) -> Outcome:
+        candidate = self.candidates[number]
+        fit = candidate if isinstance(candidate, Fit) else candidate._refit(self.data, rng, **self.settings)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the table counts high Pareto k
+            loo = fit.loo(self.by)
+        try:
+            durations = fit.check_durations(random_seed=rng).p_value
+        except DataError:  # replicates cannot be made, as with exact deaths and no follow_up
+            durations = np.nan
+        observed, diagnosis = fit._data(), fit.diagnose()
+        outcome = {
+            "loo": loo.elpd_i.values,
+            "units": np.array(loo.elpd_i[loo.elpd_i.dims[0]].values, dtype=str),
+            "data": np.array([np.nansum(y) for name, y in observed.values.items() if name in fit._process.emitted]),
+            "p_loo": np.array(loo.p),
+            "high_k": np.array(int((loo.pareto_k > loo.good_k).sum())),
+            "durations_p": np.array(durations),
+            "problems": np.array(", ".join(dict.fromkeys(f.kind for f in diagnosis if f.problem))),
+        }
+        if self.future is not None:
+            outcome["future"] = fit.leave_future_out(self.future, random_seed=rng, **self.settings).pointwise.to_numpy()
+        return outcome
+
+
+def compare(
+    models: Mapping[Any, Model | Fit],
+    data: Any = None,
+    *,
+    by: str = "row",
+    future: float | None = None,
+    fit_options: Mapping[str, Any] | None = None,
+    **schedule: Any,
+) -> pd.DataFrame:
+    """Predictive scores beside the duration check, a row for each model or posterior, best first.
+
+    Extra states absorb misfit such as outliers and wrong dwell laws, so read `durations_p` (small: the lengths of
+    runs are wrong) and `problems` (the diagnosis) before the scores. `loo_diff` is the loss against the best,
+    with its standard error, and `high_k` counts terms whose importance weights cannot be trusted.
+
+    Parameters
+    ----------
+    by : "row" or "sequence"
+        What LOO leaves out.
+    future : float
+        Also give leave-future-out scores, after this share of each sequence. They need several more fits.
+    fit_options : dict
+        `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit.
+    """
+    if data is None and not all(isinstance(candidate, Fit) for candidate in models.values()):
+        raise DataError("Models that are not yet fitted need data.")
+    job = _Judge(list(models.values()), data, by, future, dict(fit_options or {}))
+    work = [
+        fingerprint(c.model, c._draws(4).values)
+        if isinstance(c, Fit)
+        else fingerprint(c, to_frame(data, c._reader().emitted))
+        for c in job.candidates
+    ]
+    identity = [work, *fingerprint(by, future, job.settings)]
+    outcomes, errors = run_replicates(job, len(models), "Comparing", identity, Schedule(**schedule))
+    first, names = next(iter(outcomes.values())), list(models)
+    for number, outcome in outcomes.items():
+        if not (
+            np.array_equal(outcome["units"], first["units"])
+            and np.array_equal(np.sort(outcome["data"]), np.sort(first["data"]))
+        ):
+            raise DataError(
+                f"{names[number]!r} scores other rows or columns than the first model, so they cannot be compared. With ar=p, the first p rows have no score."
+            )
+    table = pd.DataFrame(index=list(outcomes))
+    for score in ("loo", *["future"] * (future is not None)):
+        terms = np.array([outcome[score] for outcome in outcomes.values()])
+        differences = terms - terms[terms.sum(axis=1).argmax()]
+        table[f"elpd_{score}"], table[f"{score}_diff"] = terms.sum(axis=1), differences.sum(axis=1)
+        table[f"{score}_diff_se"] = differences.std(axis=1) * terms.shape[1] ** 0.5
+    for column in ("p_loo", "high_k", "durations_p", "problems"):
+        table[column] = [outcome[column].item() for outcome in outcomes.values()]
+    table = table.reindex(range(len(names)))
+    table.loc[list(errors), "problems"] = [f"failed: {error}" for error in errors.values()]
+    return table.set_axis(names).sort_values("elpd_loo" if future is None else "elpd_future", ascending=False)

@@ -1,32 +1,44 @@
 """`Fit`: draws of a model's parameters, and everything that follows from them."""
 
+import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis import dwell, forecasts, states
+from bayes_hmm.analysis import dwell, forecasts, scores, states
 from bayes_hmm.analysis.diagnosis import Diagnosis, sampling_findings
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.durations import DurationCheck, Statistics, check_durations
 from bayes_hmm.analysis.effects import Effects, dwell_survival, effects, ratios
 from bayes_hmm.analysis.episodes import episodes
+from bayes_hmm.analysis.labelling import relabel_again
 from bayes_hmm.analysis.observations import ObservationCheck, check_observations
 from bayes_hmm.analysis.online import OnlineFilter
 from bayes_hmm.analysis.overview import overview
 from bayes_hmm.analysis.redundancy import state_findings
-from bayes_hmm.analysis.summary import summarise
-from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, MODE, OBS, TO_STATE, Seed
+from bayes_hmm.analysis.residuals import Residuals, residuals
+from bayes_hmm.analysis.summary import sensitivity, summarise
+from bayes_hmm.analysis.switching import Relabelling
+from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, MODE, OBS, SEQUENCE, TO_STATE, Seed
+from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.predictors import identifier
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.process import Observed, Process
 from bayes_hmm.errors import DataError
+from bayes_hmm.inference.bootstrap import bootstrap
 from bayes_hmm.inference.em import improve
-from bayes_hmm.relabel import invert, permute
+from bayes_hmm.inference.prior_draws import log_prior
+from bayes_hmm.inference.results import permuted_groups
+from bayes_hmm.inference.target import Target
+from bayes_hmm.relabel import Symmetry, align, invert, permute
+from bayes_hmm.replicates import Schedule
+from bayes_hmm.saving import save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,7 +55,7 @@ class Fit:
     Attributes
     ----------
     model : the model, or the `pm.Model` given to `from_pymc`
-    method : "posterior", "mle", "bootstrap" or "fixed"
+    method : "posterior", "mle", "bootstrap", "prior" or "fixed"
     """
 
     def __init__(
@@ -389,20 +401,118 @@ class Fit:
         """A filter that goes on from `data`, by default the fitted data if there are any: see its `update(row)`."""
         return OnlineFilter(self._draws(draws), self._fitted if data is None else self._data(data))
 
+    def _require(self, method: str, what: str) -> None:
+        if self.method != method:
+            raise ValueError(f"{what} needs the result of {'fit_mle' if method == 'mle' else 'fit'}().")
+
+    @property
+    def _assembly(self) -> Assembly:
+        if not isinstance(self._process, Assembly):
+            raise TypeError("This needs an HMM, HSMM or CTHMM, not a PyMC model of your own.")
+        return self._process
+
+    @property
+    def symmetry(self) -> Symmetry:
+        """The permutations of the states that leave the posterior unchanged."""
+        if "relabelling" in self._groups:
+            return Symmetry(**json.loads(self._groups["relabelling"].attrs["symmetry"]))
+        target = Target(self._assembly, self._data())
+        return target.symmetry(np.nan_to_num(target.unconstrain(self._all_draws[0]), posinf=30, neginf=-30))
+
+    def _with_groups(self, groups: Mapping[str, xr.Dataset], method: str | None = None) -> Self:
+        """The same model and data, with other draws."""
+        return type(self)(self.model, self._process, self._fitted, dict(groups), method or self.method)
+
+    def permute(self, permutations: Any) -> Self:
+        """The fit relabelled by one symmetry, or by one for each draw, as (chain, draw, state)."""
+        permutations, symmetry = np.asarray(permutations), self.symmetry
+        if not all(map(symmetry.contains, np.unique(permutations.reshape(-1, permutations.shape[-1]), axis=0))):
+            raise ValueError("That permutation would change the posterior: allowed, known or the priors forbid it.")
+        return self._with_groups(permuted_groups(self._groups, permutations, self._process.state_dims))
+
+    def align(self, other: "Fit", data: Any = None) -> Self:
+        """The fit with its states labelled like those of another fit, or of the truth from `fix`, on the same data."""
+        data = self._process.table(self._data()) if data is None else data
+        own, theirs = (fit.smooth(data, draws=200).values for fit in (self, other))
+        return self.permute(align(own, theirs, self.symmetry))
+
+    def relabel(self, method: str = "stephens", *, by: Any = None, random_seed: Seed = None) -> Relabelling:
+        """Relabel the raw draws by "stephens", "ecr", "ecr_iterative", "pivot" or "order" (`by` a parameter).
+
+        The result reports the switches, losses, ambiguity and convergence, and has `draws` and `plot()`.
+        """
+        raw = self.raw_posterior
+        return relabel_again(Draws.of(self._process, raw), raw, self._data(), self.symmetry, method, by, random_seed)
+
+    def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
+        """ArviZ's leave-one-out result, ready for `az.compare`: by "row", given all other rows, or by "sequence".
+
+        Neighbouring rows give a state away, so `leave_future_out` is the fairer test of dynamics.
+        """
+        self._require("posterior", "loo")
+        return scores.loo(self._draws(draws), self._data(), by, thinned=draws is not None)
+
+    def leave_future_out(self, start: float = 0.5, *, random_seed: Seed = None, **settings: Any) -> scores.FutureScore:
+        """One-step forecast scores after the share `start` of each sequence, from posteriors that saw only the past.
+
+        The model is fitted again as often as needed, with `settings` such as `draws`.
+        """
+        observed, rng = self._data(), np.random.default_rng(random_seed)
+        table = self._assembly.reader.columns(observed.records)
+
+        def refit(rows: Any) -> tuple[Draws, Observed]:
+            earlier = self.model._refit(table[rows], rng, **settings)
+            return earlier._draws(), earlier._data(table)
+
+        return scores.leave_future_out(refit, observed, scores.scored_rows(self._all_draws, observed), start)
+
+    def residuals(self, data: Any = None, *, draws: int | None = 200, random_seed: Seed = None) -> Residuals:
+        """Forecast pseudo-residuals, randomised for discrete data. The result has `values` and `plot()`."""
+        return residuals(self._draws(draws), self._data(data), random_seed)
+
+    def prior_sensitivity(self, var_names: Sequence[str] | None = None) -> pd.DataFrame:
+        """ArviZ's power-scaling table: how far the posterior moves when the prior, or the likelihood, is tempered."""
+        self._require("posterior", "prior_sensitivity")
+        prior = log_prior(Target(self._assembly, self._data()), self._all_draws)
+        return sensitivity(self.posterior, prior, self.log_likelihood().sum(SEQUENCE), var_names)
+
+    def information_criteria(self) -> pd.Series:
+        """At a maximum: the log-likelihood, the number of free parameters, AIC, and BIC over the observed rows."""
+        self._require("mle", "information_criteria")
+        size = sum(p.size - p.redundant for p in self._assembly.free)
+        loglik, rows = float(self.log_likelihood().sum()), scores.scored_rows(self._all_draws, self._data()).sum()
+        criteria = {"aic": 2 * size - 2 * loglik, "bic": np.log(rows) * size - 2 * loglik}
+        return pd.Series({"log_likelihood": loglik, "parameters": size} | criteria)
+
+    def bootstrap(self, n: int = 200, *, starts: int | None = 4, **schedule: Any) -> Self:
+        """A maximum-likelihood fit's `n` parametric-bootstrap estimates, labelled alike, as the draws of a fit.
+
+        `schedule` takes `random_seed`, `executor`, `checkpoint` and `progressbar`: see `studies.Schedule`.
+        """
+        self._require("mle", "bootstrap")
+        groups = bootstrap(self.model, self._all_draws, self._data(), self.symmetry, n, starts, Schedule(**schedule))
+        return self._with_groups(groups, "bootstrap")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one netCDF file, which `bh.load` and ArviZ open. An earlier file stays whole until this one is."""
+        groups = {str(name): node.to_dataset() for name, node in self.idata.children.items()}
+        save(path, self.model, self.method, self._process, self._fitted, self._groups, groups)
+
     def __repr__(self) -> str:
         sizes = self.posterior.sizes
         heading = {
             "posterior": f"Posterior: {sizes[CHAIN]} chains of {sizes[DRAW]} draws",
             "mle": "Maximum-likelihood estimate",
-            "bootstrap": f"Parametric bootstrap: {sizes[DRAW]} replicates",
+            "bootstrap": f"Parametric bootstrap: {sizes[DRAW]} replicates, {self.posterior.attrs.get('failures')} more failed",
             "fixed": "Fixed parameters",
+            "prior": f"Prior: {sizes[DRAW]} draws",
         }[self.method]
         if "relabelling" in self._groups:
             heading += f"; states ordered {self._groups['relabelling'].attrs['order']}"
         table = self.summary().drop(columns=["mean", "sd", "mcse_median"], errors="ignore")
         formats: Any = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
         text = table.to_string(float_format="{:.4g}".format, formatters=formats, na_rep="", max_rows=80)
-        return "\n".join([heading, text, *([] if self.method == "fixed" else ["", repr(self.diagnose())])])
+        return "\n".join([heading, text, *([] if self.method in ("fixed", "prior") else ["", repr(self.diagnose())])])
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"

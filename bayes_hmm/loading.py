@@ -14,7 +14,7 @@ from bayes_hmm.encoding import HoldsOwnCode, decode, encode, public_name, unpack
 from bayes_hmm.fit import Fit
 from bayes_hmm.model import Model
 from bayes_hmm.own_models import from_pymc
-from bayes_hmm.saving import DESCRIPTION_KEY, FORMAT_VERSION, TABLES, VERSION_KEY
+from bayes_hmm.saving import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, TABLES, VERSION_KEY
 
 
 def _classes(*bases: type) -> dict[str, type]:
@@ -35,7 +35,7 @@ def _open(path: Path) -> xr.DataTree:
         raise ValueError(f"{path} was not written by Fit.save. For draws of your own model, use from_pymc.")
     if tree.attrs[VERSION_KEY] > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format {tree.attrs[VERSION_KEY]}, from bayes_hmm {tree.attrs.get('bayes_hmm_version')}, and this "
+            f"{path} has format {tree.attrs[VERSION_KEY]}, from bayes_hmm {tree.attrs.get(RELEASE_KEY)}, and this "
             f"release reads up to format {FORMAT_VERSION}. Upgrade bayes_hmm."
         )
     return tree
@@ -70,7 +70,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], model: Any) -> Fit:
         raise ValueError("model is not the model that this fit was saved with.")
     if isinstance(model, pm.Model):
         draws = {"posterior": groups["raw_posterior"], "sample_stats": groups["sample_stats"]}
-        return from_pymc(model, xr.DataTree.from_dict(draws), **decode(record["options"], {})).with_groups(groups)
+        return from_pymc(model, xr.DataTree.from_dict(draws), **decode(record["options"], {}))._with_groups(groups)
     tables = {name: unpack_table(tree[TABLES][name].values, rest) for name, rest in record["tables"].items()}
     given = decode(record["given"], {})
     priors = decode(record["priors"], {}) | model.priors if given is None else None

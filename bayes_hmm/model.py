@@ -209,10 +209,10 @@ class Model(ABC):
         self,
         data: Any,
         *,
-        draws: int = 1000,
-        chains: int = 4,
-        tune: int = 400,
-        target_accept: float = 0.8,
+        draws: int = Settings.draws,
+        chains: int = Settings.chains,
+        tune: int = Settings.tune,
+        target_accept: float = Settings.target_accept,
         starts: int | None = None,
         random_seed: Seed = None,
         progressbar: bool = True,
@@ -222,16 +222,21 @@ class Model(ABC):
         A search from many `starts` finds the modes, and NUTS samples each that holds a share of the mass. A run
         with divergences is repeated at a higher `target_accept`. Ctrl-C keeps the draws so far.
         """
-        if (
-            not all(isinstance(n, int | np.integer) and n >= 1 for n in (draws, chains, tune))
-            or not 0 < target_accept < 1
-        ):
-            raise ValueError("draws, chains and tune must be whole numbers from 1, and target_accept between 0 and 1.")
+        settings = Settings(draws, tune, chains, target_accept, progressbar)
+        return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))
+
+    def _posterior(self, data: Any, settings: Settings, starts: int | None, rng: np.random.Generator) -> Fit:
         target = self._target(data)
-        check_size(24 * chains * (draws + tune) * target.size, "The draws")
-        settings = Settings(int(draws), int(tune), int(chains), target_accept, progressbar)
-        groups = self._sample(target, settings, starts, self.order_by, np.random.default_rng(random_seed))
-        return self._checked(self.fit_class(self, target.process, target.observed, groups, "posterior"))
+        check_size(24 * settings.chains * (settings.draws + settings.tune) * target.size, "The draws")
+        groups = self._sample(target, settings, starts, self.order_by, rng)
+        return self.fit_class(self, target.process, target.observed, groups, "posterior")
+
+    def _refit(self, data: Any, rng: np.random.Generator, starts: int | None = None, **settings: Any) -> Fit:
+        """`fit` as one step of a longer job: it shows nothing, warns of nothing, and Ctrl-C stops the job."""
+        fit = self._posterior(data, Settings(**settings), starts, rng)
+        if fit._groups["sample_stats"].attrs["interrupted"]:
+            raise KeyboardInterrupt
+        return fit
 
     def fit_mle(
         self,
@@ -260,7 +265,7 @@ class Model(ABC):
 
         A parameter with a formula is given at covariates of zero, with its `<parameter>_coef`.
         """
-        process, observed = replace(self, priors=None)._bind(data, parameters)
+        process, observed = replace(self, priors=None)._bind(data, {k: np.asarray(v) for k, v in parameters.items()})
         by_label = {p.label: p for p in process.parameters}
         if unknown := [name for name in parameters if name not in by_label]:
             raise ValueError(f"The model has no parameter {unknown[0]!r}; fix needs {[p.label for p in process.free]}.")

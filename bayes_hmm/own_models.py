@@ -74,6 +74,8 @@ def from_pymc(
     draws, observed = Draws.of(process, posterior), process.fitted
 
     axes, symmetry = find_axes_and_symmetry(model, posterior, (matrices != 0).any(axis=0))
+    process.state_dims = tuple({STATE, *(str(posterior[name].dims[axis]) for name in axes for axis in axes[name])})
+    process.options = {"var_name": var_name, "states": states, "order_by": order_by}
     permutations = stephens_permutations(draws, observed, symmetry)
     free = {rv.name: posterior[rv.name].values for rv in model.free_RVs}
     aligned = _with_values(model, posterior, permuted(free, permutations, axes))

@@ -2,6 +2,7 @@
 
 import itertools
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -63,3 +64,18 @@ def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.Dat
     with np.errstate(invalid="ignore", over="ignore"):
         table["mean"], table["sd"] = (np.where(has_mean, moment(flat, axis=0), np.nan) for moment in (np.mean, np.std))
     return (table.join(convergence(posterior, mcse=True)) if sampled else table)[applies]
+
+
+def sensitivity(
+    posterior: xr.Dataset, log_prior: xr.Dataset, total: xr.DataArray, var_names: Sequence[str] | None
+) -> pd.DataFrame:
+    """Tempering needs the whole log-likelihood, `total`; leave-one-out terms do not sum to it."""
+    import arviz_stats  # slow to import
+
+    labels, values = flatten(posterior if var_names is None else posterior[list(var_names)])
+    varies = np.isfinite(values).all(axis=(0, 1)) & (values != values[:1, :1]).any(axis=(0, 1))
+    entries = xr.Dataset(
+        {"entry": ((CHAIN, DRAW, "number"), values[..., varies])}, {dim: total[dim] for dim in (CHAIN, DRAW)}
+    )
+    tree = xr.DataTree.from_dict({"posterior": entries, "log_prior": log_prior, "log_likelihood": total.to_dataset()})
+    return arviz_stats.psense_summary(tree).set_axis(np.array(labels)[varies])  # type: ignore[no-any-return]

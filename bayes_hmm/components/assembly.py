@@ -18,6 +18,7 @@ from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.components.dynamics import Dynamics
 from bayes_hmm.components.known import Known
+from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.process import Observed, Process, Values
 from bayes_hmm.components.stream import Stream
 from bayes_hmm.data.reader import Reader
@@ -35,6 +36,8 @@ def _compiled(key: Hashable) -> dict[Hashable, Any]:
 
 class Assembly(Process):
     """`description` must determine every constant of the graphs that the parameters' structures do not."""
+
+    setting: Setting
 
     def __init__(
         self, description: Hashable, states: pd.Index, reader: Reader, dynamics: Dynamics,

@@ -54,7 +54,8 @@ class Parameter:
 
     `scale` is the size of a change that one row would notice, and `origin` a typical value; both matter only
     where there are no bounds. `public` is the name in `priors=` and `fix`, where that differs. A `penalised`
-    parameter has no maximum-likelihood estimate, as its prior is part of the model.
+    parameter has no maximum-likelihood estimate, as its prior is part of the model. `redundant` counts the
+    directions in which the likelihood cannot change.
     """
 
     name: str
@@ -67,6 +68,7 @@ class Parameter:
     origin: Any = 0.0
     public: str = ""
     penalised: bool = False
+    redundant: int = 0
 
     @property
     def label(self) -> str:

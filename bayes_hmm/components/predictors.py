@@ -11,6 +11,7 @@ import pandas as pd
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.components.parameters import POSITIVE, REAL, Parameter
 from bayes_hmm.components.priors import Prior
+from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.formulas import Formula
 from bayes_hmm.data.records import Records, read_records
@@ -108,7 +109,11 @@ class Predictor:
         dims = (*self.base.dims, f"{self.name}_term")
         self.coords[dims[-1]] = design.terms
         slots = self._slots(acting)
-        self.parameters.append(Parameter(f"{self.name}_coef", dims, slots, prior, fill=0.0, scale=scale))
+        name, redundant = f"{self.name}_coef", 0
+        if isinstance(self.base, Simplex) and not self.base.sticky:  # a shift of a whole row changes nothing
+            free = slots >= 0
+            redundant = int(np.sum((free == self.base.affected[..., None]).all(axis=-2) & free.any(axis=-2)))
+        self.parameters.append(Parameter(name, dims, slots, prior, fill=0.0, scale=scale, redundant=redundant))
 
     def _add_block(self, name: str, axis: str, labels: Any, effects: Sequence[Effects]) -> None:
         dims = (*self.base.dims, f"{name}_{axis}")

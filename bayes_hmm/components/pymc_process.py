@@ -34,6 +34,8 @@ class PymcProcess(Process):
     `pm.Data` by name. What it leaves out keeps its fitted value.
     """
 
+    options: dict[str, Any]
+
     def __init__(self, model: pm.Model, rv: Tensor, states: pd.Index) -> None:
         self.states, self.priors, self._form = states, {}, rv.owner.op.form
         arrays, components = rv.owner.op.split(rv.owner.inputs)

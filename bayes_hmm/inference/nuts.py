@@ -23,11 +23,16 @@ _FEWEST_DRAWS = 4
 
 @dataclass(frozen=True)
 class Settings:
-    draws: int
-    tune: int
-    chains: int
-    target_accept: float
-    shown: bool
+    draws: int = 1000
+    tune: int = 400
+    chains: int = 4
+    target_accept: float = 0.8
+    shown: bool = False
+
+    def __post_init__(self) -> None:
+        counts = self.draws, self.tune, self.chains
+        if not all(isinstance(n, int | np.integer) and n >= 1 for n in counts) or not 0 < self.target_accept < 1:
+            raise ValueError("draws, chains and tune must be whole numbers from 1, and target_accept between 0 and 1.")
 
 
 @dataclass(frozen=True)

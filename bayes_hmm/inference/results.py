@@ -1,6 +1,7 @@
 """Draws as labelled arrays, with the states in their canonical order."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -9,7 +10,7 @@ import xarray as xr
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats, Ints
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.process import Values
-from bayes_hmm.relabel import Symmetry
+from bayes_hmm.relabel import Symmetry, permute
 
 
 def posterior_dataset(process: Assembly, values: Values) -> xr.Dataset:
@@ -76,3 +77,10 @@ def relabelling_group(permutations: Ints, posterior: xr.Dataset, symmetry: Symme
     coords = {dim: posterior[dim] for dim in (CHAIN, DRAW, STATE)}
     attrs = {"symmetry": json.dumps(asdict(symmetry)), "order": rule}
     return xr.Dataset({"permutation": ((CHAIN, DRAW, STATE), permutations)}, coords, attrs)
+
+
+def permuted_groups(groups: Mapping[str, xr.Dataset], permutations: Ints, dims: Sequence[str]) -> dict[str, xr.Dataset]:
+    """A fit's groups under further permutations. The whole runs at modes follow only one common to all draws."""
+    kept = {name: group for name, group in groups.items() if permutations.ndim == 1 or not name.startswith("mode_")}
+    moved = [name for name in kept if name.removeprefix("mode_") in ("posterior", "relabelling")]
+    return kept | {name: permute(kept[name], permutations, dims).assign_attrs(kept[name].attrs) for name in moved}

@@ -82,7 +82,7 @@ class _Replicate:
         unmoved = fit._groups["relabelling"].copy(
             data={"permutation": np.tile(np.arange(symmetry.n_states), (chains, draws, 1))}
         )
-        fit = fit.with_groups({"posterior": raw, "relabelling": unmoved})
+        fit = fit._with_groups({"posterior": raw, "relabelling": unmoved})
 
         reference = next(truth._draws().map(lambda d: d.chain.smooth(d.log_emission), truth._data(data), "Smoothing"))
         rows = informative_rows(reference, chains * draws)

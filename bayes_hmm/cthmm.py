@@ -13,6 +13,7 @@ import xarray as xr
 
 from bayes_hmm.analysis import continuous, continuous_rates
 from bayes_hmm.analysis.durations import DurationCheck
+from bayes_hmm.analysis.effects import ratios
 from bayes_hmm.analysis.observations import ObservationCheck
 from bayes_hmm.analysis.prevalence import prevalence
 from bayes_hmm.arrays import Bools, Seed
@@ -108,7 +109,7 @@ class ContinuousFit(Fit):
 
     def hazard_ratios(self, *, ci_prob: float = 0.89) -> pd.DataFrame:
         """The factor by which one unit of each term multiplies each rate: median and equal-tailed interval."""
-        return continuous_rates.hazard_ratios(self._draws(), self.posterior, ci_prob)
+        return ratios(self._draws(), "generator", ci_prob)
 
     def prevalence(
         self, times: Any = None, data: Any = None, *, follow_up: Any = None, draws: int | None = 200

@@ -80,6 +80,12 @@ def test_each_sequence_can_have_its_own_initial_law():
         fit.smooth(data.replace("b", "c"))
 
 
+def test_the_initial_law_can_depend_on_covariates():
+    fit = observed(initial="~ x").fix(generator=Q, initial=[0.5, 0.5, 0], initial_coef=[0, np.log(3), 0])
+    data = patient([0, 2], [None, "ill"]).assign(x=1)
+    assert likelihood(fit, data) == pytest.approx([0.25, 0.75, 0] @ expm(2 * Q)[:, 1])
+
+
 def test_a_stationary_start():
     fit = bh.CTHMM(2, time="t", known="s", initial="stationary").fix(generator=PIXEL)
     assert likelihood(fit, {"t": [0, 1], "s": [1, 0]}) == pytest.approx(0.4 * 0.3)
@@ -100,7 +106,7 @@ def test_a_rows_covariates_hold_until_the_next_row():
     coef = np.zeros((3, 3, 1))
     coef[0, 1] = np.log(3)
     fit = observed(transitions={("well", "ill"): "~ x"}).fix(generator=Q, generator_coef=coef)
-    faster = Q + [[-0.4, 0.4, 0], [0, 0, 0], [0, 0, 0]]
+    faster = Q + np.array([[-0.4, 0.4, 0], [0, 0, 0], [0, 0, 0]])
     data = patient([0, 1, 3], ["well", "well", "ill"]).assign(x=[0, 1, np.nan])
     assert likelihood(fit, data) == pytest.approx(expm(Q)[0, 0] * expm(2 * faster)[0, 1])
     np.testing.assert_allclose(fit.transition_probabilities(2, at={"x": 1}).squeeze(), expm(2 * faster), atol=1e-12)
@@ -237,3 +243,8 @@ def test_wrong_values_and_impossible_data_are_refused():
             observed().fix(generator=generator)
     with pytest.raises(bh.DataError, match="impossible under the model at row 2"):
         observed().fix(generator=Q).smooth(patient([0, 1, 2], ["well", "dead", "dead"]))
+
+
+def test_empty_rows_carry_a_stay_that_is_too_unlikely_for_one_step():
+    data = patient(np.linspace(0, 4000, 5), ["well", None, None, None, "well"])
+    assert observed().fix(generator=Q).log_likelihood(data).item() == pytest.approx(-1200)

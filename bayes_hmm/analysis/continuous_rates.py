@@ -1,16 +1,14 @@
-"""What follows from a generator alone, draw by draw: P(t), time in states, jumps, first passage, hazard ratios."""
+"""What follows from a generator alone, draw by draw: P(t), time in states, jumps and first passage."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy.sparse.csgraph import shortest_path
 
-from bayes_hmm.analysis.continuous import TIME, continuous_process
-from bayes_hmm.analysis.draws import Draws, check_size
-from bayes_hmm.analysis.summary import summarise
+from bayes_hmm.analysis.continuous import TIME
+from bayes_hmm.analysis.draws import check_size
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats
 from bayes_hmm.chains import continuous
 from bayes_hmm.data.labels import locate
@@ -64,18 +62,3 @@ def first_passage(generator: xr.DataArray, target: Any, times: Any) -> xr.Datase
         reached = transition_probabilities(stopped, times).isel({TO_STATE: inside})
         result["passage_probability"] = reached.sum(TO_STATE, skipna=False)
     return xr.Dataset(result).rename({FROM_STATE: START})
-
-
-def hazard_ratios(draws: Draws, posterior: xr.Dataset, ci_prob: float) -> pd.DataFrame:
-    """One row for each term and each move that it acts on."""
-    slopes = [p for p in continuous_process(draws).free if p.name == "generator_coef"]
-    if not slopes:
-        raise ValueError("The rates have no linear terms, so there are no hazard ratios. Use transitions='~ x'.")
-    coef = posterior["generator_coef"]
-    term, origin, target = np.nonzero(np.moveaxis(slopes[0].slots, -1, 0) >= 0)
-    with np.errstate(over="ignore"):
-        ratios = xr.Dataset({"ratio": ((*coef.dims[:2], "entry"), np.exp(coef.values[:, :, origin, target, term]))})
-    table = summarise(ratios, ci_prob, sampled=False).drop(columns=["mean", "sd"], errors="ignore")
-    states = draws.process.states
-    labels = [coef.indexes[coef.dims[-1]][term], states[origin], states[target]]
-    return table.set_axis(pd.MultiIndex.from_arrays(labels, names=["term", FROM_STATE, TO_STATE]))

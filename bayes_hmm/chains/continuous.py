@@ -44,7 +44,7 @@ class ContinuousChain(Chain):
         return self.generator, self.lengths, self.index, self.times, self.exact
 
     @cached_property
-    def _steps(self) -> MarkovChain:
+    def steps(self) -> MarkovChain:
         """The states at the rows, as a chain in discrete time."""
         gaps, entries, jumps, step_of_row = continuous.plan(*self._arrays)
         steps = step_matrices(self.generator, gaps, entries, jumps)
@@ -53,7 +53,7 @@ class ContinuousChain(Chain):
     @cached_property
     def _visits(self) -> MarkovChain:
         """The same, as if no row were exact."""
-        return (replace(self, exact=NO_EXACT) if self.exact.any() else self)._steps
+        return (replace(self, exact=NO_EXACT) if self.exact.any() else self).steps
 
     @cached_property
     def _entries(self) -> Ints:
@@ -67,37 +67,37 @@ class ContinuousChain(Chain):
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     def loglik(self, log_emission: Floats) -> Floats:
-        return self._steps.loglik(log_emission)
+        return self.steps.loglik(log_emission)
 
     def filter(self, log_emission: Floats) -> Floats:
-        return self._steps.filter(log_emission)
+        return self.steps.filter(log_emission)
 
     def predict(self, log_emission: Floats) -> Floats:
-        return self._steps.predict(log_emission)
+        return self.steps.predict(log_emission)
 
     def smooth(self, log_emission: Floats) -> Floats:
-        return self._steps.smooth(log_emission)
+        return self.steps.smooth(log_emission)
 
     def leave_out(self, log_emission: Floats) -> Floats:
-        return self._steps.leave_out(log_emission)
+        return self.steps.leave_out(log_emission)
 
     def pairwise(self, log_emission: Floats) -> Floats:
-        return self._steps.pairwise(log_emission)
+        return self.steps.pairwise(log_emission)
 
     def expected_moves(self, log_emission: Floats) -> Floats:
-        return self._steps.expected_moves(log_emission)
+        return self.steps.expected_moves(log_emission)
 
     def viterbi(self, log_emission: Floats) -> Ints:
-        return self._steps.viterbi(log_emission)
+        return self.steps.viterbi(log_emission)
 
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
-        return self._steps.sample(log_emission, rng)
+        return self.steps.sample(log_emission, rng)
 
     def simulate(self, rng: np.random.Generator) -> Ints:
         return self._visits.simulate(rng)
 
     def log_prior(self, path: Ints) -> Floats:
-        return self._steps.log_prior(path)
+        return self.steps.log_prior(path)
 
     def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
         """Given the data, the expected time in each state (M, K) and jumps from i to j (M, K, K).

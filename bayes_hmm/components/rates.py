@@ -19,7 +19,7 @@ class Rates(Parameter):
     @classmethod
     def over(cls, name: str, moves: Bools, gap: float, span: float) -> Self:
         """The default prior covers mean sojourns from the usual `gap` between rows to a sequence's `span`."""
-        destinations = max(moves.sum(), 1) / max(moves.any(axis=1).sum(), 1)
+        destinations = moves.sum() / moves.any(axis=1).sum() if moves.any() else 1.0
         prior = log_normal(1 / (gap**0.5 * span**0.5 * destinations), max(_LEAST_SIGMA, np.log(span / gap) / 4))
         return cls(name, (FROM_STATE, TO_STATE), number_free(moves), prior, POSITIVE, 0.0)
 
@@ -32,10 +32,10 @@ class Rates(Parameter):
         return self.with_diagonal(free[..., np.maximum(self.slots, 0)], xp)
 
     def check(self, given: Any) -> Floats:
-        """The diagonal may be left at 0."""
-        value = self._full(given)
-        diagonal = np.diag(value) if np.ndim(given) else 0.0
-        generator: Floats = self.with_diagonal(super().check(value - np.diag(np.diag(value))))
+        """The diagonal may be left at 0, and one number serves all possible moves."""
+        value = self._full(given) if np.ndim(given) else np.where(self.affected, given, 0.0)
+        diagonal = np.diag(value)
+        generator: Floats = self.with_diagonal(super().check(value - np.diag(diagonal)))
         if np.any(diagonal) and not np.allclose(diagonal, np.diag(generator), rtol=1e-4, atol=0):
             raise ValueError(f"Each row of {self.label} must sum to 0. Or give just the rates, with a diagonal of 0.")
         return generator

@@ -36,7 +36,7 @@ def run(options: Options) -> Iterator[Row]:
     yield posterior(pd.read_csv(path), options.peer_draws)
 
 
-def cav_model(visits: pd.DataFrame) -> tuple["bh.CTHMM", pd.DataFrame]:
+def cav_model(visits: pd.DataFrame) -> tuple[bh.CTHMM, pd.DataFrame]:
     """A stage may be misread as its neighbour. A first visit and a death are certain, so have no reading."""
     dead = visits.state == 4
     frame = visits.assign(

@@ -8,8 +8,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bayes_hmm as bh
-from bayes_hmm import dwell
-from bayes_hmm.hsmm import HSMM
+from bayes_hmm import HSMM, dwell
 
 NORMAL = {"y": bh.Normal()}
 APART = dict(y_mu=[0.0, 3.0], y_sigma=[1.0, 1.0], initial=[0.4, 0.6])
@@ -210,7 +209,7 @@ def test_covariates_act_on_the_current_rows_hazard_and_jump():
     coef = np.zeros((3, 3, 1))
     coef[0, 2] = 1.0
     jump = [[0, 0.5, 0.5], [1, 0, 0], [0, 0, 0]]
-    fit = model.fix(dwell_mu=2, dwell_mu_coef=[0.5], dwell_p=0.25, jump=jump, jump_coef=coef)
+    fit = model.fix(dwell_mu=2, dwell_mu_coef=[[0.5], [0], [0]], dwell_p=0.25, jump=jump, jump_coef=coef)
     data = pd.DataFrame({"s": [*"aabbaa", "end", "end"], "x": [0, 1, 5, 5, 2, -1, 0, 0], "z": [9, 1, 9, 9, 9, 2, 9, 9]})
 
     def hazard(age, x):

@@ -18,8 +18,9 @@ from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
 from bayes_hmm.errors import ImpossibleRow
 from bayes_hmm.kernels import semi_markov
-from bayes_hmm.kernels.markov_logs import SMOOTH
+from bayes_hmm.kernels.markov_logs import LEAVE_OUT, SMOOTH
 from bayes_hmm.kernels.semi_markov_ages import ENTRY, EQUILIBRIUM, GIVEN
+from bayes_hmm.kernels.semi_markov_filter import FILTERED, LEFT_OUT, PREDICTED
 from bayes_hmm.likelihood import hsmm_loglik
 from bayes_hmm.likelihood.semi_markov import SEMI_MARKOV, semi_markov_arrays
 from bayes_hmm.likelihood.semi_markov_graph import log_mean_dwell
@@ -324,6 +325,19 @@ def test_ordinary_data_need_no_logarithms(gap, error):
     log_emission = normal(rng.normal(gap * truth.simulate(rng)), gap * np.arange(3))
     assert not in_logs(chain, log_emission).any()
     np.testing.assert_allclose(chain.smooth(log_emission)[-1], chain.filter(log_emission)[-1], atol=1e-10)
+
+
+@pytest.mark.parametrize("complete", [False, True])
+def test_ordinary_filters_need_no_logarithms(complete):
+    rng, logits = np.random.default_rng(0), [logits_of(stats.poisson(mu), 200) for mu in (2, 40, 100)]
+    chain = plain([0.5, 0.5, 0], (1 - np.eye(3)) / 2, logits, 2000, EQUILIBRIUM, complete)
+    log_emission = normal(rng.normal(4 * chain.simulate(rng)), 4 * np.arange(3))
+    predicted, filtered, _ = chain._filter(log_emission)
+    left_out = chain._backward(log_emission, LEAVE_OUT)[0]
+    for which, expected in ((PREDICTED, predicted), (FILTERED, filtered), (LEFT_OUT, left_out)):
+        law = chain._scaled(log_emission, which)
+        np.testing.assert_allclose(law, expected, rtol=1e-8, atol=1e-150)
+        assert law[0, 2] == 0
 
 
 @pytest.mark.parametrize("name", ["k2_poisson", "k2_negative_binomial", "k2_table", "k3_poisson"])

@@ -12,7 +12,10 @@ from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.chains.base import NO_INDEX, Chain, checked_filter
 from bayes_hmm.kernels import semi_markov, semi_markov_logs, semi_markov_paths
 from bayes_hmm.kernels.markov_logs import LEAVE_OUT, SMOOTH
+from bayes_hmm.kernels.semi_markov_filter import FILTERED, LEFT_OUT, PREDICTED, scaled_filter
 from bayes_hmm.kernels.semi_markov_logs import PAIRWISE
+
+_FLOORS = 1e-200, 1e-170
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,14 @@ class SemiMarkovChain(Chain):
         loglik, predicted, filtered, ages = semi_markov_logs.filter_ages(log_emission, *self._arrays, rows)
         return predicted, checked_filter(loglik, filtered), ages
 
+    def _scaled(self, log_emission: Floats, which: int) -> Floats | None:
+        """One of the laws of `scaled_filter`, if it is exact. An entry that is all floor becomes 0."""
+        (laws, sums), (higher, higher_sums) = (
+            scaled_filter(log_emission, *self._arrays, which == LEFT_OUT, floor) for floor in _FLOORS
+        )
+        exact = np.all(np.isfinite(sums) & (sums > 1e-280)) and np.allclose(higher_sums, sums, rtol=1e-10, atol=0)
+        return np.where(higher[which] > 2 * laws[which], 0.0, laws[which]) if exact else None
+
     def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
         loglik, _, rows, d_jump = semi_markov.forward_backward(log_emission, *self._arrays, task)
         return self._possible(log_emission, loglik, (rows, d_jump))
@@ -64,10 +75,12 @@ class SemiMarkovChain(Chain):
         return semi_markov.value(log_emission, *self._arrays)
 
     def filter(self, log_emission: Floats) -> Floats:
-        return self._filter(log_emission)[1]
+        law = self._scaled(log_emission, FILTERED)
+        return self._filter(log_emission)[1] if law is None else law
 
     def predict(self, log_emission: Floats) -> Floats:
-        return self._filter(log_emission)[0]
+        law = self._scaled(log_emission, PREDICTED)
+        return self._filter(log_emission)[0] if law is None else law
 
     def age_filter(self, log_emission: Floats, rows: ArrayLike) -> Floats:
         """P(state, age | rows up to t) for each t in `rows`, as (rows, state, age).
@@ -97,7 +110,8 @@ class SemiMarkovChain(Chain):
         return self._backward(log_emission, SMOOTH)[0]
 
     def leave_out(self, log_emission: Floats) -> Floats:
-        return self._backward(log_emission, LEAVE_OUT)[0]
+        law = self._scaled(log_emission, LEFT_OUT)
+        return self._backward(log_emission, LEAVE_OUT)[0] if law is None else law
 
     def pairwise(self, log_emission: Floats) -> Floats:
         smoothed, d_jump = self._backward(log_emission, PAIRWISE)

@@ -9,7 +9,7 @@ import xarray as xr
 from bayes_hmm.analysis.ages import tried_draws, with_limits
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.components.process import Values
-from bayes_hmm.inference.maximum_likelihood import check_unpenalised, maximise_peaks
+from bayes_hmm.inference.maximum_likelihood import check_unpenalised, distinct, maximise_peaks
 from bayes_hmm.inference.nuts import Settings
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.posterior import sample_peaks
@@ -29,17 +29,6 @@ def _grown(target: Target, draws: list[Values], tolerance: float) -> Target:
     return target if observed is target.observed else Target(target.process, observed)
 
 
-def _distinct(peaks: list[Peak]) -> list[Peak]:
-    """Highest first, with one peak for each height."""
-    kept: list[Peak] = []
-    for peak in sorted(peaks, key=lambda peak: -peak.height):
-        if kept and kept[-1].height - peak.height < 0.02:
-            kept[-1] = Peak(kept[-1].x, kept[-1].height, kept[-1].starts + peak.starts)
-        elif np.isfinite(peak.height):
-            kept.append(peak)
-    return kept
-
-
 def _climbed(target: Target, peaks: list[Peak]) -> list[Peak]:
     """The peaks that may contend, found again under this target's limits."""
 
@@ -47,8 +36,8 @@ def _climbed(target: Target, peaks: list[Peak]) -> list[Peak]:
         top = climb(target, peak.x, axes=Laplace.at(target, peak).axes)
         return Peak(top.x, top.height, peak.starts)
 
-    ahead = [p for rank, p in enumerate(_distinct(peaks)) if rank < 3 or p.height > peaks[0].height - 2 * CONTENDING]
-    return _distinct(list(each(again, ahead, "Lengthening the ages", threads=target.is_heavy)))
+    ahead = [p for rank, p in enumerate(distinct(peaks)) if rank < 3 or p.height > peaks[0].height - 2 * CONTENDING]
+    return distinct(list(each(again, ahead, "Lengthening the ages", threads=target.is_heavy)))
 
 
 def settled_peaks(target: Target, peaks: list[Peak], rng: np.random.Generator) -> tuple[Target, list[Peak]]:

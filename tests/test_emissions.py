@@ -1,5 +1,7 @@
 """Every emission family against SciPy, and autoregression against plain loops."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -10,6 +12,7 @@ from scipy import integrate, special, stats
 
 import bayes_hmm as bh
 from bayes_hmm.components.multivariate import Correlation
+from tests.conformance import CASES
 
 CHAIN = dict(initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]])
 
@@ -332,3 +335,27 @@ def test_default_priors_bound_a_spread_by_the_rounding_and_by_nothing_else():
 def test_a_shared_intercept_may_lie_far_below_the_mean():
     prior = defaults(bh.Normal(ar=1, shared=["mu"]), np.random.default_rng(0).normal(100, 1, 300))["y_mu"].prior
     assert abs(prior.numbers["mu"] - 10) < prior.numbers["sigma"]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [("amounts", ["level", "series", "heavy", "wait", "life", "peaked"]), ("curves", ["size", "north"])],
+)
+def test_a_fit_is_the_same_in_tiny_and_in_huge_units(name, columns):
+    frame, found = CASES[name].simulate(), []
+    for scale in (1e-12, 1e12):
+        scaled = frame.assign(**{column: frame[column] * scale for column in columns})
+        with warnings.catch_warnings(action="ignore", category=bh.FitWarning):
+            fit = CASES[name].model.fit(
+                scaled, draws=100, tune=100, chains=2, starts=2, random_seed=0, progressbar=False
+            )
+        loglik = fit.log_likelihood().sum("sequence") + np.log(scale) * sum(
+            stream.scored(fit._data().records, fit._data().values[stream.column]).sum()
+            if stream.column in columns
+            else 0
+            for stream in fit._process.streams
+        )
+        loglik += np.log(scale) * frame.north.count() if "north" in columns else 0
+        found.append((float(loglik.mean()), fit.smooth().values))
+    assert found[0][0] == pytest.approx(found[1][0], abs=2)
+    np.testing.assert_allclose(found[0][1], found[1][1], atol=0.06)

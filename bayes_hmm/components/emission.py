@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.tensor.random.op import RandomVariable
 
 from bayes_hmm.arrays import STATE, Array, Floats
 from bayes_hmm.components.parameters import POSITIVE, Parameter, number_free
@@ -180,12 +181,22 @@ class Emission(Declared):
     def dist(self, **parameters: Tensor) -> Tensor:
         return self.distribution.dist(**parameters)
 
+    def _aligned(self, y: Tensor, parameters: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The distribution and the values, with one shape unless the distribution is a plain random variable.
+
+        One that PyMC builds from others, such as Weibull, takes its parameters' shape as its size. Its density
+        is then forced into that shape, and on more values than that its gradient is silently wrong.
+        """
+        if isinstance((dist := self.dist(**parameters)).owner.op, RandomVariable):
+            return dist, y
+        y, *values = pt.broadcast_arrays(y, *parameters.values())
+        return self.dist(**dict(zip(parameters, values, strict=True))), y
+
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
-        return pm.logp(self.dist(**parameters), y)
+        return pm.logp(*self._aligned(y, parameters))
 
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
-        y, *values = pt.broadcast_arrays(y, *parameters.values())  # not all of PyMC's cdfs broadcast
-        return pt.exp(pm.logcdf(self.dist(**dict(zip(parameters, values, strict=True))), y))
+        return pt.exp(pm.logcdf(*self._aligned(y, parameters)))
 
     def draw(self, **parameters: Tensor) -> Tensor:
         """One value for each row of the parameters."""

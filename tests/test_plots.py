@@ -119,3 +119,9 @@ def test_panels_draw_a_fits_arrays_on_given_axes():
     assert len(plt.get_fignums()) == 1
     with pytest.raises(ValueError, match="panels must be among"):
         fit.plot(fit.simulate(5), panels=["trace"])
+
+
+def test_a_spike_of_zeros_does_not_flatten_the_histogram():
+    frame = fixed().simulate(400, random_seed=0)
+    spiked = frame.assign(y=frame["y"].where(frame.index % 3 == 0, 0))
+    assert [fixed().plot(f, panels="emissions").axes[0].get_yscale() for f in (frame, spiked)] == ["linear", "log"]

@@ -9,7 +9,17 @@ import numpy as np
 import xarray as xr
 
 from bayes_hmm.arrays import STATE, Array
-from bayes_hmm.plots.style import INK, NEUTRAL, figure_of, grid_of, literal, plain_log_axis, state_colours, with_units
+from bayes_hmm.plots.style import (
+    INK,
+    NEUTRAL,
+    figure_of,
+    grid_of,
+    literal,
+    log_if_spiked,
+    plain_log_axis,
+    state_colours,
+    with_units,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,6 +65,7 @@ def plot_observation_check(curves: Mapping[Any, xr.Dataset], axes: Any = None) -
             _bins(left, np.arange(own.sizes["value"] + 1) - 0.5, own["distribution"], NEUTRAL)
             left.set_xticks(range(own.sizes["value"]), [literal(label) for label in own["value"].values])
         left.set(xlabel=literal(name), ylabel="share of rows", ylim=(0, None))
+        log_if_spiked(left, own["distribution"].sel(part="observed").values)
         _lines(right, own["lag"].values, own["autocorrelation"], NEUTRAL)
         right.axhline(0, color="0.6", linewidth=0.6, zorder=0)
         right.locator_params(axis="x", integer=True)
@@ -77,4 +88,4 @@ def _bins(ax: Axes, edges: Array, parts: xr.DataArray, colour: str) -> None:
     x = np.repeat(edges, 2)[1:-1]
     ax.fill_between(x, np.repeat(lower, 2), np.repeat(upper, 2), color=colour, alpha=0.25, linewidth=0)
     ax.plot(x, np.repeat(replicated, 2), color=colour, linewidth=1.2)
-    ax.plot((edges[:-1] + edges[1:]) / 2, observed, "o", color=INK, markersize=3.5, clip_on=False)
+    ax.plot((edges[:-1] + edges[1:]) / 2, observed, "o", color=INK, markersize=3.5)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE
-from bayes_hmm.plots.style import INK, axes_or_new, literal, plain_log_axis, state_colours, with_units
+from bayes_hmm.plots.style import INK, axes_or_new, literal, log_if_spiked, plain_log_axis, state_colours, with_units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,6 +43,7 @@ def plot_emissions(histogram: xr.DataArray, densities: xr.DataArray, ax: Axes | 
         ax.plot(x, densities.sum(STATE), color=INK, linewidth=1, linestyle=(0, (3, 2)), label="all states")
         ax.set_ylim(0, min(ax.get_ylim()[1], 1.6 * float(histogram.max())))
         ax.margins(x=0)
+        log_if_spiked(ax, histogram.values)
     ax.legend(frameon=False, fontsize="small", handlelength=1.4)
     ax.set(xlabel=literal("" if histogram.name is None else histogram.name), ylabel=histogram.attrs.get("units", ""))
     return ax

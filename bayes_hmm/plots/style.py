@@ -75,6 +75,15 @@ def plain_log_axis(ax: Axes) -> None:
     ax.xaxis.set_major_formatter("{x:g}")
 
 
+def log_if_spiked(ax: Axes, heights: Array) -> None:
+    """A logarithmic y axis where one bin of a histogram, such as that of the zeros, would flatten all the others."""
+    filled = np.sort(heights[heights > 0])
+    if len(filled) > 5 and filled[-1] > 4 * filled[-2]:
+        ax.set_ylim(filled[0] / 2, filled[-1] * 1.5)
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
+
+
 def state_legend(ax: Axes, states: Sequence[object] | Array, title: str = "state") -> None:
     """The states' colours, to the right of the axes."""
     from matplotlib.patches import Patch

@@ -55,7 +55,7 @@ def walk():
     peer |= dict(angle_kappa=[1, 2], switch_intercept=[-2, -1], switch_slope=[-0.5, 1])
     design = pd.DataFrame({"id": np.arange(600) // 100, "water": np.random.default_rng(0).normal(size=600)})
     frame = ELK.fix(**elk_parameters(peer)).simulate(like=design, random_seed=0)
-    return ELK.fit(frame, draws=300, tune=200, random_seed=0, progressbar=False), frame
+    return ELK.fit(frame, draws=500, tune=200, random_seed=0, progressbar=False), frame
 
 
 def test_a_direction_at_pi_has_one_mode_and_a_short_interval(walk):
@@ -73,10 +73,10 @@ def test_a_covariates_units_and_zero_change_nothing_else(walk):
     np.testing.assert_allclose(1e6 * other.posterior.transition_coef, plain.posterior.transition_coef, atol=1e-3)
     np.testing.assert_allclose(other.smooth(), plain.smooth(), atol=1e-3)
     first, second = (ELK._target(data) for data in (frame, moved))
-    points = np.random.default_rng(0).normal(size=(3, first.size))
+    points = first.unconstrain(plain._draws()[0]) + np.random.default_rng(0).normal(size=(3, first.size))
     units = np.concatenate([np.full(p.size, 1e-6 if p.name == "transition_coef" else 1) for p in first.process.free])
     heights = [first.density()(x)[0] for x in points], [second.density()(x * units)[0] for x in points]
-    np.testing.assert_allclose(np.diff(heights[0]), np.diff(heights[1]), atol=1e-6)
+    np.testing.assert_allclose(np.diff(heights[0]), np.diff(heights[1]), atol=1e-6, equal_nan=False)
 
 
 def test_effects_follow_from_the_coefficients(walk):

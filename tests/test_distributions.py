@@ -10,6 +10,7 @@ from scipy import stats
 
 import bayes_hmm as bh
 from bayes_hmm.likelihood.functions import evaluate, sampler
+from tests.oracles import finite_differences
 
 SENSOR = ([0.6, 0.4], np.array([[0.9, 0.1], [0.2, 0.8]]))
 HIGH = np.array([0.2, 0.8])
@@ -172,3 +173,12 @@ def test_data_with_a_row_each_can_be_replaced():
     assert fit.log_likelihood(frame).item() == pytest.approx(2 * stats.norm.logpdf(0, scale=1e-3))
     with pytest.raises(bh.DataError, match="'x' for 5 rows"):
         fit.smooth([1.0, 2.0])
+
+
+def test_the_gradient_of_a_symbolic_emission_covers_every_row():
+    # PyMC sizes the log-density of such a distribution by its parameters, unless it is first broadcast to the rows.
+    y = np.array([0.5, 2, 1, 3])
+    with pm.Model() as model:
+        bh.HiddenMarkov("y", *SENSOR, pm.Weibull.dist(2, pm.Flat("beta", shape=2)), observed=y)
+    logp, slope, beta = model.compile_logp(), model.compile_dlogp(), np.array([1.0, 2.5])
+    np.testing.assert_allclose(slope({"beta": beta}), finite_differences(lambda b: logp({"beta": b}), beta), atol=1e-6)

@@ -35,8 +35,8 @@ def scored_rows(draws: Draws, observed: Observed) -> Bools:
     scored = (log_emission != 0).any(axis=1)
     if "known_log" in observed.inputs:  # exact states are ruled out even where nothing was recorded
         scored &= np.any([~np.isnan(y).reshape(len(y), -1).all(axis=1) for y in observed.values.values()], axis=0)
-    if not np.allclose(chain.initial.sum(axis=1), 1):
-        scored[observed.records.starts] = False
+    first = log_emission[starts := observed.records.starts]
+    scored[starts] &= ((first != 0) & (chain.initial > 0)).any(axis=1)
     return scored  # type: ignore[no-any-return]
 
 

@@ -54,16 +54,16 @@ def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":
 
 
 def plot_study(results: xr.Dataset, axes: Any = None) -> "Figure":
-    """Each variable (truth, length, method) against the truths: a row of axes a length, and a line a method."""
+    """Each variable (truth, length, algorithm) against the truths: a row of axes a length, and a line a method."""
     grid = _grid(axes, results.sizes["length"], len(results.data_vars))
-    methods, truths = results["method"].values, [literal(name) for name in results["truth"].values]
+    methods, truths = results["algorithm"].values, [literal(name) for name in results["truth"].values]
     for row, length in zip(grid, results["length"].values, strict=True):
         for ax, (name, array) in zip(row, results.sel(length=length).items(), strict=True):
             for i, (method, colour) in enumerate(zip(methods, state_colours(len(methods)), strict=True)):
                 x = np.arange(len(truths)) + 0.04 * (i - (len(methods) - 1) / 2)
                 ax.plot(
                     x,
-                    array.sel(method=method),
+                    array.sel(algorithm=method),
                     "-",
                     marker="osD^vP"[i % 6],
                     markersize=4,

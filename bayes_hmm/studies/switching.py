@@ -26,8 +26,8 @@ _FORCES = ("draws", "starts", None)
 
 @dataclass(frozen=True)
 class Study:
-    """`results` has `bias`, `rmse` and `coverage` (truth, length, method, parameter), `misassignment` (truth, length,
-    method) and `failures` (truth, length). `errors` has each failed replicate's message.
+    """`results` has `bias`, `rmse` and `coverage` (truth, length, algorithm, parameter), `misassignment` (truth, length,
+    algorithm) and `failures` (truth, length). `errors` has each failed replicate's message.
 
     The estimate is the posterior mean, or for a dwell time the median. A draw is misassigned if its labels differ
     from those that bring its state probabilities closest to the truth's.
@@ -177,7 +177,7 @@ def label_switching(
 
 def _scores(truth: Fit, outcomes: list[Outcome], methods: tuple[str, ...], replicates: int) -> xr.Dataset:
     entries, values = flatten(truth.posterior[_compared(truth)])
-    actual, dims = values[0, 0], ("replicate", "method", "parameter")
+    actual, dims = values[0, 0], ("replicate", "algorithm", "parameter")
     summaries = np.reshape([outcome["summaries"] for outcome in outcomes], (-1, len(methods), 3, len(entries)))
     estimate, low, high = (xr.DataArray(summaries[:, :, i], dims=dims) for i in range(3))
     wrong = xr.DataArray(
@@ -191,6 +191,8 @@ def _scores(truth: Fit, outcomes: list[Outcome], methods: tuple[str, ...], repli
                 "coverage": (low <= actual) & (actual <= high),
             }
         )
-    scores = scores.assign(misassignment=wrong).mean("replicate").assign_coords(method=list(methods), parameter=entries)
+    scores = (
+        scores.assign(misassignment=wrong).mean("replicate").assign_coords(algorithm=list(methods), parameter=entries)
+    )
     scores = scores.assign(rmse=np.sqrt(scores["rmse"]), failures=replicates - len(outcomes))
     return scores.isel(parameter=np.isfinite(actual) & ~((low == high) & (low == actual)).all(dims[:2]).values)

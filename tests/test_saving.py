@@ -1,0 +1,165 @@
+"""Saved fits: they come back whole, survive a failed write, run no code, and stay readable."""
+
+import json
+import pickle
+from pathlib import Path
+
+import arviz as az
+import h5netcdf
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+
+import bayes_hmm as bh
+from tests.test_distributions import gaussian_model, switched_draws
+from tests.test_fitting import QUIET, TWO, quietly, simulate
+
+SAVED = Path(__file__).parent / "saved"
+
+
+def assert_same(loaded, fit, new):
+    assert (type(loaded), loaded.method, repr(loaded)) == (type(fit), fit.method, repr(fit))
+    assert repr(loaded.priors) == repr(fit.priors)
+    xr.testing.assert_equal(loaded.posterior, fit.posterior)
+    for call in (
+        lambda f: f.smooth(draws=5),
+        lambda f: f.viterbi(new, draws=5),
+        lambda f: f.sample_paths(new, draws=5, random_seed=1),
+    ):
+        xr.testing.assert_equal(call(loaded), call(fit))
+    pd.testing.assert_frame_equal(loaded.simulate(like=new, random_seed=1), fit.simulate(like=new, random_seed=1))
+
+
+def round_trip(fit, folder, **options):
+    fit.save(folder / "fit.nc")
+    return bh.load(folder / "fit.nc", **options)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return quietly(TWO, simulate([0, 3], 100), draws=50)
+
+
+def test_every_way_to_a_fit(plain, tmp_path):
+    data = simulate([0, 3], 100)
+    estimate = TWO.fit_mle(data, random_seed=1)
+    stepped = estimate.em(simulate([0, 3], 60, seed=2), steps=2)
+    for fit in (plain, estimate, stepped, estimate.bootstrap(3, starts=1, **QUIET), TWO.sample_prior(data, draws=5)):
+        assert_same(round_trip(fit, tmp_path), fit, simulate([0, 3], 30, seed=1))
+    loaded = round_trip(plain, tmp_path)
+    xr.testing.assert_equal(loaded.raw_posterior, plain.raw_posterior)
+    pd.testing.assert_frame_equal(
+        loaded.check_durations(random_seed=1).table, plain.check_durations(random_seed=1).table
+    )
+    assert az.summary(az.from_netcdf(tmp_path / "fit.nc")).shape[0] == 12
+    assert_same(pickle.loads(pickle.dumps(plain)), plain, data)
+
+
+def test_formulas_splines_and_odd_labels(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "when": np.tile(pd.date_range("2021-03-20", periods=30, tz="Europe/Madrid"), 2),
+            "who": np.repeat(pd.to_datetime(["2020-01-01", "2020-06-01"]), 30),
+            "pen": ["<b>é</b>", 7] * 30,
+            "x": rng.normal(2000, 1, 60),
+            "colour": pd.Categorical(rng.choice(["red", "blue"], 60), ["red", "never", "blue"]),
+        },
+        index=[f"r{i}" for i in range(60)],
+    ).sample(frac=1, random_state=0)
+    model = bh.HMM(
+        ["a/1", "b 2"],
+        {"colour": bh.Categorical()},
+        sequence="who",
+        time="when",
+        transitions="~ s(x, df=5) + (1 | pen)",
+    )
+    fit = model.sample_prior(frame, draws=5, random_seed=1)
+    loaded = round_trip(fit, tmp_path)
+    assert_same(loaded, fit, frame.assign(x=frame["x"] + 1, pen="new"))
+    ahead = {"future": {"x": [2000.0], "pen": [7]}, "random_seed": 1}
+    xr.testing.assert_equal(loaded.forecast(**ahead), fit.forecast(**ahead))
+
+
+def test_fixed_values_without_data(tmp_path):
+    fit = bh.HMM(2, {"y": bh.Categorical()}).fix(
+        initial=[1, 0], transition=np.full((2, 2), 0.5), y_p=[[0.2, 0.3, 0.5], [1, 0, 0]]
+    )
+    assert round_trip(fit, tmp_path).log_likelihood([2, 0]).item() == pytest.approx(np.log(0.5 * 0.6))
+
+
+def test_own_code_is_handed_back(tmp_path):
+    data = simulate([0, 3], 50)
+    custom = bh.HMM(2, {"y": bh.Normal()}, priors={"y_mu": pm.Logistic.dist(0, 3)})
+    own = gaussian_model(np.linspace(-5, 5, 300))
+    fits = [custom.sample_prior(data, draws=3), bh.from_pymc(own, switched_draws(own, [[1, 2, 0], [0, 1, 2]]))]
+    for fit in fits:
+        with pytest.raises(ValueError, match=r"your own code.*model="):
+            round_trip(fit, tmp_path)
+        with pytest.raises(ValueError, match="not the model"):
+            round_trip(fit, tmp_path, model=TWO)
+        assert_same(round_trip(fit, tmp_path, model=fit.model), fit, data[["y"]])
+
+
+def test_a_failed_write_leaves_the_earlier_file(plain, tmp_path, monkeypatch):
+    plain.save(path := tmp_path / "fit.nc")
+    before = path.read_bytes()
+
+    def full_disk(self, content):
+        with self.open("wb") as file:
+            file.write(content[:100])
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        plain.permute([1, 0]).save(path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def edited(path, **attrs):
+    with h5netcdf.File(path, "r+") as file:
+        for name, change in attrs.items():
+            file.attrs[name] = change(file.attrs[name])
+    return path
+
+
+def test_files_that_cannot_be_read_say_why(plain, tmp_path):
+    plain.save(path := tmp_path / "fit.nc")
+    (tmp_path / "cut.nc").write_bytes(path.read_bytes()[:-2000])
+    (tmp_path / "text.nc").write_text("year,count\n")
+    plain.idata.to_netcdf(tmp_path / "foreign.nc")
+    edited(path, bayes_hmm_format=lambda _: 99)
+    for name, message in {
+        "cut": "truncated",
+        "text": "another kind",
+        "foreign": "not written by",
+        "fit": "Upgrade",
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            bh.load(tmp_path / f"{name}.nc")
+
+
+def test_a_stored_formula_cannot_run_code(plain, tmp_path):
+    def with_formula(text):
+        record = json.loads(text)
+        record["model"]["HMM"]["dict"].append(["transitions", f"~ I(open({str(tmp_path / 'ran')!r}, 'w'))"])
+        return json.dumps(record)
+
+    plain.save(path := tmp_path / "fit.nc")
+    with pytest.raises(ValueError, match="Cannot use the formula"):
+        bh.load(edited(path, bayes_hmm_fit=with_formula))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("kind", ["hmm", "hsmm", "cthmm"])
+def test_files_of_format_1_stay_readable(kind):
+    """These files are never regenerated. The values beside them were computed when they were written."""
+    expected = json.loads((SAVED / "format-1.json").read_text())[kind]
+    fit = bh.load(SAVED / f"format-1-{kind}.nc")
+    assert (type(fit.model).__name__.lower(), list(fit.posterior)) == (kind, expected["variables"])
+    np.testing.assert_allclose(fit.log_likelihood().mean(), expected["log_likelihood"], rtol=1e-6)
+    np.testing.assert_allclose(fit.smooth().sum("obs"), expected["occupancy"], rtol=1e-5)
+    np.testing.assert_array_equal(fit.permutations[0, 0], expected["first_permutation"])

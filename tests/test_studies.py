@@ -1,0 +1,97 @@
+"""Studies: their numbers, and running them on any executor, through failures and interruptions."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from dask.distributed import Client
+
+import bayes_hmm as bh
+from bayes_hmm.replicates import Schedule, run_replicates
+from tests.test_fitting import QUIET, TWO, simulate
+
+SHORT = {"draws": 100, "tune": 150, "chains": 2, "starts": 4}
+CHAIN = {"initial": [0.5, 0.5], "transition": [[0.95, 0.05], [0.15, 0.85]]}
+TRUTHS = {"apart": TWO.fix(**CHAIN, y_mu=[0, 4], y_sigma=1), "equal means": TWO.fix(**CHAIN, y_mu=0, y_sigma=[0.3, 3])}
+
+
+def test_stephens_succeeds_where_ordering_and_averaging_fail():
+    study = bh.studies.label_switching(TRUTHS, [300], 8, fit_options=SHORT, **QUIET)
+    results = study.results.squeeze("length")
+    wrong = results["misassignment"].to_pandas()
+    assert (wrong[["stephens", "ecr", "ecr_iterative", "pivot"]] < 0.01).all(axis=None)
+    assert wrong["order"]["apart"] < 0.01 < 0.1 < wrong["order"]["equal means"]
+    bias = results["bias"].sel(truth="apart", parameter="y_mu[0]")
+    assert abs(bias.sel(algorithm="stephens")) < 0.1 < 1.7 < bias.sel(algorithm="none")
+    assert results["coverage"].sel(algorithm="stephens").mean() > 0.75
+    assert len(study.plot().axes) == 3
+
+
+def test_the_numbers_do_not_depend_on_the_executor():
+    def study(executor):
+        return bh.studies.label_switching(
+            TRUTHS["apart"], [100], 3, force="starts", fit_options=SHORT, executor=executor, **QUIET
+        )
+
+    expected = study(None).results
+    with ThreadPoolExecutor(2) as threads:
+        xr.testing.assert_identical(study(threads).results, expected)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as processes:
+        xr.testing.assert_identical(study(processes).results, expected)
+    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        xr.testing.assert_identical(study(client.get_executor()).results, expected)
+
+
+def test_failures_are_counted_and_an_interrupted_run_resumes(tmp_path):
+    calls = []
+
+    def job(number, rng):
+        calls.append(number)
+        if number == 1:
+            raise ZeroDivisionError("no luck")
+        if len(calls) == 4:
+            raise KeyboardInterrupt
+        return {"x": rng.random(2)}
+
+    def run(identity="work", **schedule):
+        return run_replicates(job, 5, "", identity, Schedule(progressbar=False, **schedule))
+
+    with pytest.raises(KeyboardInterrupt):
+        run(random_seed=3, checkpoint=tmp_path)
+    with pytest.warns(bh.FitWarning, match="1 of 5 replicates failed"):
+        (resumed, errors), (whole, _) = run(checkpoint=tmp_path), run(random_seed=3)
+    assert calls[:7] == [0, 1, 2, 3, 1, 3, 4]
+    assert errors == {1: "ZeroDivisionError: no luck"}
+    np.testing.assert_equal(resumed, whole)
+    for other in ({"identity": "other"}, {"random_seed": 4}):
+        with pytest.raises(ValueError, match="other work or another seed"):
+            run(checkpoint=tmp_path, **other)
+
+
+def test_calibration_passes_the_right_model_and_fails_a_wrong_one():
+    def model(mean):
+        priors = {"y_mu": pm.Normal.dist(mean, 3), "y_sigma": bh.Prior("HalfNormal", {"sigma": 0.5}, 0.5)}
+        return bh.HMM(2, {"y": bh.Normal()}, priors=priors)
+
+    like, options = pd.DataFrame({"y": np.arange(8.0)}), {"fit_options": SHORT | {"target_accept": 0.99}, **QUIET}
+    right = bh.studies.calibrate(model(0), like, 25, **options)
+    assert right.ok
+    assert right.ranks["quantity"].values.tolist()[:3] == ["log_likelihood", "y_mu[0]", "y_mu[1]"]
+    assert not bh.studies.calibrate(model(0), like, 15, simulate_from=model(25), **options).ok
+    assert len(right.plot().axes) == 6
+
+
+def test_comparison_prefers_the_right_number_of_states():
+    data = simulate([0, 3], 200)
+    table = bh.studies.compare(
+        {"one": bh.HMM(1, {"y": bh.Normal()}), "two": TWO}, data, future=0.8, fit_options=SHORT, **QUIET
+    )
+    assert table.index.tolist() == ["two", "one"]
+    assert table.loc["one", "loo_diff"] < -3 * table.loc["one", "loo_diff_se"]
+    assert table.loc["two", "durations_p"] > 0.05
+    with pytest.raises(bh.DataError, match="other rows or columns"):
+        bh.studies.compare({"a": TWO.fit(data, **QUIET), "b": TWO.fit(data + 1, **QUIET)}, **QUIET)

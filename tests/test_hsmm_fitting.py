@@ -1,6 +1,8 @@
 """Fitting semi-Markov models: maxima, recovery, the growth of age limits, and relabelling."""
 
 import numpy as np
+import pandas as pd
+import pymc as pm
 import pytest
 
 import bayes_hmm as bh
@@ -91,3 +93,24 @@ def test_relabelling_covers_the_dwell_parameters(fit, data):
     other = type(fit)(MODEL, *MODEL._bind(data), {"posterior": swapped}, "posterior")
     np.testing.assert_allclose(other.log_likelihood(draws=10), fit.log_likelihood(draws=10), rtol=1e-12)
     np.testing.assert_array_equal(other.age_limits()[::-1], fit.age_limits())
+
+
+def test_the_gradient_through_laws_of_every_kind():
+    laws = [
+        dwell.Gamma(minimum=2),
+        dwell.Weibull(beta="~ x"),
+        dwell.Poisson(maximum=9),
+        dwell.FreeHazard(3, minimum=2),
+        dwell.FreePmf(3),
+        dwell.Custom(pm.Exponential, {"scale": pm.HalfNormal.dist(10)}),
+    ]
+    model = HSMM(6, {"y": bh.Normal()}, dwell=laws, start="age", end="complete", initial="stationary")
+    rng = np.random.default_rng(0)
+    states = np.arange(120) // 5 % 6
+    target = model._target(pd.DataFrame({"y": rng.normal(states), "x": rng.integers(3, size=120), "age": 12}))
+    x, density = target.guess(np.eye(6)[states], rng), target.density()
+    height, slope = density(x)
+    differences = [(density(x + step)[0] - density(x - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(x))]
+    assert np.isfinite(height)
+    np.testing.assert_allclose(slope, differences, rtol=1e-5, atol=1e-6)
+    assert target.symmetry(x).is_trivial

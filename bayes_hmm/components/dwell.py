@@ -191,7 +191,7 @@ class FreePmf(_Free):
         if self.maximum is not None:
             return logits
         tail = Geometric.logits([0], parameters["tail"])
-        return pt.switch(np.arange(self.extent or 0) + 1 < self.extent, logits, tail)
+        return pt.switch(np.arange(self.extent or 0)[::-1] > 0, logits, tail)
 
 
 class FreeHazard(_Free):
@@ -247,7 +247,7 @@ class Custom(DwellLaw):
         return {"distribution": distribution, "priors": self.priors} | super().arguments()
 
     def logits(self, x: Any, **parameters: Tensor) -> Tensor:
-        make = getattr(self.distribution, "dist", self.distribution)
+        make: Any = getattr(self.distribution, "dist", self.distribution)
         dist = make(**{name: value[..., None] for name, value in parameters.items()})
         if dist.dtype.startswith("int"):
             return hazards.from_log_pmf(x, lambda points: pm.logp(dist, points.astype(dist.dtype)))

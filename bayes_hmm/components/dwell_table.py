@@ -92,7 +92,7 @@ class DwellTable:
 
     @cached_property
     def _fixed_ages(self) -> Ints:
-        return self.waits + [1 if law is None else law.extent or 0 for law in self.laws]
+        return self.waits + np.array([1 if law is None else law.extent or 0 for law in self.laws], dtype=np.int64)
 
     def graph(self, values: Mapping[str, Tensor], n_entries: Any, limits: Tensor) -> list[Tensor]:
         """The logit hazards (entries, K, D), the ages that each state uses, and the mean dwells (entries, K).

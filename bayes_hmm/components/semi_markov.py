@@ -61,6 +61,11 @@ class SemiMarkovDynamics(Dynamics):
     def coords(self) -> dict[str, Any]:
         return super().coords | self.table.coords
 
+    @property
+    def structure(self) -> Hashable:
+        """It keeps a custom law's function alive, so that no other can take its address, which names it."""
+        return self.table
+
     def needed(self, name: str, records: Records) -> Bools:
         """A last row's hazard says how long its episode will go on."""
         return np.ones(records.n_rows, dtype=bool) if name.startswith("dwell_") else super().needed(name, records)

@@ -1,7 +1,9 @@
 """`from_pymc`: a `Fit` from the draws of one's own PyMC model."""
 
 import contextlib
+import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,16 +12,46 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import vectorize_graph
 
+from bayes_hmm.analysis.diagnosis import Diagnosis, Finding
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.labelling import stephens_permutations
-from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats
+from bayes_hmm.arrays import CHAIN, DRAW, STATE, STATE_DIMS, Floats
 from bayes_hmm.components.pymc_process import PymcProcess
+from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
 from bayes_hmm.inference.pymc_symmetry import find_axes_and_symmetry, permuted
 from bayes_hmm.inference.results import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.likelihood.distributions import HiddenChainRV
-from bayes_hmm.likelihood.functions import interpreted
+from bayes_hmm.likelihood.functions import evaluate, interpreted
 from bayes_hmm.relabel import compose, permute
+
+_FEWEST_DRAWS = 40  # a chain, to tell modes from chance
+
+
+class PymcFit(Fit):
+    """A `Fit` of one's own model."""
+
+    _process: PymcProcess
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        unmoved = Finding(
+            "labels_as_sampled",
+            "No permutation of the states was found to keep the posterior unchanged, so labels were left as sampled.",
+            "That is right if priors, constraints or structure tell the states apart. If they are alike, give "
+            "each variable that differs by state a whole axis for it, and the same prior in every state.",
+            problem=False,
+        )
+        trivial = self.symmetry.is_trivial and len(self.states) > 1
+        return Diagnosis((*super()._diagnosis.findings, *[unmoved] * trivial))
+
+    def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
+        if by == "row" and self._process.lags:
+            raise ValueError(
+                f"{self._process.lags[0].name!r} is made from the observations, so a row that is left out would still "
+                "inform the rows after it. Use loo(by='sequence'), or log_likelihood() of later data."
+            )
+        return super().loo(by, draws=draws)
 
 
 def from_pymc(
@@ -36,6 +68,8 @@ def from_pymc(
     again afterwards. Axes named `state`, `from_state` or `to_state` are states; so is any other axis of that
     length, if permuting it passes the same test. `idata` is not changed.
 
+    Chains that still lie in different modes are refused. Other problems are reported as a `FitWarning`.
+
     Parameters
     ----------
     var_name : str
@@ -43,21 +77,64 @@ def from_pymc(
     states : names
         By default the model's `state` coordinate, or 0, 1, ...
     order_by : str
-        A variable with one number for each state. By default states rise with the first observed column.
+        A variable with one number for each state, with a leading "-" for falling order. By default states rise
+        with the first observed column.
     """
     posterior = idata["posterior"].to_dataset().transpose(CHAIN, DRAW, ...)
     if lacking := [rv.name for rv in model.free_RVs if rv.name not in posterior]:
         raise ValueError(
             f"The posterior lacks {lacking}, so it does not come from this model, or var_names left them out."
         )
-    kept = (
-        {"sample_stats": idata["sample_stats"].to_dataset()}
-        if "sample_stats" in idata.children
-        else {"sample_stats": xr.Dataset()}
-    )
+    _require_same_data(model, idata)
+    kept = {"sample_stats": idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else xr.Dataset()}
     if hasattr(model, "built_from"):
-        return _from_built(model, posterior, kept, order_by)
+        fit = _from_built(model, posterior, kept, order_by)
+    else:
+        fit = _from_own(model, posterior, kept, var_name, states, order_by)
+    _require_one_mode(fit)
+    if not fit.diagnose().ok:
+        warnings.warn(f"\n{fit.diagnose()!r}", FitWarning, stacklevel=2)
+    return fit
 
+
+def _require_same_data(model: pm.Model, idata: xr.DataTree) -> None:
+    held = {data.name: data for data in model.data_vars} | {
+        rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs
+    }
+    for group in {"observed_data", "constant_data"} & set(idata.children):
+        for name, sampled in idata[group].data_vars.items():
+            if name in held and not np.array_equal(np.ravel(evaluate(held[name])), np.ravel(sampled), equal_nan=True):
+                raise ValueError(
+                    f"The model's {name!r} is not the one that it was sampled with. Set the data back, and pass new "
+                    "data to the fit's methods instead."
+                )
+
+
+def _require_one_mode(fit: Fit) -> None:
+    """Refuse chains whose central 90% intervals of some parameter do not all overlap."""
+    posterior = fit.posterior
+    for name, draws in posterior.items() if posterior.sizes[DRAW] >= _FEWEST_DRAWS else ():
+        by_chain = draws.values.reshape(*draws.shape[:2], -1).astype(float)
+        low, high = np.quantile(by_chain, [0.05, 0.95], axis=1, method="nearest")
+        apart = (low.max(axis=0) > high.min(axis=0)) & ~np.isclose(low.max(axis=0), high.min(axis=0), atol=0)
+        if apart.any():
+            heights = fit.log_likelihood(draws=50 * len(low)).sum("sequence").mean(DRAW).to_series().round(1)
+            labels = "with labels left as sampled" if fit.symmetry.is_trivial else "after relabelling"
+            raise ValueError(
+                f"The chains lie in different modes: {labels}, they do not overlap in {name!r}. Pooling would weight "
+                f"modes by their number of chains, not by their mass. By chain, the mean log-likelihood is "
+                f"{heights.to_dict()}. Sample again with initvals at the best, or pass idata.sel(chain=[...])."
+            )
+
+
+def _from_own(
+    model: pm.Model,
+    posterior: xr.Dataset,
+    kept: dict[str, xr.Dataset],
+    var_name: str | None,
+    states: Sequence[Any] | None,
+    order_by: str | None,
+) -> Fit:
     chains = [rv for rv in model.observed_RVs if isinstance(rv.owner.op, HiddenChainRV) and var_name in (None, rv.name)]
     if len(chains) != 1:
         raise ValueError(
@@ -79,23 +156,23 @@ def from_pymc(
     permutations = stephens_permutations(draws, observed, symmetry)
     free = {rv.name: posterior[rv.name].values for rv in model.free_RVs}
     aligned = _with_values(model, posterior, permuted(free, permutations, axes))
-    if order_by is not None and (order_by not in aligned or aligned[order_by].shape[2:] != (len(labels),)):
+    key, falling = (order_by or str(process.emitted[0])).removeprefix("-"), (order_by or "").startswith("-")
+    if order_by is None:
+        keys = _levels(Draws.of(process, aligned), process)
+    elif key in aligned and aligned[key].shape[2:] == (len(labels),):
+        keys = aligned[key].median((CHAIN, DRAW)).values
+    else:
         raise ValueError(f"order_by must name a variable with one number for each state, not {order_by!r}.")
-    keys = (
-        _levels(Draws.of(process, aligned), process)
-        if order_by is None
-        else aligned[order_by].median((CHAIN, DRAW)).values
-    )
-    permutations = compose(permutations, symmetry.ordering(keys))
+    permutations = compose(permutations, symmetry.ordering(-keys if falling else keys))
     result = _with_values(model, posterior, permuted(free, permutations, axes))
-    result = result.assign_coords({STATE: labels.tolist()})
+    result = result.assign_coords({dim: labels.tolist() for dim in STATE_DIMS if dim in (STATE, *result.dims)})
     with contextlib.suppress(ValueError):  # dynamics that vary have no single dwell time
         mean = process.kinetics(Draws.of(process, result).values, None).dwell.mean
         result = result.assign({"dwell_mean": result.get("dwell_mean", ((CHAIN, DRAW, STATE), mean))})
-    rule = "as the model defines them" if symmetry.is_trivial else f"by rising {order_by or process.emitted[0]}"
+    rule = "as the model defines them" if symmetry.is_trivial else f"by {'falling' if falling else 'rising'} {key}"
     groups = {"posterior": result, "relabelling": relabelling_group(permutations, result, symmetry, rule)} | kept
     groups["raw_posterior"] = posterior
-    return Fit(model, process, observed, groups, "posterior")
+    return PymcFit(model, process, observed, groups, "posterior")
 
 
 def _on_inputs(model: pm.Model, outputs: list[Any], n_leading: int) -> tuple[list[Any], list[Any]]:

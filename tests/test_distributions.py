@@ -6,11 +6,13 @@ import pymc as pm
 import pytest
 import xarray as xr
 from pymc.logprob.utils import ParameterValueError
-from scipy import stats
+from scipy import linalg, stats
 
 import bayes_hmm as bh
 from bayes_hmm.likelihood.functions import evaluate, sampler
 from tests.oracles import finite_differences
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayes_hmm.FitWarning")  # most posteriors here are made up
 
 SENSOR = ([0.6, 0.4], np.array([[0.9, 0.1], [0.2, 0.8]]))
 HIGH = np.array([0.2, 0.8])
@@ -125,14 +127,29 @@ def test_from_pymc_undoes_a_three_cycle(record, dims):
     np.testing.assert_allclose(fit.posterior["dwell_mean"].values, 1 / (1 - fit.posterior["stay"].values))
     xr.testing.assert_equal(fit.raw_posterior, idata["posterior"].to_dataset())
     assert np.mean(fit.viterbi().values == fit.states[record[1]]) > 0.97
-    assert "label_switching" in fit.diagnose().kinds
+    assert {"label_switching", "labels_as_sampled"} & set(fit.diagnose().kinds) == {"label_switching"}
 
 
 @pytest.mark.parametrize("options", [{"mu": MEANS}, {"transform": pm.distributions.transforms.ordered}])
 def test_from_pymc_leaves_labels_that_the_prior_tells_apart(record, options):
     model = gaussian_model(record[0], **options)
     fit = bh.from_pymc(model, switched_draws(model, [[0, 1, 2]] * 2), order_by="stay")
-    assert '"classes": [[0], [1], [2]]' in fit.idata["relabelling"].attrs["symmetry"]
+    assert fit.symmetry.is_trivial
+    assert "labels were left as sampled" in next(f.message for f in fit.diagnose() if f.kind == "labels_as_sampled")
+
+
+def test_chains_in_different_modes_are_refused(record):
+    model = gaussian_model(record[0], mu=MEANS)
+    with pytest.raises(ValueError, match="different modes: with labels left as sampled"):
+        bh.from_pymc(model, switched_draws(model, [[0, 1, 2], [1, 0, 2]]))
+    model = gaussian_model(record[0])
+    idata = switched_draws(model, [[0, 1, 2], [1, 0, 2], [0, 1, 2]])
+    idata["posterior"]["mu"].values[2, :, 1] = 3.5
+    with pytest.raises(ValueError, match="different modes: after relabelling"):
+        bh.from_pymc(model, idata)
+    with pytest.warns(bh.FitWarning, match="effective sample size"):
+        fit = bh.from_pymc(model, idata.sel(chain=[0, 1]), order_by="-mu")
+    np.testing.assert_allclose(fit.posterior["mu"].mean(("chain", "draw")), MEANS[::-1], atol=0.06)
 
 
 def test_sampling_predictives_and_the_toolkit(record):
@@ -182,3 +199,111 @@ def test_the_gradient_of_a_symbolic_emission_covers_every_row():
         bh.HiddenMarkov("y", *SENSOR, pm.Weibull.dist(2, pm.Flat("beta", shape=2)), observed=y)
     logp, slope, beta = model.compile_logp(), model.compile_dlogp(), np.array([1.0, 2.5])
     np.testing.assert_allclose(slope({"beta": beta}), finite_differences(lambda b: logp({"beta": b}), beta), atol=1e-6)
+
+
+def fit_at(model, **values):
+    """A fit whose one draw is these values."""
+    arrays = {k: (("chain", "draw", f"{k}_0")[: 2 + np.ndim(v)], np.array([[v]], float)) for k, v in values.items()}
+    return bh.from_pymc(model, xr.DataTree.from_dict({"posterior": xr.Dataset(arrays, {"chain": [0], "draw": [0]})}))
+
+
+def test_observed_data_can_be_set_to_another_length():
+    with pm.Model() as model:
+        y, p = pm.Data("y_data", np.array([1, 0, 0, 1])), pm.Uniform("p", shape=2)
+        bh.HiddenMarkov("y", *SENSOR, pm.Bernoulli.dist(p), observed=y)
+    fit = fit_at(model, p=HIGH)
+    idata = xr.DataTree.from_dict(
+        {"posterior": fit.raw_posterior, "observed_data": fit.idata["observed_data"].to_dataset()}
+    )
+    pm.set_data({"y_data": np.array([1])}, model=model)
+    point = {model.rvs_to_values[p]: np.log(HIGH / (1 - HIGH))}
+    assert np.exp(model.observedlogp.eval(point, mode="FAST_COMPILE")) == pytest.approx(0.44)
+    assert sampler([], [model["y"]])(np.random.default_rng(0))[0].shape == (1,)
+    assert np.exp(fit.log_likelihood().item()) == pytest.approx(0.03569152)
+    assert np.exp(fit.log_likelihood([1]).item()) == pytest.approx(0.44)
+    with pytest.raises(ValueError, match="'y' is not the one that it was sampled with"):
+        bh.from_pymc(model, idata)
+
+
+SERIES = np.random.default_rng(2).normal(size=2001)
+
+
+def autoregression(y, previous):
+    """Both states have the same law, so that it has a closed form."""
+    with pm.Model() as model:
+        phi = pm.Normal("phi", shape=2)
+        bh.HiddenMarkov("y", *SENSOR, pm.Normal.dist(phi * previous()[:, None], 1), observed=y)
+    return fit_at(model, phi=[0.8, 0.8])
+
+
+@pytest.mark.parametrize(
+    "previous",
+    [
+        lambda: pm.Data("previous", SERIES[:-1]),
+        lambda: pm.Data("previous", 3 - 2 * SERIES[:-1]) / -2 + 1.5,
+        lambda: SERIES[:-1],
+        lambda: pm.math.concatenate([[0.0], pm.Data("y_data", SERIES[1:])[:-1]]),
+    ],
+    ids=["plain", "rescaled", "constant", "shifted in the model"],
+)
+def test_simulations_and_forecasts_feed_on_their_own_lags(previous):
+    fit = autoregression(SERIES[1:], previous)
+    for y in (fit.simulate(random_seed=1)["y"], fit.simulate(2500, random_seed=1)["y"]):
+        noise = (y - 0.8 * y.shift()).dropna()
+        assert stats.kstest(noise, "norm").pvalue > 0.01
+        assert y.autocorr() == pytest.approx(0.8, abs=0.04)
+    ahead = np.array([fit.forecast(3, random_seed=seed)["y"].values.ravel() for seed in range(150)])
+    noise = ahead - 0.8 * np.insert(ahead[:, :-1], 0, SERIES[-1], axis=1)
+    np.testing.assert_allclose([noise.mean(axis=0), noise.std(axis=0) - 1], 0, atol=0.2)
+    with pytest.raises(ValueError, match="a row that is left out would still inform"):
+        fit.loo()
+
+
+def test_new_observations_do_not_meet_old_lags():
+    fit = autoregression(SERIES[1:], lambda: pm.Data("previous", SERIES[:-1]))
+    with pytest.raises(bh.DataError, match="'previous' is made from the observations"):
+        fit.smooth(SERIES[1:] + 1)
+    new = {"y": [1.0, 2.0], "previous": [0.0, 1.0]}
+    assert fit.log_likelihood(new).item() == pytest.approx(stats.norm.logpdf([1, 1.2]).sum())
+    with pytest.raises(bh.DataError, match="must be observed"):
+        fit.forecast(1, new | {"y": [1.0, np.nan]})
+
+
+def test_lags_that_cannot_be_followed_are_refused():
+    with pm.Model() as model:
+        leave = pm.math.sigmoid(pm.Normal("slope") * pm.Data("x", SERIES[1:]))[:, None, None]
+        transition = (1 - leave) * np.eye(2) + leave * (1 - np.eye(2))
+        bh.HiddenMarkov("y", SENSOR[0], transition, pm.Normal.dist([0, 1], 1), observed=SERIES[1:])
+    for fit, cause in (
+        (fit_at(model, slope=1.0), "moves the hidden chain"),
+        (autoregression(SERIES[1:], lambda: pm.Data("x", np.tanh(SERIES[:-1]))), "not a plain or rescaled lag"),
+        (autoregression(SERIES[1:], lambda: pm.Data("x", SERIES)[:-1]), "not a plain or rescaled lag"),
+    ):
+        for use in (fit.simulate, fit.check_durations, lambda fit=fit: fit.forecast(1)):
+            with pytest.raises(bh.DataError, match=f"'x' is made from the observations.*{cause}"):
+                use()
+
+
+def test_replicates_are_given_the_exact_deaths():
+    # Everyone is well at time 0, has a visit at time 1, and dies at time 2.
+    n, moves = 3000, np.array([[-0.6, 0.5, 0.1], [0, -1.0, 1.0], [0, 0, 0]])
+    died = np.tile([False, False, True], n)
+    with pm.Model() as model:
+        streams = [pm.Normal.dist([0, 10, 0], 1), pm.Bernoulli.dist([0.0, 0.0, 1.0])]
+        observed, times = [np.where(died, np.nan, 0.0), died], np.tile([0.0, 1.0, 2.0], n)
+        generator = pm.Exponential("speed", 1) * moves
+        bh.ContinuousHiddenMarkov(
+            "y", [1, 0, 0], generator, times, streams, lengths=[3] * n, exact=died, observed=observed
+        )
+    fit, seen = fit_at(model, speed=1.0), []
+    fit.check_durations(decoder=lambda frame: seen.append(frame) or frame["y_1"] > 0, draws=50, random_seed=1)
+    step = linalg.expm(moves)
+    weights = step[0, :2] * (step[:2, :2] @ moves[:2, 2])
+    assert all((frame["y_1"] == died).all() for frame in seen)
+    assert np.mean([frame["y_0"][1::3] > 5 for frame in seen[1:]]) == pytest.approx(
+        weights[1] / weights.sum(), abs=0.01
+    )
+    with pytest.raises(bh.DataError, match="times of exact rows are outcomes"):
+        fit.simulate()
+    planned = {"y": np.zeros((3 * n, 2)), "exact": np.zeros(3 * n, dtype=bool)}
+    assert fit.simulate(like=planned, random_seed=1)["y_1"][1::3].mean() == pytest.approx(step[0, 2], abs=0.025)

@@ -1,7 +1,7 @@
 """The process behind a hidden-chain distribution in a user's own PyMC model."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,14 +17,22 @@ from bayes_hmm.arrays import SEQUENCE, Array, Bools, Floats, Ints
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.components.process import Observed, Process, Values
+from bayes_hmm.components.pymc_lags import MOST_STEPS, find_lags
 from bayes_hmm.data.frames import to_frame
-from bayes_hmm.data.records import Records, read_records
+from bayes_hmm.data.records import read_records
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.distributions import emitted, log_emissions
 from bayes_hmm.likelihood.functions import evaluate, interpreted, jitted, sampler
 from bayes_hmm.likelihood.lowering import Tensor
 
 _VALUE = "observed value"
+_DESIGN = ("lengths", "times", "index", "exact")
+_MOST_PASSES = 2000
+_PASS_IT = "Hold it in a pm.Data, and pass its new value in a dict beside the observations."
+
+
+def _has_exact(observed: Observed) -> bool:
+    return bool(np.any(observed.inputs.get("exact", False)))
 
 
 class PymcProcess(Process):
@@ -32,6 +40,8 @@ class PymcProcess(Process):
 
     A dict may also hold `lengths`, any of the distribution's `times`, `index` and `exact`, and the model's
     `pm.Data` by name. What it leaves out keeps its fitted value.
+
+    `lags` are the data that were found to be made from the observations. They follow any other observations.
     """
 
     options: dict[str, Any]
@@ -41,26 +51,36 @@ class PymcProcess(Process):
         arrays, components = rv.owner.op.split(rv.owner.inputs)
         value = np.asarray(evaluate(model.rvs_to_values[rv]), dtype=float)
         self._rank, self._fields = value.ndim, [field.name for field in fields(self._form.chain)]
-        self._free = [free for free in model.free_RVs if free in set(ancestors([rv]))]
+        upstream = set(ancestors([rv]))
+        self._free = [free for free in model.free_RVs if free in upstream]
         self.variables = [free.name for free in self._free]
 
         self._data = {_VALUE: pt.tensor(shape=(None, *value.shape[1:]))}
         components = [change_dist_size(c, (self._data[_VALUE].shape[0], len(states))) for c in components]
 
         # Data become inputs: the distribution's own arrays under their names, and whatever else has a row each.
-        named = {
-            name: a
-            for name, a in zip(self._fields, arrays, strict=True)
-            if name in ("lengths", "times", "index", "exact")
-        }
-        named = {name: a for name, a in named.items() if not set(ancestors([a])) & set(self._free)}
-        for i, leaf in enumerate(ancestors([*arrays, *components], blockers=[*self._free, *named.values()])):
+        design = {name: a for name, a in zip(self._fields, arrays, strict=True) if name in _DESIGN}
+        design = {name: a for name, a in design.items() if set(self._free).isdisjoint(ancestors([a]))}
+        blockers, leaves = [*self._free, *design.values()], {}
+        for leaf in ancestors([*arrays, *components], blockers):
             if isinstance(leaf, SharedVariable) and leaf in model.data_vars:
-                named[leaf.name] = leaf
-            elif isinstance(leaf, Constant) and np.shape(leaf.data)[:1] == (len(value),) and len(value) > len(states):
-                named[f"unnamed array {i}"] = leaf
+                leaves[leaf.name] = leaf
+            elif isinstance(leaf, Constant) and isinstance(leaf, pt.TensorVariable) and leaf not in blockers:
+                n_rows = len(leaf.data) if leaf.ndim else 0
+                if n_rows > len(states) and abs(n_rows - len(value)) <= MOST_STEPS:
+                    leaves[f"unnamed array {len(leaves)}"] = leaf
+        named = design | leaves
         self._fitted = {name: np.array(evaluate(tensor)) for name, tensor in named.items()} | {_VALUE: value}
-        self._by_row = [name for name, v in self._fitted.items() if v.shape[:1] == (len(value),) and name != "lengths"]
+        self._by_row = [name for name in named if self._fitted[name].shape[:1] == (len(value),) and name != "lengths"]
+        self._complete_end = "edges" in self._fields and bool(evaluate(arrays[self._fields.index("edges")])[1])
+
+        lengths = self._fitted["lengths"]
+        age = np.arange(len(value)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        covariates = {name: v for name, v in self._fitted.items() if name in (*leaves, "index") and v.ndim and v.size}
+        covariates = {name: v for name, v in covariates.items() if abs(len(v) - len(value)) <= MOST_STEPS}
+        self.lags, of_dynamics = list(find_lags(covariates, value, age)), set(ancestors(arrays, blockers))
+        self._feedback = [lag.name for lag in self.lags if named[lag.name] in of_dynamics]
+
         for name, tensor in named.items():
             resizable = name in self._by_row or name == "lengths"
             self._data[name] = tensor.type.clone(shape=(None, *tensor.type.shape[1:]))() if resizable else tensor.type()
@@ -103,21 +123,38 @@ class PymcProcess(Process):
                 raise DataError(f"lengths must be positive and sum to the {len(frame)} rows.")
             frame = frame.assign(**{SEQUENCE: np.repeat(np.arange(len(lengths)), lengths)})
         records = read_records(frame, self.emitted, SEQUENCE)
-        inputs = self._fitted | {name: frame[name].to_numpy() for name in self._by_row if name in frame} | given
-        for name in self._by_row[:-1]:
+        given = {name: frame[name].to_numpy() for name in self._by_row if name in frame} | given
+        values = {name: records.numbers(name) for name in self.emitted}
+        inputs = self._fitted | given | {_VALUE: self._joined(values), "lengths": records.lengths}
+        is_fitted = np.array_equal(inputs[_VALUE], self._fitted[_VALUE], equal_nan=True)
+        for lag in self.lags:
+            if lag.steps == 0 and lag.line is not None:  # the observations themselves, which `with_values` fills in
+                if len(inputs[lag.name]) != records.n_rows:
+                    inputs[lag.name] = self._filler(lag.name, records.n_rows)
+            elif lag.name not in given and not is_fitted:
+                raise DataError(f"{lag.name!r} is made from the observations, so new ones need it too. {_PASS_IT}")
+        for name in self._by_row:
             if len(inputs[name]) != records.n_rows:
                 raise DataError(
                     f"The model has {name!r} for {len(inputs[name])} rows, but these data have {records.n_rows}. "
-                    "Hold it in a pm.Data, and pass its new value in a dict beside the observations."
+                    + _PASS_IT
                 )
             inputs[name] = np.asarray(inputs[name])[records.order]
         inputs = {k: np.array(v, dtype=self._fitted[k].dtype, order="C") for k, v in inputs.items()}
-        values = {name: records.numbers(name) for name in self.emitted}
-        return self.with_values(Observed(records, {}, inputs | {"lengths": records.lengths}), values)
+        return self.with_values(Observed(records, {}, inputs), values)
+
+    def _filler(self, name: str, n_rows: int) -> Array:
+        return np.repeat(self._fitted[name][:1], n_rows, axis=0)
+
+    def _joined(self, values: dict[Hashable, Floats]) -> Floats:
+        return np.column_stack(list(values.values())) if self._rank == 2 else np.array(values[self._name])
 
     def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:
-        value = np.column_stack(list(values.values())) if self._rank == 2 else np.array(values[self._name])
-        return Observed(observed.records, values, observed.inputs | {_VALUE: value})
+        inputs = observed.inputs | {_VALUE: self._joined(values)}
+        for lag in self.lags:
+            if lag.line is not None:
+                inputs[lag.name] = lag.refreshed(inputs[lag.name], inputs[_VALUE], observed.records.age)
+        return replace(observed, values=values, inputs=inputs)
 
     @cached_property
     def _evaluate(self) -> Any:
@@ -136,9 +173,61 @@ class PymcProcess(Process):
     def emit(
         self, draw: Values, observed: Observed, path: Ints, new: Bools | None, rng: np.random.Generator
     ) -> dict[Hashable, Floats]:
-        [drawn] = self._emit(rng, *self._arguments(draw, observed), path)
-        pairs = zip(observed.values.items(), drawn.T, strict=True)
-        return {name: np.where(~np.isnan(y) if new is None else new, column, y) for (name, y), column in pairs}
+        """With lags, all rows are drawn again from the same random numbers until they agree with their own lags.
+
+        A row depends only on earlier ones, so that is the record which drawing row by row would give.
+        """
+        self._require_simulable()
+        seed, current = rng.integers(2**63), observed
+        for _ in range(_MOST_PASSES):
+            [drawn] = self._emit(np.random.default_rng(seed), *self._arguments(draw, current), path)
+            pairs = zip(observed.values.items(), drawn.T, strict=True)
+            values = {name: np.where(~np.isnan(y) if new is None else new, column, y) for (name, y), column in pairs}
+            if not self.lags:
+                return values
+            before, current = current.inputs[_VALUE], self.with_values(observed, values)
+            if np.allclose(current.inputs[_VALUE], before, rtol=1e-12, atol=1e-9 * drawn.std(axis=0), equal_nan=True):
+                return values
+        raise DataError(
+            f"{self.lags[0].name!r} is a lag of the observations, and simulated values did not settle in "
+            f"{_MOST_PASSES:,} passes. Simulate fewer rows at a time."
+        )
+
+    def _require_simulable(self) -> None:
+        causes = [f"{name!r} is made from the observations and moves the hidden chain" for name in self._feedback]
+        causes += [
+            f"{lag.name!r} is made from the observations, but is not a plain or rescaled lag with a row for each"
+            for lag in self.lags
+            if lag.line is None
+        ]
+        if causes:
+            raise DataError(
+                f"{causes[0]}, so checks, simulations and forecasts would be wrong. They need lags to be held as they "
+                "are in a pm.Data, transformed inside the model, and used only in the emission."
+            )
+
+    def replicate(
+        self,
+        draw: Values,
+        observed: Observed,
+        rng: np.random.Generator,
+        *,
+        chain: Chain | None = None,
+        new: Bools | None = None,
+    ) -> tuple[Observed, Ints]:
+        """Exact times are outcomes, so a replicate that keeps them is drawn given who died, and when."""
+        if not _has_exact(observed):
+            return super().replicate(draw, observed, rng, chain=chain, new=new)
+        (chain, log_emission), exact = self.evaluate(draw, observed), observed.inputs["exact"]
+        possible = log_emission > -np.inf
+        final = possible[exact].any(axis=0)
+        if possible[~exact][:, final].any():
+            raise DataError(
+                "Replicates under exact= need states that are possible at the exact rows and at no others, such as "
+                "death. Add a stream that says so at every row: pm.Bernoulli.dist([0, 0, 1]), say."
+            )
+        path = chain.sample(np.where(exact[:, None] == final, 0.0, -np.inf), rng)
+        return self.with_values(observed, self.emit(draw, observed, path, new, rng)), path
 
     @cached_property
     def _cdfs(self) -> list[Any]:
@@ -149,49 +238,61 @@ class PymcProcess(Process):
         return self._cdfs[self.emitted.index(column)](*self._arguments(draw, observed), y)[0]  # type: ignore[no-any-return]
 
     def extend(self, observed: Observed, steps: int | None, future: Any) -> tuple[Observed, Ints]:
-        """`future` is a dict with the coming rows of each array that has a row each: for all sequences, or for each in turn."""
-        records, coming = (
-            observed.records,
-            {name: np.asarray(v) for name, v in dict({} if future is None else future).items()},
-        )
-        steps = steps or min(map(len, coming.values()), default=0)
+        """`future` is a dict of coming rows, for each array with a row each: for all sequences, or each in turn."""
+        self._require_simulable()
+        if self._complete_end:
+            raise DataError("With end='complete' the last episode ends with the data, so there is nothing to continue.")
+        records = observed.records
+        given = {name: np.asarray(v) for name, v in dict({} if future is None else future).items()}
+        if unknown := [name for name in given if name not in self._by_row]:
+            raise DataError(f"future has {unknown}, but the model's arrays with a row each are {self._by_row}.")
+        steps = min(map(len, given.values()), default=None) if steps is None else steps
         if not isinstance(steps, int | np.integer) or steps < 1:
             raise ValueError(f"steps must be a whole number from 1, not {steps!r}.")
-        n_sequences = len(records.lengths)
+        to_go = records.lengths[records.sequence_of_row] - records.age
+        for lag in self.lags:
+            needed = observed.values[self.emitted[lag.source]][to_go <= lag.steps]
+            if np.isnan(needed).any() or records.lengths.min() < lag.steps:
+                raise DataError(
+                    f"{lag.name!r} is a lag, so the last {lag.steps} rows of each sequence must be observed."
+                )
+        coming = {"exact": np.zeros(steps, dtype=bool)} | self._blank(steps) | given
         at = np.repeat(np.cumsum(records.lengths), steps)
-        coming = {
-            "exact": np.zeros(steps, dtype=bool),
-            _VALUE: np.full((steps, *observed.inputs[_VALUE].shape[1:]), np.nan),
-        } | coming
-        data = dict(observed.inputs) | {"lengths": records.lengths + steps}
-        for name in self._by_row:
+        data = observed.inputs | {"lengths": records.lengths + steps}
+        for name in (*self._by_row, _VALUE):
             if len(coming.get(name, ())) not in (steps, len(at)):
                 raise DataError(
                     f"A forecast needs {steps} coming rows of {name!r}: hold it in a pm.Data, and pass them in future=."
                 )
             data[name] = np.insert(data[name], at, np.resize(coming[name], (len(at), *data[name].shape[1:])), axis=0)
-        extended = self.read({self._name: data.pop(_VALUE)} | data)
-        if "edges" in self._fields and self._fitted_end_is_complete:
-            raise DataError("With end='complete' the last episode ends with the data, so there is nothing to continue.")
-        return extended, (at + np.arange(len(at))).reshape(n_sequences, steps)
+        return self.read({self._name: data.pop(_VALUE)} | data), (at + np.arange(len(at))).reshape(-1, steps)
 
-    @property
-    def _fitted_end_is_complete(self) -> bool:
-        return bool(evaluate(self._arrays[self._fields.index("edges")])[1])
+    def _blank(self, n_rows: int) -> dict[str, Array]:
+        """Missing observations, and a start for the arrays that hold nothing but their lags."""
+        names = [lag.name for lag in self.lags]
+        lagged = {name: self._filler(name, n_rows) for name in names if names.count(name) == self._fitted[name][0].size}
+        return lagged | {_VALUE: np.full((n_rows, *self._fitted[_VALUE].shape[1:]), np.nan)}
 
     def template(self, n: Any, like: Any) -> tuple[Observed, Bools | None]:
-        if like is not None:
-            return self.read(like), None
-        lengths = np.atleast_1d(n)
-        blank = np.full((lengths.sum(), *self._fitted[_VALUE].shape[1:]), np.nan)
-        return self.read({self._name: blank, "lengths": lengths}), np.ones(len(blank), dtype=bool)
+        self._require_simulable()
+        if like is None:
+            blank = self._blank(int(np.sum(n)))
+            observed = self.read({self._name: blank.pop(_VALUE), "lengths": np.atleast_1d(n)} | blank)
+        else:
+            observed = self.read(like)
+        if _has_exact(observed):
+            raise DataError(
+                "The times of exact rows are outcomes, so they cannot be the design of a simulation. Pass the planned "
+                "visits as like=, with exact false throughout."
+            )
+        return observed, np.ones(observed.records.n_rows, dtype=bool) if like is None else None
 
     def columns(self, values: Mapping[Hashable, Floats]) -> dict[Hashable, Array]:
         return {k: y.astype(np.int64) if k in self.discrete and not np.isnan(y).any() else y for k, y in values.items()}
 
     def table(self, observed: Observed) -> pd.DataFrame:
-        records: Records = observed.records
-        design = {name: v for name in self._by_row[:-1] if (v := observed.inputs[name]).ndim == 1}
+        records = observed.records
+        design = {name: v for name in self._by_row if (v := observed.inputs[name]).ndim == 1}
         columns = {SEQUENCE: records.sequences[records.sequence_of_row]} | design | self.columns(observed.values)
         return pd.DataFrame({name: v[records.positions] for name, v in columns.items()}, records.frame.index)
 

@@ -124,6 +124,18 @@ def _resize(op: HiddenChainRV, dist: Tensor, new_size: Any, expand: bool) -> Ten
     return dist
 
 
+def _with_nan(observed: Any) -> np.ndarray:
+    """Observations as floats, with NaN for whatever is missing or masked."""
+    if isinstance(observed, pd.Series | pd.DataFrame):
+        observed = observed.to_numpy(dtype=float, na_value=np.nan)
+    values = np.ma.filled(np.ma.asarray(observed, dtype=float), np.nan)
+    if np.isinf(values).any():
+        raise ValueError(
+            f"observed is infinite at row {np.argwhere(np.isinf(values))[0, 0]}. Use NaN if it is missing."
+        )
+    return values  # type: ignore[no-any-return]
+
+
 class _HiddenChain(Distribution):
     form: ClassVar[Form]
 
@@ -131,16 +143,11 @@ class _HiddenChain(Distribution):
         if isinstance(observed, list | tuple) and len(observed) and np.ndim(observed[0]):
             streams = next((a for a in (*args, kwargs.get("emission")) if _are_dists(a)), ())
             observed = np.column_stack(observed) if len(observed) == len(streams) else observed
-        if observed is not None and not isinstance(observed, pt.TensorVariable):
-            if isinstance(observed, pd.Series | pd.DataFrame):
-                observed = observed.to_numpy(dtype=float, na_value=np.nan)
-            values = np.ma.filled(np.ma.asarray(observed, dtype=float), np.nan)
-            if np.isinf(values).any():
-                raise ValueError(
-                    f"observed is infinite at row {np.argwhere(np.isinf(values))[0, 0]}. Use NaN for a missing value."
-                )
-            observed = pt.as_tensor(values)  # PyMC would impute the NaN of an array
-            kwargs["floats"] = not np.all(values % 1 == 0)
+        if isinstance(observed, pt.TensorVariable):
+            kwargs["floats"] = observed.dtype.startswith("float")  # PyMC would truncate them to a count's type
+        elif observed is not None:
+            values = _with_nan(observed)
+            observed, kwargs["floats"] = pt.as_tensor(values), not np.all(values % 1 == 0)  # arrays' NaN are imputed
         if observed is not None:
             kwargs.setdefault("shape", tuple(observed.shape))
         return super().__new__(cls, name, *args, observed=observed, **kwargs)
@@ -175,13 +182,10 @@ class _HiddenChain(Distribution):
         as_columns = len(components) > 1 or components[0].ndim == 3 or (shape is not None and len(shape) == 2)
         value = emitted(inner[1 + len(fields) :], path, as_columns)
         outputs = [next_rng, value.astype("float64") if floats else value]
-        options = {
-            "form": cls.form,
-            "n_arrays": len(fields),
-            "single": lengths is None,
-            "ndim_supp": value.ndim,
-        }
-        return HiddenChainRV(inner, outputs, **options)(rng, *fields, *components)
+        op = HiddenChainRV(
+            inner, outputs, form=cls.form, n_arrays=len(fields), single=lengths is None, ndim_supp=value.ndim
+        )
+        return op(rng, *fields, *components)
 
 
 _UNKNOWN_LENGTH = pt.lscalar("the number of rows, which shape= or lengths= gives")

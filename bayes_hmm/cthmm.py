@@ -187,7 +187,8 @@ class CTHMM(Model):
         return moves & self._emitting()[:, None] if self.allowed is None else moves
 
     def _reader(self) -> Reader:
-        return replace(super()._reader(), regular=False, exact=tuple(self.state_names[~self._emitting()]))
+        others = (self.follow_up,) if isinstance(self.follow_up, str) else ()
+        return replace(super()._reader(), regular=False, exact=tuple(self.state_names[~self._emitting()]), others=others)
 
     def _dynamics(self, setting: Setting) -> ContinuousDynamics:
         initial = "estimate" if self.initial is None and self.emissions else self.initial

@@ -2,6 +2,7 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,54 @@ def test_stephens_succeeds_where_ordering_and_averaging_fail():
     assert abs(bias.sel(algorithm="stephens")) < 0.1 < 1.7 < bias.sel(algorithm="none")
     assert results["coverage"].sel(algorithm="stephens").mean() > 0.75
     assert len(study.plot().axes) == 3
+
+
+def test_an_hsmm_is_studied_and_calibrated():
+    priors = {"dwell_mu": pm.LogNormal.dist(1.5, 0.5), "dwell_alpha": pm.LogNormal.dist(1, 0.5)}
+    model = bh.HSMM(2, {"y": bh.Normal()}, dwell=bh.dwell.NegativeBinomial(), priors=priors)
+    truth = model.fix(initial=[0.5, 0.5], y_mu=[4, 0], y_sigma=1, dwell_mu=[8, 3], dwell_alpha=5)
+    study = bh.studies.label_switching(truth, [300], 2, fit_options=SHORT, **QUIET)
+    rmse = study.table("dwell_mean")["RMSE of dwell_mean"].droplevel(["truth", "length"])
+    assert rmse.drop("none").max() < 1.2 < rmse["none"]
+    ranks = bh.studies.calibrate(model, truth.simulate(30, random_seed=1), 2, fit_options=SHORT, **QUIET).ranks
+    assert ranks.shape == (2, 5)
+
+
+def test_a_cthmm_with_deaths_is_studied_calibrated_and_compared():
+    moves = [(0, 1), (1, 0), (0, 2), (1, 2)]
+    model = bh.CTHMM(3, {"y": bh.Normal()}, time="t", sequence="id", known="s", exact=[2], allowed=moves)
+    rates = [[0, 0.2, 0.03], [0.3, 0, 0.1], [0, 0, 0]]
+    truth = model.fix(initial=[0.5, 0.5, 0], generator=rates, y_mu=[0, 4], y_sigma=1)
+    visits = pd.DataFrame({"id": np.arange(240) // 8, "t": np.arange(240) % 8 * 0.9, "s": np.nan})
+    results = bh.studies.label_switching(truth, [visits], 2, fit_options=SHORT, **QUIET).results
+    assert not {"y_mu[2]", "dwell_mean[2]", "generator[2, 0]"} & set(results["parameter"].values)
+    wrong = results["misassignment"].squeeze().to_pandas()
+    assert wrong.drop("none").max() < 0.01 < 0.4 < wrong["none"]
+
+    data = truth.simulate(like=visits, random_seed=1)
+    ranks = bh.studies.calibrate(model, data, 2, fit_options=SHORT, **QUIET).ranks
+    assert ranks["quantity"].values.tolist()[1:] == ["y_mu[0]", "y_mu[1]", "dwell_mean[0]", "dwell_mean[1]"]
+    models = {"open": model, "planned": replace(model, follow_up=6.3)}
+    table = bh.studies.compare(models, data, by="sequence", fit_options=SHORT, **QUIET)
+    assert table["loo_diff"].min() > -2
+    assert "follow_up" in table.loc["open", "problems"]
+    assert table.loc["planned", "durations_p"] > 0.05
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"truths": TWO}, "model.fix"),
+        ({"lengths": 300}, "must be a list"),
+        ({"methods": "stephens"}, "methods must"),
+        ({"force": "chains"}, "force must"),
+        ({"by": "y_mean"}, "y_mu"),
+        ({"ci_prob": 89}, "between 0 and 1"),
+    ],
+)
+def test_a_study_refuses_bad_options_before_it_fits(options, message):
+    with pytest.raises(ValueError, match=message):
+        bh.studies.label_switching(**{"truths": TRUTHS, "lengths": [300]} | options)
 
 
 def test_the_numbers_do_not_depend_on_the_executor():

@@ -1,6 +1,5 @@
 """Findings about the states themselves: unused, duplicated, or collapsed onto tied values."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +11,7 @@ from bayes_hmm.components.process import Observed
 
 _WORK = 20_000_000
 _ROWS_COMPARED = 2000
+_OFTEN = 0.2
 _SAME_EMISSIONS = 0.2
 """The total variation distance below which two states emit alike: that of normals half an sd apart."""
 
@@ -30,16 +30,24 @@ def state_findings(draws: Draws, observed: Observed) -> Iterator[Finding]:
     unused = (rows < 1) | (average.max(axis=0) < 0.5)
     advice = "Fit one state fewer, and compare."
     for k in np.flatnonzero(unused & (n_rows > 2 * len(states))):
-        message = f"State {states[k]} is unused: no row is more likely in it than not, and it holds about {rows[k]:.0f} of {n_rows}."
-        yield Finding("unused_state", f"{message} Its parameters reflect the prior or copy another state's.", advice)
-    for i, j in itertools.combinations(range(len(states)), 2):
-        if np.median(distance, axis=0)[i, j] < _SAME_EMISSIONS and min(rows[i], rows[j]) >= 1:
-            yield Finding(
-                "duplicated_state",
-                f"States {states[i]} and {states[j]} are duplicates: they emit nearly alike, so one is in effect unused "
-                "and the data say little about the moves between them. This is not label switching, and relabelling cannot mend it.",
-                f"{advice} If the pair only mimics a dwell time that is not geometric, use HSMM.",
-            )
+        yield Finding(
+            "unused_state",
+            f"State {states[k]} is unused: no row is more likely in it than not, and it holds about {rows[k]:.0f} of "
+            f"{n_rows}. Its parameters reflect the prior or copy another state's.",
+            advice,
+        )
+    # A state may copy one larger state in some draws and another in the rest, so each draw takes its nearest.
+    alike = (np.array(distance) < _SAME_EMISSIONS) & (
+        np.argsort(np.argsort(rows))[:, None] < np.argsort(np.argsort(rows))
+    )
+    for k in np.flatnonzero((alike.any(axis=2).mean(axis=0) > _OFTEN) & (rows >= 1)):
+        yield Finding(
+            "duplicated_state",
+            f"State {states[k]} duplicates state {states[alike[:, k].sum(axis=0).argmax()]}: in "
+            f"{alike[:, k].any(axis=1).mean():.0%} of the draws it emits like another state, so it may in effect be "
+            "unused, and the data say little about the moves between them. This is not label switching.",
+            f"{advice} If the pair only mimics a dwell time that is not geometric, use HSMM.",
+        )
     yield from _ties(draws, observed, average)
 
 
@@ -73,5 +81,5 @@ def _ties(draws: Draws, observed: Observed, smoothed: Floats) -> Iterator[Findin
                     "tied_values",
                     f"State {state} has collapsed onto the {counts[top]} tied values of {column!r} that equal "
                     f"{distinct[top]:g}, so its spread is set by the prior and not by the data.",
-                    "If they are a code for missing, make them NaN; if they are real, use a Hurdle or a discrete emission.",
+                    "If they code for missing, make them NaN; if they are real, use a Hurdle or a discrete emission.",
                 )

@@ -19,6 +19,9 @@ _WORTH_SAMPLING = 0.01
 """The share of the mass by the normal approximation, which is rough, so this is well below what matters."""
 _WORTH_KEEPING = 0.02
 _TOLERATED_DIVERGENCES = 0.001
+_STEPS_IF_NORMAL = 16
+_LONGEST_RETRIED = (100, 30)
+"""With more leapfrog steps a draw, smaller steps cost much and seldom help: the model needs changing."""
 
 
 @dataclass(frozen=True)
@@ -89,16 +92,16 @@ def sample_modes(
 
 
 def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Settings, rng: np.random.Generator) -> Mode:
+    """A run with divergences is repeated with smaller steps, and without the normal axes if they did not help."""
     run = run_nuts(target, laplace, settings, rng)
-    for target_accept in (0.95, 0.99):
-        if (
-            run.interrupted
-            or target_accept <= settings.target_accept
-            or run.statistics["diverging"].mean() <= _TOLERATED_DIVERGENCES
-        ):
+    whiten = run.statistics["n_steps"].mean() < _STEPS_IF_NORMAL
+    for attempt, target_accept in enumerate((0.95, 0.99)):
+        diverging, steps = (run.statistics[name].mean() for name in ("diverging", "n_steps"))
+        settled = run.interrupted or diverging <= _TOLERATED_DIVERGENCES or steps > _LONGEST_RETRIED[attempt]
+        if settled or target_accept <= settings.target_accept:
             continue
         try:
-            again = run_nuts(target, laplace, replace(settings, target_accept=target_accept), rng)
+            again = run_nuts(target, laplace, replace(settings, target_accept=target_accept), rng, whiten=whiten)
         except KeyboardInterrupt:
             break
         if again.interrupted:

@@ -1,4 +1,8 @@
-"""NUTS through nutpie, on coordinates in which the normal approximation at a mode is standard."""
+"""NUTS through nutpie, started from the normal approximation at a mode.
+
+Where that approximation is good, sampling coordinates in which it is standard doubles the effective draws a
+gradient. In a funnel or on a ridge its axes mislead, so there only its scales are used, with low-rank adaptation.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -19,12 +23,14 @@ from bayes_hmm.running import cores, one_blas_thread, progress
 STATISTICS = ("diverging", "energy", "logp", "n_steps", "step_size", "depth", "maxdepth_reached")
 _DISPERSION = 1.5
 _FEWEST_DRAWS = 4
+_NORMAL_ENOUGH = 2.5
+"""How many times faster than its normal approximation a density may fall, for that to be of use."""
 
 
 @dataclass(frozen=True)
 class Settings:
     draws: int = 1000
-    tune: int = 400
+    tune: int = 300
     chains: int = 4
     target_accept: float = 0.8
     shown: bool = False
@@ -56,15 +62,22 @@ def _identity() -> Any:
     return numba.cfunc(types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr), cache=True)(_copy)
 
 
-def run_nuts(target: Target, mode: Laplace, settings: Settings, rng: np.random.Generator) -> Run:
+def run_nuts(
+    target: Target, mode: Laplace, settings: Settings, rng: np.random.Generator, *, whiten: bool = True
+) -> Run:
     """Chains start dispersed around `mode`. After Ctrl-C the draws so far are returned, if there are any."""
-    density, size = target.density(1.0, (mode.peak.x, mode.axes)), target.size
+    size, near = target.size, target.density(1.0, (mode.peak.x, mode.axes))
+    falls = [mode.peak.height - near(z)[0] for z in np.random.default_rng(0).normal(size=(9, size))]
+    normal = whiten and np.median(falls) < _NORMAL_ENOUGH * (size + 4) / 2
+    normal = normal and not any(p.penalised for p in target.process.free)
+    axes = mode.axes if normal else np.diag(np.linalg.norm(mode.axes, axis=0))
+    density, to_sampled = target.density(1.0, (mode.peak.x, axes)), mode.axes @ np.linalg.inv(axes)
 
     def initial_point(seed: int) -> Floats:
         z = _DISPERSION * np.random.default_rng(seed).normal(size=size)
-        while density(z)[0] < mode.peak.height - _DISPERSION**2 * size - 5:  # far worse than a normal would be
+        while near(z)[0] < mode.peak.height - _DISPERSION**2 * size - 5:  # far worse than a normal would be
             z *= 0.7
-        return z
+        return z @ to_sampled
 
     compiled = CompiledPyMCModel(
         dims={},
@@ -92,7 +105,7 @@ def run_nuts(target: Target, mode: Laplace, settings: Settings, rng: np.random.G
             cores=min(settings.chains, max(4, cores())),  # chains that advance together all have draws to keep
             seed=int(rng.integers(2**62)),
             target_accept=settings.target_accept,
-            adaptation=ADAPTATION,
+            adaptation="diag" if normal else "low_rank",
             progress_bar=False,
             progress_callback=(lambda chains: report(sum(c.finished_draws for c in chains)))
             if settings.shown
@@ -106,10 +119,7 @@ def run_nuts(target: Target, mode: Laplace, settings: Settings, rng: np.random.G
         except KeyboardInterrupt:
             trace, interrupted = sampler.abort(), True
     z, statistics = _after_tuning(trace, size, min(settings.draws, _FEWEST_DRAWS))
-    return Run(mode.peak.x + z @ mode.axes, statistics, interrupted)
-
-
-ADAPTATION: Any = "diag"
+    return Run(mode.peak.x + z @ axes, statistics, interrupted)
 
 
 def _after_tuning(trace: Any, size: int, fewest: int) -> tuple[Floats, dict[str, Array]]:

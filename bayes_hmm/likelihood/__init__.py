@@ -1,7 +1,8 @@
 """The forward algorithms as PyTensor functions: arrays in, one log-likelihood for each sequence out."""
 
+from bayes_hmm.likelihood import hazards
 from bayes_hmm.likelihood.continuous import ctmc_loglik
 from bayes_hmm.likelihood.markov import hmm_loglik
 from bayes_hmm.likelihood.semi_markov import hsmm_loglik
 
-__all__ = ["ctmc_loglik", "hmm_loglik", "hsmm_loglik"]
+__all__ = ["ctmc_loglik", "hazards", "hmm_loglik", "hsmm_loglik"]

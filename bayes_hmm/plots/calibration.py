@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from bayes_hmm.plots.style import figure_of, literal, new_figure, state_colours, unboxed
+from bayes_hmm.plots.style import INK, figure_of, grid_of, literal, new_figure, state_colours, unboxed
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -18,8 +18,10 @@ _MOST_POINTS = 2000
 
 def _grid(axes: Any, rows: int, columns: int) -> Any:
     if axes is None:
-        axes = new_figure(3.3 * columns + 0.4, 2.6 * rows + 0.3).subplots(rows, columns)
-    return np.vectorize(unboxed, otypes=[object])(np.reshape(axes, (rows, columns)))
+        axes = [
+            unboxed(ax) for ax in np.ravel(new_figure(3.3 * columns + 0.4, 2.6 * rows + 0.3).subplots(rows, columns))
+        ]
+    return grid_of(axes, rows, columns)
 
 
 def plot_residuals(values: pd.DataFrame, autocorrelation: pd.DataFrame, axes: Any = None) -> "Figure":
@@ -42,8 +44,8 @@ def plot_residuals(values: pd.DataFrame, autocorrelation: pd.DataFrame, axes: An
 def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":
     """Each quantity's `ecdf` of ranks less the uniform's, within the simultaneous band from `lower` to `upper`."""
     n = curves.sizes["quantity"]
-    columns = min(n, 3)
-    grid, level = _grid(axes, -(-n // columns), columns).ravel(), curves["level"].values
+    shape = (-(-n // 3), min(n, 3)) if axes is None else (1, max(n, np.size(axes)))
+    grid, level = _grid(axes, *shape).ravel(), curves["level"].values
     for ax, name in zip(grid, curves["quantity"].values, strict=False):
         ax.fill_between(level, curves["lower"] - level, curves["upper"] - level, **_BAND)
         ax.plot(level, curves["ecdf"].sel(quantity=name) - level, color=state_colours(1)[0])
@@ -56,24 +58,25 @@ def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":
 def plot_study(results: xr.Dataset, axes: Any = None) -> "Figure":
     """Each variable (truth, length, algorithm) against the truths: a row of axes a length, and a line a method."""
     grid = _grid(axes, results.sizes["length"], len(results.data_vars))
-    methods, truths = results["algorithm"].values, [literal(name) for name in results["truth"].values]
-    for row, length in zip(grid, results["length"].values, strict=True):
-        for ax, (name, array) in zip(row, results.sel(length=length).items(), strict=True):
-            for i, (method, colour) in enumerate(zip(methods, state_colours(len(methods)), strict=True)):
-                x = np.arange(len(truths)) + 0.04 * (i - (len(methods) - 1) / 2)
-                ax.plot(
-                    x,
-                    array.sel(algorithm=method),
-                    "-",
-                    marker="osD^vP"[i % 6],
-                    markersize=4,
-                    color=colour,
-                    label=literal(method),
-                )
-            ax.set_xticks(range(len(truths)), truths)
-            ax.set(ylabel=literal(name), title=f"{length} rows")
-    figure = figure_of(grid[0, 0])
-    figure.legend(
-        *grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=len(methods), frameon=False
-    )
-    return figure
+    for i, row in enumerate(grid):
+        for ax, array in zip(row, results.isel(length=i).values(), strict=True):
+            _plot_methods(ax, array)
+    handles, labels = grid[0, 0].get_legend_handles_labels()
+    if axes is None:
+        figure_of(grid[0, 0]).legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
+    else:
+        grid[0, 0].legend(frameon=False)
+    return figure_of(grid[0, 0])
+
+
+def _plot_methods(ax: Any, scores: xr.DataArray) -> None:
+    """The lines stand a little apart, since methods often agree exactly."""
+    methods, places = scores["algorithm"].values, np.arange(scores.sizes["truth"])
+    shifts = 0.04 * (np.arange(len(methods)) - (len(methods) - 1) / 2)
+    for method, shift, colour, marker in zip(methods, shifts, state_colours(len(methods)), "osD^vP", strict=False):
+        values = scores.sel(algorithm=method)
+        ax.plot(places + shift, values, marker=marker, markersize=4, linewidth=1, color=colour, label=literal(method))
+    if "nominal" in scores.attrs:
+        ax.axhline(scores.attrs["nominal"], color=INK, linestyle=":", linewidth=1)
+    ax.set_xticks(places, [literal(name) for name in scores["truth"].values])
+    ax.set(xlabel="truth", ylabel=literal(scores.name), title=f"{scores['length'].item()} rows")

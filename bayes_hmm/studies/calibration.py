@@ -44,6 +44,7 @@ class Calibration:
 
     @property
     def _levels(self) -> Floats:
+        """The chance of a rank under 1, 2, ..., `n_draws`."""
         return np.arange(1, self.n_draws + 1) / (self.n_draws + 1)
 
     def _extremity(self, counts: Any) -> Any:
@@ -57,6 +58,7 @@ class Calibration:
 
     @cached_property
     def _null(self) -> Floats:
+        """The extremities of simulated uniform ranks, sorted."""
         even = np.full(self.n_draws + 1, 1 / (self.n_draws + 1))
         simulated = np.random.default_rng(0).multinomial(len(self.ranks), even, _SIMULATIONS)
         return np.sort(self._extremity(simulated.cumsum(axis=1)[:, :-1]))
@@ -72,6 +74,7 @@ class Calibration:
         return bool(self.table["inside"].all())
 
     def plot(self, axes: Any = None) -> "Figure":
+        """Each quantity's ECDF of ranks less the uniform's, in the band, on axes of its own."""
         n, tail = len(self.ranks), np.quantile(self._null, _SIZE / self.ranks.sizes["quantity"]) / 2
         lower, upper = stats.binom.ppf([[tail], [1 - tail]], n, self._levels) / n
         variables = {
@@ -79,9 +82,8 @@ class Calibration:
             "lower": ("level", lower),
             "upper": ("level", upper),
         }
-        return plot_calibration(
-            xr.Dataset(variables, {"quantity": self.ranks["quantity"], "level": self._levels}), axes
-        )
+        curves = xr.Dataset(variables, {"quantity": self.ranks["quantity"], "level": self._levels})
+        return plot_calibration(curves, axes)
 
     def __repr__(self) -> str:
         verdict = "Calibrated" if self.ok else "Not calibrated"
@@ -89,15 +91,16 @@ class Calibration:
 
 
 def _quantities(model: Model, process: Assembly, observed: Observed, values: Values) -> dict[str, Floats]:
-    """What no relabelling changes: the log-likelihood, and the states' numbers in order of the first of them."""
+    """What no relabelling changes: the log-likelihood, the first parameter sorted, and the dwell times in its order."""
     posterior = posterior_dataset(process, values)
     fit = model.fit_class(model, process, observed, {"posterior": posterior}, "prior")
     quantities = {"log_likelihood": fit.log_likelihood().values.sum(axis=-1).ravel()}
-    names = [str(name) for name, array in posterior.items() if array.dims[2:] == (STATE,)]
-    columns = {name: posterior[name].values.reshape(-1, len(process.states)) for name in names}
-    for name in dict.fromkeys([*names[:1], *(name for name in names if name == "dwell_mean")]):
-        ordered = np.take_along_axis(columns[name], np.argsort(columns[names[0]], axis=1, kind="stable"), axis=1)
-        quantities |= {f"{name}[{k}]": column for k, column in enumerate(ordered.T) if np.isfinite(column).all()}
+    by_state = {name: np.concatenate(v.values) for name, v in posterior.items() if v.dims[2:] == (STATE,)}
+    for name, key in list(by_state.items())[:1]:
+        order = np.argsort(key, axis=1, kind="stable")[:, : np.sum(~np.isnan(key[0]))]  # an exact state has no mean
+        for shown in (n for n in by_state if n in (name, "dwell_mean")):
+            columns = np.take_along_axis(by_state[shown], order, axis=1).T
+            quantities |= {f"{shown}[{k}]": column for k, column in enumerate(columns)}
     return quantities
 
 
@@ -109,14 +112,14 @@ class _Replicate:
     design: Observed
     model: Model
     process: Assembly
-    settings: dict[str, Any]
+    settings: Settings
+    starts: int | None
 
     def __call__(self, _: int, rng: np.random.Generator) -> Outcome:
         truth = draw_prior(Target(self.source, self.design), 1, rng)
         replicate, _path = self.source.replicate({name: v[0, 0, ...] for name, v in truth.items()}, self.design, rng)
         observed = self.process.read(self.source.table(replicate))
-        settings = Settings(**{name: value for name, value in self.settings.items() if name != "starts"})
-        groups = self.model._sample(Target(self.process, observed), settings, self.settings.get("starts"), None, rng)
+        groups = self.model._sample(Target(self.process, observed), self.settings, self.starts, None, rng)
         if groups["sample_stats"].attrs["interrupted"]:
             raise KeyboardInterrupt
         draws = Draws.of(self.process, groups["posterior"]).thin(RANKED_DRAWS)
@@ -145,16 +148,20 @@ def calibrate(
     simulate_from : model
         Another model with the same parameters, to see whether a wrong likelihood or prior would be noticed.
     fit_options : dict
-        `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit.
+        `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit. 100 evenly spaced draws are ranked.
+    **schedule
+        See `Schedule`.
     """
     source, fitted = (simulate_from or model)._target(like), model._target(like).process
-    if source.process.variables != fitted.variables:
-        raise ValueError(f"simulate_from must have the parameters {fitted.variables}.")
-    job = _Replicate(source.process, source.observed, model, fitted, dict(fit_options or {}))
-    identity = fingerprint("calibration", model, simulate_from, source.process.table(source.observed), job.settings)
+    shapes, wanted = ({p.name: p.shape for p in process.free} for process in (source.process, fitted))
+    if shapes != wanted:
+        raise ValueError(f"simulate_from must have the model's parameters and shapes, {wanted}, not {shapes}.")
+    options = dict(fit_options or {})
+    identity = fingerprint("calibration", model, simulate_from, source.process.table(source.observed), options)
+    starts = options.pop("starts", None)
+    job = _Replicate(source.process, source.observed, model, fitted, Settings(**options), starts)
     outcomes, errors = run_replicates(job, replicates, "Calibrating", identity, Schedule(**schedule))
     first = next(iter(outcomes.values()))
     coords = {"replicate": list(outcomes), "quantity": first["names"]}
-    return Calibration(
-        xr.DataArray([o["ranks"] for o in outcomes.values()], coords, list(coords)), int(first["n_draws"]), errors
-    )
+    ranks = xr.DataArray([outcome["ranks"] for outcome in outcomes.values()], coords, list(coords))
+    return Calibration(ranks, int(first["n_draws"]), errors)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.data.frames import to_frame
 from bayes_hmm.encoding import fingerprint
 from bayes_hmm.errors import DataError
 from bayes_hmm.fit import Fit
@@ -29,23 +28,53 @@ class _Judge:
         fit = candidate if isinstance(candidate, Fit) else candidate._refit(self.data, rng, **self.settings)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # the table counts high Pareto k
             loo = fit.loo(self.by)
+        observed, problems = fit._data(), [finding.kind for finding in fit.diagnose() if finding.problem]
         try:
             durations = fit.check_durations(random_seed=rng).p_value
-        except DataError:  # replicates cannot be made, as with exact deaths and no follow_up
-            durations = np.nan
-        observed, diagnosis = fit._data(), fit.diagnose()
+        except ValueError as error:  # replicates cannot be made, as with exact deaths and no follow_up
+            durations, problems = np.nan, [*problems, f"no duration check: {error}"]
+        emitted = fit._process.emitted  # a known column's codes depend on the model, so only its entries are counted
+        totals = [np.nansum(y) if name in emitted else np.isfinite(y).sum() for name, y in observed.values.items()]
         outcome = {
             "loo": loo.elpd_i.values,
             "units": np.array(loo.elpd_i[loo.elpd_i.dims[0]].values, dtype=str),
-            "data": np.array([np.nansum(y) for name, y in observed.values.items() if name in fit._process.emitted]),
+            "data": np.sort(totals),
             "p_loo": np.array(loo.p),
             "high_k": np.array(int((loo.pareto_k > loo.good_k).sum())),
             "durations_p": np.array(durations),
-            "problems": np.array(", ".join(dict.fromkeys(f.kind for f in diagnosis if f.problem))),
+            "problems": np.array(", ".join(dict.fromkeys(problems))),
         }
         if self.future is not None:
             outcome["future"] = fit.leave_future_out(self.future, random_seed=rng, **self.settings).pointwise.to_numpy()
         return outcome
+
+
+def _identity(candidate: Model | Fit, data: Any) -> list[Any]:
+    if isinstance(candidate, Fit):
+        return fingerprint(candidate.model, candidate._draws(4).values)
+    return fingerprint(candidate, candidate._reader().frame(data))
+
+
+def _check_same_data(outcomes: Mapping[Any, Outcome]) -> None:
+    (first, expected), *others = outcomes.items()
+    for name, outcome in others:
+        if not all(np.array_equal(outcome[key], expected[key]) for key in ("units", "data")):
+            raise DataError(
+                f"{name!r} scores other rows or columns than {first!r}, so they cannot be compared. "
+                "With ar=p, the first p rows have no score."
+            )
+
+
+def _table(outcomes: Mapping[int, Outcome], scores: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame(index=list(outcomes))
+    for score in scores:
+        terms = np.array([outcome[score] for outcome in outcomes.values()])
+        differences = terms - terms[terms.sum(axis=1).argmax()]
+        table[f"elpd_{score}"], table[f"{score}_diff"] = terms.sum(axis=1), differences.sum(axis=1)
+        table[f"{score}_diff_se"] = differences.std(axis=1) * terms.shape[1] ** 0.5
+    for column in ("p_loo", "high_k", "durations_p", "problems"):
+        table[column] = [outcome[column].item() for outcome in outcomes.values()]
+    return table
 
 
 def compare(
@@ -60,7 +89,7 @@ def compare(
     """Predictive scores beside the duration check, a row for each model or posterior, best first.
 
     Extra states absorb misfit such as outliers and wrong dwell laws, so read `durations_p` (small: the lengths of
-    runs are wrong) and `problems` (the diagnosis) before the scores. `loo_diff` is the loss against the best,
+    runs are wrong) and `problems` (the diagnosis) before the scores. `loo_diff` is the score less the best one,
     with its standard error, and `high_k` counts terms whose importance weights cannot be trusted.
 
     Parameters
@@ -71,35 +100,18 @@ def compare(
         Also give leave-future-out scores, after this share of each sequence. They need several more fits.
     fit_options : dict
         `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit.
+    **schedule
+        See `Schedule`.
     """
+    if not isinstance(models, Mapping) or not models or not all(isinstance(c, Model | Fit) for c in models.values()):
+        raise TypeError("models must be a dict of models or fits by name.")
     if data is None and not all(isinstance(candidate, Fit) for candidate in models.values()):
         raise DataError("Models that are not yet fitted need data.")
     job = _Judge(list(models.values()), data, by, future, dict(fit_options or {}))
-    work = [
-        fingerprint(c.model, c._draws(4).values)
-        if isinstance(c, Fit)
-        else fingerprint(c, to_frame(data, c._reader().emitted))
-        for c in job.candidates
-    ]
-    identity = [work, *fingerprint(by, future, job.settings)]
+    identity = [[_identity(c, data) for c in job.candidates], *fingerprint(by, future, job.settings)]
     outcomes, errors = run_replicates(job, len(models), "Comparing", identity, Schedule(**schedule))
-    first, names = next(iter(outcomes.values())), list(models)
-    for number, outcome in outcomes.items():
-        if not (
-            np.array_equal(outcome["units"], first["units"])
-            and np.array_equal(np.sort(outcome["data"]), np.sort(first["data"]))
-        ):
-            raise DataError(
-                f"{names[number]!r} scores other rows or columns than the first model, so they cannot be compared. With ar=p, the first p rows have no score."
-            )
-    table = pd.DataFrame(index=list(outcomes))
-    for score in ("loo", *["future"] * (future is not None)):
-        terms = np.array([outcome[score] for outcome in outcomes.values()])
-        differences = terms - terms[terms.sum(axis=1).argmax()]
-        table[f"elpd_{score}"], table[f"{score}_diff"] = terms.sum(axis=1), differences.sum(axis=1)
-        table[f"{score}_diff_se"] = differences.std(axis=1) * terms.shape[1] ** 0.5
-    for column in ("p_loo", "high_k", "durations_p", "problems"):
-        table[column] = [outcome[column].item() for outcome in outcomes.values()]
-    table = table.reindex(range(len(names)))
+    names = list(models)
+    _check_same_data({names[number]: outcome for number, outcome in outcomes.items()})
+    table = _table(outcomes, ["loo"] if future is None else ["loo", "future"]).reindex(range(len(names)))
     table.loc[list(errors), "problems"] = [f"failed: {error}" for error in errors.values()]
     return table.set_axis(names).sort_values("elpd_loo" if future is None else "elpd_future", ascending=False)

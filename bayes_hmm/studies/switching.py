@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.labelling import informative_rows, probabilities
 from bayes_hmm.analysis.summary import flatten
-from bayes_hmm.analysis.switching import METHODS
+from bayes_hmm.analysis.switching import METHODS, relabel_draws
+from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats, Ints
 from bayes_hmm.encoding import fingerprint
 from bayes_hmm.fit import Fit
 from bayes_hmm.plots.calibration import plot_study
@@ -22,95 +24,45 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FORCES = ("draws", "starts", None)
+_METHODS = ("none", *METHODS)
 
 
 @dataclass(frozen=True)
 class Study:
-    """`results` has `bias`, `rmse` and `coverage` (truth, length, algorithm, parameter), `misassignment` (truth, length,
-    algorithm) and `failures` (truth, length). `errors` has each failed replicate's message.
+    """The scores of each method. `errors` has each failed replicate's message.
 
-    The estimate is the posterior mean, or for a dwell time the median. A draw is misassigned if its labels differ
-    from those that bring its state probabilities closest to the truth's.
+    `results` has `bias`, `rmse` and `coverage` (truth, length, algorithm, parameter), `misassignment` (truth, length,
+    algorithm) and `failures` (truth, length). The estimate is the posterior mean, or for a dwell time the median.
+    A draw is misassigned if its labels differ from those that bring its state probabilities closest to the truth's.
     """
 
     results: xr.Dataset
     errors: dict[int, str]
 
-    def _averages(self, parameter: str) -> xr.Dataset:
-        entries = [name for name in self.results["parameter"].values if name.split("[")[0] == parameter]
-        if not entries:
-            raise ValueError(f"The study has no parameter {parameter!r}.")
-        chosen = self.results.sel(parameter=entries)
-        rmse, coverage = np.sqrt((chosen["rmse"] ** 2).mean("parameter")), chosen["coverage"].mean("parameter")
+    def _averages(self, parameter: str | None) -> xr.Dataset:
+        names = self.results.indexes["parameter"].str.split("[").str[0]
+        parameter = parameter or names[0]
+        if parameter not in names:
+            raise ValueError(f"The study has no parameter {parameter!r}, only {names.unique().tolist()}.")
+        chosen = self.results.isel(parameter=names == parameter)
         return xr.Dataset(
             {
                 "misassignment": chosen["misassignment"],
-                f"RMSE of {parameter}": rmse,
-                f"coverage of {parameter}": coverage,
+                f"RMSE of {parameter}": (chosen["rmse"] ** 2).mean("parameter") ** 0.5,
+                f"coverage of {parameter}": chosen["coverage"].mean("parameter", keep_attrs=True),
             }
         )
 
-    def plot(self, parameter: str = "dwell_mean", axes: Any = None) -> "Figure":
-        """Misassignment, and a parameter's RMSE and coverage over the states, for each method."""
+    def table(self, parameter: str | None = None) -> pd.DataFrame:
+        """Misassignment, and a parameter's RMSE and coverage over the states. By default, the first parameter's."""
+        return self._averages(parameter).to_dataframe()
+
+    def plot(self, parameter: str | None = None, axes: Any = None) -> "Figure":
+        """`table` against the truths, on a row of three axes for each length."""
         return plot_study(self._averages(parameter), axes)
 
     def __repr__(self) -> str:
-        table = self._averages(str(self.results["parameter"].values[0]).split("[")[0]).to_dataframe()
-        return f"Label-switching study; {len(self.errors)} replicates failed\n{table.round(3).to_string()}"
-
-
-@dataclass(frozen=True)
-class _Replicate:
-    cells: list[tuple[Fit, Any]]
-    methods: tuple[str, ...]
-    force: str | None
-    by: str | None
-    ci_prob: float
-    settings: dict[str, Any]
-
-    def __call__(self, number: int, rng: np.random.Generator) -> Outcome:
-        truth, design = self.cells[number % len(self.cells)]
-        data = truth.simulate(**{"n" if np.ndim(design) < 2 else "like": design}, random_seed=rng)
-        fit = truth.model._refit(data, rng, **self.settings)
-        symmetry, (chains, draws) = fit.symmetry, fit._draws().shape
-        raw = fit.raw_posterior
-        if self.force is not None:  # by symmetry, a chain from a permuted start is a permuted chain
-            forced = symmetry.random(rng, chains * draws if self.force == "draws" else chains).reshape(
-                chains, -1, symmetry.n_states
-            )
-            raw = permute(raw, np.broadcast_to(forced, (chains, draws, symmetry.n_states)))
-        unmoved = fit._groups["relabelling"].copy(
-            data={"permutation": np.tile(np.arange(symmetry.n_states), (chains, draws, 1))}
-        )
-        fit = fit._with_groups({"posterior": raw, "relabelling": unmoved})
-
-        reference = next(truth._draws().map(lambda d: d.chain.smooth(d.log_emission), truth._data(data), "Smoothing"))
-        rows = informative_rows(reference, chains * draws)
-        p = probabilities(Draws.of(fit._process, raw), fit._data(), rows)
-        right, names = align(p, reference[rows], symmetry), _compared(truth)
-        by = self.by or fit._groups["relabelling"].attrs["order"].split()[-1]
-        keys = {"order": by if by in raw else names[0]}
-        summaries, wrong = [], []
-        for method in self.methods:
-            found = (
-                unmoved["permutation"]
-                if method == "none"
-                else fit.relabel(method, by=keys.get(method), random_seed=rng).permutations
-            )
-            labels = found.values.reshape(chains * draws, -1)
-            labels = compose(
-                labels, align(np.take_along_axis(p, labels[:, None], axis=2).mean(axis=0), reference[rows], symmetry)
-            )
-            entries, values = flatten(permute(raw[names], labels.reshape(chains, draws, -1)))
-            flat = values.reshape(chains * draws, -1)
-            low, median, high = np.quantile(
-                flat, [(1 - self.ci_prob) / 2, 0.5, (1 + self.ci_prob) / 2], axis=0, method="inverted_cdf"
-            )
-            summaries.append(
-                [np.where(np.char.startswith(entries, "dwell_mean"), median, flat.mean(axis=0)), low, high]
-            )
-            wrong.append((labels != right).any(axis=1).mean())
-        return {"summaries": np.array(summaries), "misassignment": np.array(wrong)}
+        return f"Label-switching study; {len(self.errors)} replicates failed\n{self.table().round(3).to_string()}"
 
 
 def _compared(truth: Fit) -> list[str]:
@@ -118,12 +70,132 @@ def _compared(truth: Fit) -> list[str]:
     return [str(name) for name in truth.posterior if not str(name).endswith(("_typical", "_z"))]
 
 
+def _ordering_key(truth: Fit, by: str | None) -> str:
+    names = _compared(truth)
+    keys = [name for name in names if truth.posterior[name].dims[2:] == (STATE,) and name != "initial"]
+    if by is not None and by not in keys:
+        raise ValueError(f"by must be a parameter with one number for each state, of {keys}, not {by!r}.")
+    return by or (truth.model.order_by or [*keys, *names][0]).removeprefix("-")
+
+
+def _summary(draws: xr.Dataset, ci_prob: float) -> Floats:
+    """The estimate and the ends of the interval, as (3, entry)."""
+    entries, values = flatten(draws)
+    flat = values.reshape(-1, len(entries))
+    low, median, high = np.quantile(flat, [(1 - ci_prob) / 2, 0.5, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")
+    return np.array([np.where(np.char.startswith(entries, "dwell_mean"), median, flat.mean(axis=0)), low, high])
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """A truth, the `n` or `like` of its data, and the parameter that "order" goes by."""
+
+    truth: Fit
+    design: dict[str, Any]
+    key: str
+
+    @classmethod
+    def of(cls, truth: Fit, length: Any, by: str | None) -> "_Cell":
+        counted = isinstance(length, int | np.integer | list | tuple | np.ndarray)
+        design = {"n": length} if counted else {"like": truth.model._reader().frame(length)}
+        return cls(truth, design, _ordering_key(truth, by))
+
+    @property
+    def rows(self) -> int:
+        return int(np.sum(self.design["n"])) if "n" in self.design else len(self.design["like"])
+
+
+@dataclass(frozen=True)
+class _Replicate:
+    cells: list[_Cell]
+    methods: tuple[str, ...]
+    force: str | None
+    ci_prob: float
+    settings: dict[str, Any]
+
+    def __call__(self, number: int, rng: np.random.Generator) -> Outcome:
+        cell = self.cells[number % len(self.cells)]
+        truth, names = cell.truth, _compared(cell.truth)
+        data = truth.simulate(**cell.design, random_seed=rng)
+        fit = truth.model._refit(data, rng, **self.settings)
+        if flatten(fit.posterior[names])[0] != flatten(truth.posterior[names])[0]:
+            raise ValueError("The fit's parameters are not the truth's, as when the data lack a category.")
+        raw, symmetry = self._switched(fit, rng), fit.symmetry
+        draws = Draws.of(fit._process, raw)
+        reference = truth._draws().mean(lambda d: d.chain.smooth(d.log_emission), truth._data(data), "Smoothing")
+        rows = informative_rows(reference, len(draws))
+        p, reference = probabilities(draws, fit._data(), rows), reference[rows]
+        evidence = {
+            "probabilities": p.reshape(*draws.shape, *p.shape[1:]),
+            "labels": draws.stack(lambda d: d.chain.sample(d.log_emission, d.rng)[rows], fit._data(), "Paths", rng),
+            "pivot": int(fit._groups["sample_stats"]["logp"].values.argmax()),
+            "symmetry": symmetry,
+        }
+        right, summaries, wrong = align(p, reference, symmetry), [], []
+        for method in self.methods:
+            labels = _permutations(raw, method, cell.key, evidence)
+            # A method can only make the draws agree with each other. One permutation of them all names the states.
+            average = np.take_along_axis(p, labels[:, None], axis=2).mean(axis=0)
+            labels = compose(labels, align(average, reference, symmetry))
+            summaries.append(_summary(permute(raw[names], labels.reshape(*draws.shape, -1)), self.ci_prob))
+            wrong.append((labels != right).any(axis=1).mean())
+        return {"summaries": np.array(summaries), "misassignment": np.array(wrong)}
+
+    def _switched(self, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
+        """By symmetry, a chain from a permuted start is a permuted chain."""
+        if self.force is None:
+            return fit.raw_posterior
+        chains, draws, n_states = shape = fit.permutations.shape
+        forced = fit.symmetry.random(rng, chains * draws if self.force == "draws" else chains)
+        return permute(fit.raw_posterior, np.broadcast_to(forced.reshape(chains, -1, n_states), shape))
+
+
+def _permutations(raw: xr.Dataset, method: str, key: str, evidence: dict[str, Any]) -> Ints:
+    """(draw, state), with the chains in turn."""
+    n_draws = raw.sizes[CHAIN] * raw.sizes[DRAW]
+    if method == "none":
+        return np.tile(np.arange(raw.sizes[STATE]), (n_draws, 1))
+    found = relabel_draws(raw, method, by=key if method == "order" else None, **evidence)
+    return found.permutations.values.reshape(n_draws, -1)
+
+
+def _scores(truth: Fit, outcomes: list[Outcome], methods: tuple[str, ...]) -> xr.Dataset:
+    """Over one cell's replicates, for the entries that are finite and estimated."""
+    entries, values = flatten(truth.posterior[_compared(truth)])
+    actual, dims = values[0, 0], ("replicate", "algorithm", "parameter")
+    summaries = np.reshape([outcome["summaries"] for outcome in outcomes], (-1, len(methods), 3, len(entries)))
+    kept = np.isfinite(actual) & ((summaries[:, :, 1:] != actual).any(axis=(0, 1, 2)) | (not outcomes))
+    estimate, low, high = (summaries[:, :, i, kept] - actual[kept] for i in range(3))
+    wrong = np.reshape([outcome["misassignment"] for outcome in outcomes], (-1, len(methods)))
+    variables = {
+        "bias": (dims, estimate),
+        "rmse": (dims, estimate**2),
+        "coverage": (dims, 1.0 * ((low <= 0) & (high >= 0))),
+        "misassignment": (dims[:2], wrong),
+    }
+    scores = xr.Dataset(variables, {"algorithm": list(methods), "parameter": np.array(entries)[kept]}).mean("replicate")
+    return scores.assign(rmse=scores["rmse"] ** 0.5)
+
+
+def _check(truths: Mapping[Any, Any], lengths: Any, methods: Sequence[str], force: Any, ci_prob: float) -> None:
+    if not truths or not all(isinstance(truth, Fit) and truth.method == "fixed" for truth in truths.values()):
+        raise ValueError("truths must be the result of model.fix(), or a dict of such results.")
+    if not isinstance(lengths, Sequence | np.ndarray) or not len(lengths):
+        raise ValueError("lengths must be a list, such as [300] or [frame].")
+    if not methods or set(methods) - set(_METHODS):
+        raise ValueError(f"methods must be a list of any of {_METHODS}, not {methods!r}.")
+    if force not in _FORCES:
+        raise ValueError(f"force must be one of {_FORCES}, not {force!r}.")
+    if not 0 < ci_prob < 1:
+        raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
+
+
 def label_switching(
     truths: Fit | Mapping[Any, Fit],
     lengths: Sequence[Any],
     replicates: int = 100,
     *,
-    methods: Sequence[str] = ("none", *METHODS),
+    methods: Sequence[str] = _METHODS,
     force: str | None = "draws",
     by: str | None = None,
     ci_prob: float = 0.89,
@@ -141,58 +213,26 @@ def label_switching(
     force : "draws", "starts" or None
         Permute every draw at random, or each chain as a permuted start would, or leave what the sampler gave.
     by : parameter name
-        What "order" orders by. By default, what the model does.
+        What "order" orders by. By default the model's `order_by`, or the first parameter with a number a state.
     fit_options : dict
         `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit.
+    **schedule
+        See `Schedule`.
     """
     named = dict(truths) if isinstance(truths, Mapping) else {"truth": truths}
-    if (
-        force not in _FORCES
-        or set(methods) - {"none", *METHODS}
-        or not all(t.method == "fixed" for t in named.values())
-    ):
-        raise ValueError(
-            f"truths must come from fix(), force be one of {_FORCES}, and methods be among {('none', *METHODS)}."
-        )
-    cells = list(itertools.product(named.values(), lengths))
-    job = _Replicate(cells, tuple(methods), force, by, ci_prob, dict(fit_options or {}))
-    work = [fingerprint(truth.model, truth._draws().values, design) for truth, design in cells]
-    identity = [work, *fingerprint(job.methods, force, by, ci_prob, job.settings)]
+    _check(named, lengths, methods, force, ci_prob)
+    cells = [_Cell.of(truth, length, by) for truth, length in itertools.product(named.values(), lengths)]
+    job = _Replicate(cells, tuple(methods), force, ci_prob, dict(fit_options or {}))
+    work = [fingerprint(c.truth.model, c.truth._draws().values, c.key, *c.design.values()) for c in cells]
+    identity = [work, *fingerprint(job.methods, force, ci_prob, job.settings)]
     outcomes, errors = run_replicates(job, replicates * len(cells), "Replicates", identity, Schedule(**schedule))
-    tables = [
-        _scores(
-            truth,
-            [outcome for number, outcome in outcomes.items() if number % len(cells) == i],
-            job.methods,
-            replicates,
-        )
-        for i, (truth, _) in enumerate(cells)
-    ]
-    grid = [tables[i : i + len(lengths)] for i in range(0, len(tables), len(lengths))]
+
+    tables = []
+    for i, cell in enumerate(cells):
+        own = [outcome for number, outcome in outcomes.items() if number % len(cells) == i]
+        tables.append(_scores(cell.truth, own, job.methods).assign(failures=replicates - len(own)))
     order = list(dict.fromkeys(name for table in tables for name in table["parameter"].values))
+    grid = [list(row) for row in itertools.batched(tables, len(lengths))]
     results = xr.combine_nested(grid, ["truth", "length"], join="outer").sel(parameter=order)
-    sizes = [int(np.sum(design)) if np.ndim(design) < 2 else len(design) for design in lengths]
-    return Study(results.assign_coords(truth=list(named), length=sizes), errors)
-
-
-def _scores(truth: Fit, outcomes: list[Outcome], methods: tuple[str, ...], replicates: int) -> xr.Dataset:
-    entries, values = flatten(truth.posterior[_compared(truth)])
-    actual, dims = values[0, 0], ("replicate", "algorithm", "parameter")
-    summaries = np.reshape([outcome["summaries"] for outcome in outcomes], (-1, len(methods), 3, len(entries)))
-    estimate, low, high = (xr.DataArray(summaries[:, :, i], dims=dims) for i in range(3))
-    wrong = xr.DataArray(
-        np.reshape([outcome["misassignment"] for outcome in outcomes], (-1, len(methods))), dims=dims[:2]
-    )
-    with np.errstate(invalid="ignore"):
-        scores = xr.Dataset(
-            {
-                "bias": estimate - actual,
-                "rmse": (estimate - actual) ** 2,
-                "coverage": (low <= actual) & (actual <= high),
-            }
-        )
-    scores = (
-        scores.assign(misassignment=wrong).mean("replicate").assign_coords(algorithm=list(methods), parameter=entries)
-    )
-    scores = scores.assign(rmse=np.sqrt(scores["rmse"]), failures=replicates - len(outcomes))
-    return scores.isel(parameter=np.isfinite(actual) & ~((low == high) & (low == actual)).all(dims[:2]).values)
+    results["coverage"].attrs["nominal"] = ci_prob
+    return Study(results.assign_coords(truth=list(named), length=[c.rows for c in cells[: len(lengths)]]), errors)

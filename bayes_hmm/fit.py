@@ -441,8 +441,9 @@ class Fit:
 
         The result reports the switches, losses, ambiguity and convergence, and has `draws` and `plot()`.
         """
-        raw = self.raw_posterior
-        return relabel_again(Draws.of(self._process, raw), raw, self._data(), self.symmetry, method, by, random_seed)
+        raw, heights = self.raw_posterior, self._groups.get("sample_stats", xr.Dataset()).get("logp")
+        pivot, draws = None if heights is None else int(heights.values.argmax()), Draws.of(self._process, raw)
+        return relabel_again(draws, raw, self._data(), self.symmetry, method, by, pivot, random_seed)
 
     def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
         """ArviZ's leave-one-out result, ready for `az.compare`: by "row", given all other rows, or by "sequence".

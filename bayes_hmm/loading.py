@@ -19,7 +19,9 @@ from bayes_hmm.saving import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, TABLE
 
 def _classes(*bases: type) -> dict[str, type]:
     """Our own models and components, by public name."""
-    found = [kind for base in bases for kind in base.__subclasses__() if kind.__module__.startswith("bayes_hmm.")]
+    found: list[type] = [
+        kind for base in bases for kind in base.__subclasses__() if kind.__module__.startswith("bayes_hmm.")
+    ]
     return {public_name(kind): kind for kind in found} | (_classes(*found) if found else {})
 
 
@@ -71,7 +73,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], model: Any) -> Fit:
     if isinstance(model, pm.Model):
         draws = {"posterior": groups["raw_posterior"], "sample_stats": groups["sample_stats"]}
         return from_pymc(model, xr.DataTree.from_dict(draws), **decode(record["options"], {}))._with_groups(groups)
-    tables = {name: unpack_table(tree[TABLES][name].values, rest) for name, rest in record["tables"].items()}
+    tables = {name: unpack_table(tree[TABLES].dataset[name].values, rest) for name, rest in record["tables"].items()}
     given = decode(record["given"], {})
     priors = decode(record["priors"], {}) | model.priors if given is None else None
     process, _ = replace(model, priors=priors)._bind(tables.get("learned_from"), given)

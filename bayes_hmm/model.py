@@ -142,7 +142,9 @@ class Model(ABC):
 
     def _reader(self) -> Reader:
         families = self.emissions or {}
-        covariates = [name for text in self._formulas() if text is not None for name in read_formula(text).columns]
+        covariates: list[Hashable] = [
+            name for text in self._formulas() if text is not None for name in read_formula(text).columns
+        ]
         covariates += [name for family in families.values() for name in family.extra_columns]
         emitted = tuple(name for column, family in families.items() for name in family.columns(column))
         if both := [name for name in covariates if name in emitted]:
@@ -183,7 +185,8 @@ class Model(ABC):
         assert observed is not None
         if (size := sum(p.size for p in process.free)) > MAX_PARAMETERS:
             raise ValueError(
-                f"The model has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. Use allowed=, or fewer states or terms."
+                f"The model has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
+                "Use allowed=, or fewer states or terms."
             )
         check_size(48 * observed.records.n_rows * len(process.states), "One gradient")
         process.check_reachable(observed)

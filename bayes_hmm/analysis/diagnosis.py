@@ -72,12 +72,12 @@ def sampling_findings(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
         "modes",
         f"The posterior has {len(masses)} distinct modes, which are not relabellings of each other, holding "
         f"{', '.join(f'{mass:.0%}' for mass in masses)} of the mass. Each was sampled, and all results weight them so.",
-        "An average over modes may describe none of them: look at each with fit.mode(i), and consider another number of states.",
+        "An average over modes may describe none of them: see fit.mode(i), and consider another number of states.",
         problem=False,
     )
     for mode in range(len(masses)):
-        run = (groups[name].isel({MODE: mode}) for name in ("mode_posterior", "mode_sample_stats"))
-        yield from _run_findings(*run, f" in mode {mode}")
+        posterior, statistics = (groups[name].isel({MODE: mode}) for name in ("mode_posterior", "mode_sample_stats"))
+        yield from _run_findings(posterior, statistics, f" in mode {mode}")
 
 
 def _run_findings(posterior: xr.Dataset, statistics: xr.Dataset, where: str) -> Iterator[Finding]:
@@ -89,8 +89,8 @@ def _run_findings(posterior: xr.Dataset, statistics: xr.Dataset, where: str) -> 
         if _in_distinct_modes(posterior, statistics, table["r_hat"].max()):
             yield Finding(
                 "distinct_modes",
-                f"{message}, and the chains differ in log density. This is not label switching: they are in distinct modes, "
-                "which count here by their number of chains and not by their mass.",
+                f"{message}, and the chains differ in log density. This is not label switching: they are in "
+                "distinct modes, which count here by their number of chains and not by their mass.",
                 "Do not pool them. Start every chain in the best mode, or fit with more starts or fewer states.",
             )
         else:
@@ -111,7 +111,8 @@ def _run_findings(posterior: xr.Dataset, statistics: xr.Dataset, where: str) -> 
         yield Finding(
             "divergences",
             f"{count} of {total} transitions{where} diverged, so part of the posterior may be missed.",
-            "Raise target_accept; if they stay, look for a state or an effect that the data hardly inform, and remove it or firm up its prior.",
+            "Raise target_accept; if they stay, look for a state or an effect that the data hardly inform, and "
+            "remove it or firm up its prior.",
             problem=count > total / 1000,
         )
 

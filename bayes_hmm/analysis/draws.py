@@ -83,9 +83,13 @@ class Draws:
         cells = observed.records.n_rows * len(self.process.states)
         size = int(np.clip(_BATCH_CELLS // cells, 1, 200))
 
+        def applied(number: int) -> Draw:
+            values = self[number]
+            return Draw(values, *self.process.evaluate(values, observed), (entropy, number))
+
         def run(first: int) -> R:
             numbers = range(first, min(first + size, len(self)))
-            return work(Draw(v := self[i], *self.process.evaluate(v, observed), (entropy, i)) for i in numbers)
+            return work(map(applied, numbers))
 
         with naming_rows(observed.records):
             yield run(0)  # whatever needs compiling is compiled once, before there are threads

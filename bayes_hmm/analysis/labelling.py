@@ -47,11 +47,18 @@ def stephens_permutations(draws: Draws, observed: Observed, symmetry: Symmetry, 
 
 
 def relabel_again(
-    draws: Draws, raw: xr.Dataset, observed: Observed, symmetry: Symmetry, method: str, by: Any, seed: Seed
+    draws: Draws,
+    raw: xr.Dataset,
+    observed: Observed,
+    symmetry: Symmetry,
+    method: str,
+    by: Any,
+    pivot: int | None,
+    seed: Seed,
 ) -> Relabelling:
     """Any method, on the `raw` posterior of which `draws` are the sampled parameters."""
     rows = informative_rows(_smoothed(draws.thin(1), observed), len(draws))
-    given: dict[str, Any] = {"by": by}
+    given: dict[str, Any] = {"by": by, "pivot": pivot}
     if method == "stephens":
         given["probabilities"] = probabilities(draws, observed, rows).reshape(*draws.shape, len(rows), -1)
     elif method.startswith("ecr"):

@@ -68,7 +68,7 @@ def lagged_terms(draws: Draws, observed: Observed) -> Callable[[Draw], Floats] |
         result = np.empty(records.n_rows)
         for rows in classes:
             tables = [draw.log_emission, *(process.evaluate(draw.values, moved(rows, u))[1] for u in offsets)]
-            stacked, forward, scale = np.array(tables), predicted[rows][None], 0.0
+            stacked, forward, scale = np.array(tables), predicted[rows][None], np.zeros(1)
             for lag in range(order + 1):
                 at, inside = np.minimum(rows + lag, ends[rows]), (rows + lag <= ends[rows])[:, None]
                 if lag:

@@ -83,7 +83,7 @@ def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
     terms = pointwise(draws, observed, by)
     # A term that no parameter affects needs no reweighting, but smoothing its weights would divide by zero.
     terms = terms + 1e-12 * xr.DataArray(np.random.default_rng(0).random(draws.shape), dims=(CHAIN, DRAW))
-    total = terms.sum(terms.dims[-1])
+    total = terms.sum(terms.dims[2:])
     efficiency = float(arviz_stats.ess(total, method="mean")) / len(draws)
     tree = xr.DataTree.from_dict(
         {"posterior": total.to_dataset(name="total"), "log_likelihood": terms.to_dataset(name="y")}
@@ -107,7 +107,8 @@ class FutureScore:
         return float(self.pointwise.std() * len(self.pointwise) ** 0.5)
 
     def __repr__(self) -> str:
-        return f"Leave-future-out: elpd {self.elpd:.1f} (se {self.se:.1f}) over {len(self.pointwise)} rows, from {self.refits} fits"
+        basis = f"over {len(self.pointwise)} rows, from {self.refits} fits"
+        return f"Leave-future-out: elpd {self.elpd:.1f} (se {self.se:.1f}) {basis}"
 
 
 def leave_future_out(

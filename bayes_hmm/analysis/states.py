@@ -114,7 +114,9 @@ def viterbi(draws: Draws, observed: Observed, thinned: bool) -> xr.DataArray:
     if len(draws) == 1:
         return by_row(named(next(paths), states), records, "viterbi", states)
     small = _small(len(states))
-    candidates = [np.frombuffer(path, small) for path in dict.fromkeys(path.astype(small).tobytes() for path in paths)]
+    candidates: list[Array] = [
+        np.frombuffer(path, small) for path in dict.fromkeys(path.astype(small).tobytes() for path in paths)
+    ]
 
     def weigh(draw: Draw) -> Floats:
         return np.array(list(map(_log_posterior(draw, records.starts), candidates)))

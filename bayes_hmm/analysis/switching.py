@@ -212,7 +212,8 @@ def _stacked(source: Draws, by: Any) -> Floats:
     arrays = [source.by_state(item).values for item in _names(by) or [by]]
     if len(arrays) > 1:
         arrays = [np.concatenate([array.reshape(*array.shape[:3], -1) for array in arrays], axis=3)]
-    return np.concatenate(arrays[0])
+    values = np.concatenate(arrays[0])
+    return np.where(np.isfinite(values).any(axis=0), values, 0.0)  # an absorbing state has no finite dwell
 
 
 def _densest_draw(source: Draws) -> int:

@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 from scipy.sparse.csgraph import shortest_path
 
 from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
-from bayes_hmm.chains.base import NO_INDEX, Chain, log
+from bayes_hmm.chains.base import NO_INDEX, Chain
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.components.dynamics import Dynamics
@@ -109,7 +109,7 @@ class Assembly(Process):
         return observed
 
     def check_reachable(self, observed: Observed) -> None:
-        """Refuse known states that no allowed path connects. Between irregular times, any number of moves may happen."""
+        """Refuse known states that no allowed path connects. Between irregular times, several moves may happen."""
         if self.known is None:
             return
         reach = self.dynamics.pattern | np.eye(len(self.states), dtype=bool)
@@ -126,7 +126,7 @@ class Assembly(Process):
         if self.known is not None:
             known = values[self.known.column]
             inputs |= {
-                "known_log": log(1.0 * self.known.possible(known)),
+                "known_log": np.where(self.known.possible(known), 0.0, -np.inf),
                 "known_exact": self.known.is_exact(known),
             }
         return Observed(observed.records, values, observed.inputs | _arrays(inputs))

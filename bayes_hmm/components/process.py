@@ -53,7 +53,7 @@ class Process(ABC):
     def emit(
         self, draw: Values, observed: Observed, path: Ints, new: Bools | None, rng: np.random.Generator
     ) -> dict[Hashable, Floats]:
-        """The observed values, drawn afresh given `path` at the rows that are `new`: by default, those that are there."""
+        """The values, drawn afresh given `path` at the rows that are `new`: by default, those that are observed."""
 
     @abstractmethod
     def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:

@@ -144,7 +144,7 @@ class Design:
     def _finite(self, linear: Floats, records: Records, rows: Ints) -> Floats:
         for at, term in np.argwhere(~np.isfinite(linear))[:1]:
             raise DataError(
-                f"The term {self.terms[term]} is not finite at {records.describe(rows[at])}. Change the term or the value."
+                f"The term {self.terms[term]} is not finite at {records.describe(rows[at])}. Change it, or the value."
             )
         return linear
 

@@ -98,7 +98,7 @@ def _read(text: str) -> Formula:
             written = f"`{factor.expr}`" if lookup else factor.expr
             node, names = _expression(written)
             columns += names.values()
-            function = node.func.id if isinstance(node, ast.Call) else None
+            function = ast.unparse(node.func) if isinstance(node, ast.Call) else None
             if function == "s" and len(term.factors) > 1:
                 raise ValueError("s() cannot be part of an interaction")
             if function == "s":

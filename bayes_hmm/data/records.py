@@ -76,9 +76,9 @@ class Records:
 
     def describe(self, row: int) -> str:
         """A row as the caller knows it."""
+        if self.order is not None and self.order[row] < 0:
+            return f"the step skipped after {self.describe(int(np.flatnonzero(self.order[:row] >= 0)[-1]))}"
         source = row if self.order is None else self.order[row]
-        if source < 0:
-            return f"the step skipped after {self.describe(row - 1 - np.argmax(self.order[row - 1 :: -1] >= 0))}"  # type: ignore[index]
         within = f" (sequence {self.sequences[self.sequence_of_row[row]]})" if len(self.lengths) > 1 else ""
         return f"row {self.frame.index[source]}{within}"
 

@@ -108,7 +108,7 @@ def _with_settings(prepared: list[Array], prior_weight: float, affine: tuple[Flo
 
 def _unchanging(outputs: list[Tensor], changing: list[Tensor]) -> list[Tensor]:
     """The largest parts of a graph that depend on its other inputs and not on `changing`."""
-    moving, from_data, found = set(changing), set(), {}
+    moving, from_data, found = set(changing), set(), dict[Tensor, None]()
     for node in toposort(outputs):
         data = [v for v in node.inputs if v in from_data or not (v.owner or v in moving or isinstance(v, Constant))]
         if moving.intersection(node.inputs) or not all(isinstance(v, pt.TensorVariable) for v in node.outputs):

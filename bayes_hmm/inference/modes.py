@@ -94,7 +94,7 @@ def sample_modes(
 def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Settings, rng: np.random.Generator) -> Mode:
     """A run with divergences is repeated with smaller steps, and without the normal axes if they did not help."""
     run = run_nuts(target, laplace, settings, rng)
-    whiten = run.statistics["n_steps"].mean() < _STEPS_IF_NORMAL
+    whiten = float(run.statistics["n_steps"].mean()) < _STEPS_IF_NORMAL
     for attempt, target_accept in enumerate((0.95, 0.99)):
         diverging, steps = (run.statistics[name].mean() for name in ("diverging", "n_steps"))
         settled = run.interrupted or diverging <= _TOLERATED_DIVERGENCES or steps > _LONGEST_RETRIED[attempt]

@@ -68,7 +68,7 @@ def run_nuts(
     """Chains start dispersed around `mode`. After Ctrl-C the draws so far are returned, if there are any."""
     size, near = target.size, target.density(1.0, (mode.peak.x, mode.axes))
     falls = [mode.peak.height - near(z)[0] for z in np.random.default_rng(0).normal(size=(9, size))]
-    normal = whiten and np.median(falls) < _NORMAL_ENOUGH * (size + 4) / 2
+    normal = whiten and float(np.median(falls)) < _NORMAL_ENOUGH * (size + 4) / 2
     normal = normal and not any(p.penalised for p in target.process.free)
     axes = mode.axes if normal else np.diag(np.linalg.norm(mode.axes, axis=0))
     density, to_sampled = target.density(1.0, (mode.peak.x, axes)), mode.axes @ np.linalg.inv(axes)

@@ -42,7 +42,7 @@ def canonical_order(
     By default the key is the first emission's location, or the next parameter that differs between states.
     """
     medians = posterior.median((CHAIN, DRAW), skipna=False)
-    keys = {name: array.values for name, array in medians.items() if array.dims == (STATE,)}
+    keys = {str(name): array.values for name, array in medians.items() if array.dims == (STATE,)}
     located: dict[str, Floats] = {}
     for stream in process.streams:
         names = {

@@ -78,7 +78,7 @@ class Lowered(SymbolicOp):
 
     @classmethod
     def apply(cls, *inputs: Tensor) -> Any:
-        return _typed(cls, tuple(x.type for x in inputs))(*inputs)
+        return _typed(cls, tuple(x.type for x in inputs))(*inputs)  # type: ignore[arg-type]
 
     @classmethod
     def kernel(cls) -> Kernel:

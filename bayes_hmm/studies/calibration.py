@@ -110,13 +110,14 @@ class _Replicate:
 
     source: Assembly
     design: Observed
+    truths: Values
     model: Model
     process: Assembly
     settings: Settings
     starts: int | None
 
-    def __call__(self, _: int, rng: np.random.Generator) -> Outcome:
-        truth = draw_prior(Target(self.source, self.design), 1, rng)
+    def __call__(self, number: int, rng: np.random.Generator) -> Outcome:
+        truth = {name: v[:, [number]] for name, v in self.truths.items()}
         replicate, _path = self.source.replicate({name: v[0, 0, ...] for name, v in truth.items()}, self.design, rng)
         observed = self.process.read(self.source.table(replicate))
         groups = self.model._sample(Target(self.process, observed), self.settings, self.starts, None, rng)
@@ -159,8 +160,12 @@ def calibrate(
     options = dict(fit_options or {})
     identity = fingerprint("calibration", model, simulate_from, source.process.table(source.observed), options)
     starts = options.pop("starts", None)
-    job = _Replicate(source.process, source.observed, model, fitted, Settings(**options), starts)
-    outcomes, errors = run_replicates(job, replicates, "Calibrating", identity, Schedule(**schedule))
+    plan = Schedule(**schedule)
+    if not isinstance(replicates, int | np.integer) or replicates < 1:
+        raise ValueError(f"replicates must be a whole number from 1, not {replicates!r}.")
+    truths = draw_prior(source, replicates, np.random.default_rng(plan.random_seed).spawn(1)[0])  # compiles once
+    job = _Replicate(source.process, source.observed, truths, model, fitted, Settings(**options), starts)
+    outcomes, errors = run_replicates(job, replicates, "Calibrating", identity, plan)
     first = next(iter(outcomes.values()))
     coords = {"replicate": list(outcomes), "quantity": first["names"]}
     ranks = xr.DataArray([outcome["ranks"] for outcome in outcomes.values()], coords, list(coords))

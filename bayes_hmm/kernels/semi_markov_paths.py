@@ -8,9 +8,10 @@ import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, OutInts, inlined, routine
 from bayes_hmm.kernels.markov_paths import pick
-from bayes_hmm.kernels.rows import check_path
+from bayes_hmm.kernels.rows import check_path, log_add
 from bayes_hmm.kernels.semi_markov import passes
 from bayes_hmm.kernels.semi_markov_ages import (
+    EQUILIBRIUM,
     Model,
     hazard_tables,
     log_dot,
@@ -36,10 +37,32 @@ _ROUNDING = 1e-13
 
 
 @routine
+def _remaining_in_equilibrium(model: Model, logs: Logs, length: int) -> Out3:
+    """As `_first_lengths`, for constant hazards: the time that remains then has the law of the age."""
+    _, _, _, _, _, sizes, offsets, _ = model
+    _, log_end, log_stay = logs
+    law, result = log_start(model, 0), np.empty((2, length, len(sizes)))
+    for k in range(len(sizes)):
+        last = offsets[k] + sizes[k] - 1
+        reach = law[last]
+        for step in range(sizes[k] - 1, length):
+            result[0, step, k], result[1, step, k] = reach + log_end[0, last], reach
+            reach += log_stay[0, last]
+        reach = law[last]
+        for step in range(sizes[k] - 2, -1, -1):
+            reach = log_add(reach, law[offsets[k] + step])
+            if step < length:
+                result[0, step, k], result[1, step, k] = law[offsets[k] + step], reach
+    return result
+
+
+@routine
 def _first_lengths(model: Model, logs: Logs, key: int, start: int, length: int) -> Out3:
     """Given the state, log P(the first episode ends at a row) and log P(it reaches it), as (2, length, K)."""
-    _, _, _, index, _, sizes, offsets, _ = model
+    _, _, _, index, edges, sizes, offsets, _ = model
     _, log_end, log_stay = logs
+    if edges[0] == EQUILIBRIUM and len(log_end) == 1:
+        return _remaining_in_equilibrium(model, logs, length)
     alpha, result = log_start(model, key), np.empty((2, length, len(sizes)))
     nothing = np.zeros((1, len(alpha)))
     for k in range(len(sizes)):

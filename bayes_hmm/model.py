@@ -36,6 +36,7 @@ from bayes_hmm.inference.results import check_order_by, posterior_dataset
 from bayes_hmm.inference.target import Target
 from bayes_hmm.kernels.compiling import MAX_STATES
 from bayes_hmm.printing import describe
+from bayes_hmm.running import one_blas_thread
 
 MAX_PARAMETERS = 5000
 
@@ -228,6 +229,7 @@ class Model(ABC):
         settings = Settings(draws, tune, chains, target_accept, progressbar)
         return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))
 
+    @one_blas_thread
     def _posterior(self, data: Any, settings: Settings, starts: int | None, rng: np.random.Generator) -> Fit:
         target = self._target(data)
         check_size(24 * settings.chains * (settings.draws + settings.tune) * target.size, "The draws")

@@ -1,12 +1,12 @@
 """Running work on every core, with a progress bar."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache
-from typing import Any
+from contextlib import ContextDecorator, contextmanager
+from functools import cached_property
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -19,14 +19,30 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
+class _OneBlasThread(ContextDecorator):
+    """Keeps BLAS's threads from spinning against ours. The limit is global, so it lasts until the last user leaves."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Keeps BLAS from competing with our own threads for the cores."""
-    return _blas().limit(limits=1)  # type: ignore[no-any-return]
+one_blas_thread = _OneBlasThread()
 
 
 @contextmanager
@@ -69,7 +85,7 @@ def each[T, R](
     shown: bool | None = None,
 ) -> Iterator[R]:
     """The results in order. Threads pay only where each call spends its time in compiled code."""
-    with progress(description, len(items), shown) as report:
+    with one_blas_thread, progress(description, len(items), shown) as report:
         for done, result in enumerate(
             _in_threads(function, items) if threads and len(items) > 1 else map(function, items)
         ):
@@ -80,7 +96,7 @@ def each[T, R](
 def _in_threads[T, R](function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """Only a few calls run ahead of the reader, so memory is bounded and Ctrl-C is prompt."""
     ahead = 2 * cores()
-    with one_blas_thread(), ThreadPoolExecutor(cores()) as pool:
+    with ThreadPoolExecutor(cores()) as pool:
         pending = [pool.submit(function, item) for item in items[:ahead]]
         try:
             for i in range(len(items)):

@@ -114,6 +114,13 @@ def test_blank_rows_are_dropped():
         fixed().smooth(blank)
 
 
+def test_labels_that_differ_only_in_typing_are_one():
+    typed = ["Café B", "CAFÉ B", " cafe\u0301\u00a0b", "Café B.", "other", "Other"]
+    terms = fixed(sequence="id").log_likelihood({"count": COUNTS[:6], "id": typed})
+    assert terms["sequence"].values.tolist()[0].casefold() == "café b"
+    assert_allclose(terms, fixed(sequence="id").log_likelihood({"count": COUNTS[:6], "id": [0, 0, 0, 0, 1, 1]}))
+
+
 def test_known_states_are_matched_however_they_are_typed():
     fit = fixed(known="state", codes={"either": ["low", "high"]})
     tidy = fit.smooth({"count": COUNTS[:4], "state": ["high", None, None, "low"]})
@@ -150,7 +157,7 @@ def test_a_column_may_have_any_name(name):
         ({"count": [1, 2], "t": ["01/02/2024", "02/02/2024"]}, {"time": "t"}, r"row 0.*day or its month first"),
         ({"count": [1, 2], "t": ["2024-01-01", "soon"]}, {"time": "t"}, r"row 1: 'soon' is not a time"),
         ({"count": [1, 2], "id": ["a", None]}, {"sequence": "id"}, r"'id', row 1.*names no sequence"),
-        ({"count": [1, 2], "id": ["elk", "Elk"]}, {"sequence": "id"}, r"\['Elk', 'elk'\], which differ only"),
+        ({"count": [1, 2], "id": ["aa", "Aa"]}, {"sequence": "id"}, r"\['Aa', 'aa'\], which differ only"),
         ({"count": [1, 2], "s": [0, 2]}, {"known": "s"}, r"'s', row 1: 2 is not one of \[0, 1\]"),
         ({"count": [1, 2, 3], "x": [1, np.nan, 2]}, {"transitions": "~ x"}, r"'x' is missing at row 1"),
         ({"count": [1, 2, 3], "x": ["1", "2", "n/a"]}, {"transitions": "~ x"}, r"'x', row 2: 'n/a' is not a number"),

@@ -1,5 +1,6 @@
 """Whatever table a user brings, as a pandas frame, and its columns as numbers."""
 
+import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -40,8 +41,8 @@ def to_frame(data: Any, columns: Sequence[Hashable]) -> pd.DataFrame:
 
 
 def folded(label: Any) -> str:
-    """A label without the differences that typing makes: letter case, outer spaces, 1.0 for 1."""
-    text = " ".join(str(label).split()).casefold()
+    """A label without the differences that typing makes: letter case, spaces, a full stop, 1.0 for 1."""
+    text = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold().removesuffix(".")
     return text.removesuffix(".0") if text.removesuffix(".0").lstrip("-").isdecimal() else text
 
 

@@ -27,17 +27,29 @@ def factorize(column: pd.Series) -> tuple[Ints, pd.Index]:
     codes, labels = pd.factorize(column, sort=column.dtype != object)
     if column.dtype.kind in "iumM":
         return codes, pd.Index(labels.to_numpy() if column.dtype.kind in "iu" else labels)
-    tidied = [_tidy(label) for label in labels.tolist()]
-    kept = sorted(set(tidied) - {None}, key=lambda label: (type(label) is str, label))
-    spellings = Counter(map(folded, kept))
-    if clash := [label for label in kept if spellings[folded(label)] > 1]:
-        twins = [label for label in clash if folded(label) == folded(clash[0])]
-        raise DataError(
-            f"Column {column.name!r} has {twins}, which differ only in how they are typed. If they mean the "
-            "same, spell them alike; if not, say so with .astype('category')."
-        )
-    position = {label: i for i, label in enumerate(kept)}
-    return np.array([*(position.get(label, -1) for label in tidied), -1])[codes], pd.Index(kept)
+    spellings: dict[str, list[Any]] = {}  # the commonest first
+    for label in map(_tidy, labels[np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")].tolist()):
+        if label is not None:
+            spellings.setdefault(folded(label), []).append(label)
+    for word, twins in spellings.items():
+        if len(set(twins)) > 1 and not _one_word(word, twins):
+            raise DataError(
+                f"Column {column.name!r} has {sorted(set(twins), key=str)}, which differ only in how they are typed. "
+                "If they mean the same, spell them alike; if not, say so with .astype('category')."
+            )
+    kept = sorted((twins[0] for twins in spellings.values()), key=_order)
+    return np.append(match(labels.tolist(), kept), -1)[codes], pd.Index(kept)
+
+
+def _order(label: Any) -> tuple[bool, Any]:
+    return (True, folded(label)) if isinstance(label, str) else (False, label)
+
+
+def _one_word(word: str, spellings: list[Any]) -> bool:
+    """Whether spellings are surely one label. Short codes (Aa, aa) and mixed case (xQ7f) may well differ by case."""
+    texts = [str(label) for label in spellings]
+    plain = all(text in (text.lower(), text.upper(), text.title(), text.capitalize()) for text in texts)
+    return not any(map(str.isalpha, word)) or (plain and (len(word) > 2 or word == "no"))
 
 
 def levels(column: pd.Series) -> pd.Index:

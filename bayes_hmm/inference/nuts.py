@@ -96,7 +96,7 @@ def run_nuts(
         _coords={},
     )
     total, interrupted = settings.chains * (settings.tune + settings.draws), False
-    with one_blas_thread(), progress("Sampling", total, settings.shown) as report:
+    with one_blas_thread, progress("Sampling", total, settings.shown) as report:
         sampler = nutpie.sample(
             compiled,
             draws=settings.draws,

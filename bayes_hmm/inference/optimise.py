@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 
 from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.target import Target
+from bayes_hmm.running import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Peak:
     starts: int = 1
 
 
+@one_blas_thread
 def climb(
     target: Target,
     x: Floats,
@@ -60,6 +62,7 @@ class Laplace:
     periodic: Any = False
 
     @classmethod
+    @one_blas_thread
     def at(cls, target: Target, peak: Peak) -> "Laplace":
         """From differences of the gradient, taken in two passes so that the second has steps of the right size."""
         steps, identity = target.steps, np.eye(target.size)

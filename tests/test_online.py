@@ -75,3 +75,9 @@ def test_what_is_kept_does_not_grow(lagged):
     followed(online, pd.DataFrame({"t": range(20), "y": 0.0}))
     [track] = online._tracks.values()
     assert len(track.rows) == 2 and track.weights.shape == (3, 2, 1)
+
+
+def test_a_move_whose_probability_underflows_can_still_be_made():
+    model = bh.CTHMM(2, time="t", known="status", allowed=[(0, 1)], initial=[0.5, 0.5])
+    fit, frame = model.fix(generator=[[-1, 1], [0, 0]]), pd.DataFrame({"t": [0, 2000], "status": [0, 0]})
+    np.testing.assert_allclose(followed(fit.online(), frame), [[1, 0], [1, 0]])

@@ -32,12 +32,16 @@ _NEGLIGIBLE = 1e-7
 
 def _advanced(chain: Chain, log_emission: Floats, before: Floats | None, done: int) -> Floats:
     """Log weights (sequences, states, ages) at the last rows: from the start, or from those `before` at row `done`."""
-    chain, n_states = chain.steps if isinstance(chain, ContinuousChain) else chain, log_emission.shape[1]
+    chain, n_states = chain._log_steps if isinstance(chain, ContinuousChain) else chain, log_emission.shape[1]
     if isinstance(chain, SemiMarkovChain):
-        jump, logit_hazard, ages = chain.jump, chain.logit_hazard, chain.ages
+        log_jump, logit_hazard, ages = log(chain.jump), chain.logit_hazard, chain.ages
     else:
         assert isinstance(chain, MarkovChain)
-        jump, logit_hazard, ages = chain.transition, np.full((1, n_states, 1), np.inf), np.ones(n_states, np.int64)
+        log_jump, logit_hazard, ages = (
+            chain._log_arrays[1],
+            np.full((1, n_states, 1), np.inf),
+            np.ones(n_states, np.int64),
+        )
     weights = np.full((len(chain.lengths), *logit_hazard.shape[1:]), -np.inf)
     if before is not None:
         weights[..., : before.shape[-1]] = before
@@ -45,7 +49,7 @@ def _advanced(chain: Chain, log_emission: Floats, before: Floats | None, done: i
         weights[:] = log(chain.age_filter(np.zeros_like(log_emission), chain.starts))
     else:
         weights[..., 0] = log(chain.initial)
-    if (row := advance(weights, done, log_emission, jump, logit_hazard, chain.lengths, chain.index, ages)) >= 0:
+    if (row := advance(weights, done, log_emission, log_jump, logit_hazard, chain.lengths, chain.index, ages)) >= 0:
         raise ImpossibleRow(row)
     return weights
 

@@ -22,7 +22,7 @@ def _observe(weights: Out2, log_emission: F2, t: int) -> bool:
 
 @routine
 def advance(
-    weights: Out3, done: int, log_emission: F2, jump: F3, logit_hazard: F3, lengths: I1, index: I1, ages: I1
+    weights: Out3, done: int, log_emission: F2, log_jump: F3, logit_hazard: F3, lengths: I1, index: I1, ages: I1
 ) -> int:
     """Bring log `weights` (sequences, states, ages) to each sequence's last row, in place.
 
@@ -30,14 +30,21 @@ def advance(
     `ages[k]` ages. A Markov chain is the case of one age that always ends. Returns an impossible row, or -1.
     """
     n_sequences, n_states, n_ages = weights.shape
-    check_rows(len(log_emission), lengths, index, max(len(jump), len(logit_hazard)))
+    check_rows(len(log_emission), lengths, index, max(len(log_jump), len(logit_hazard)))
     fits = n_sequences == len(lengths) and done >= 0 and logit_hazard.shape[2] == n_ages
-    fits &= n_states == len(ages) == log_emission.shape[1] == jump.shape[1] == jump.shape[2] == logit_hazard.shape[1]
-    fits &= len(jump) == len(logit_hazard) or min(len(jump), len(logit_hazard)) == 1
+    fits &= (
+        n_states
+        == len(ages)
+        == log_emission.shape[1]
+        == log_jump.shape[1]
+        == log_jump.shape[2]
+        == logit_hazard.shape[1]
+    )
+    fits &= len(log_jump) == len(logit_hazard) or min(len(log_jump), len(logit_hazard)) == 1
     for n in ages:
         fits &= 1 <= n <= n_ages
     if not fits:
-        raise ValueError("weights, log_emission, jump, logit_hazard and ages must agree in shape")
+        raise ValueError("weights, log_emission, log_jump, logit_hazard and ages must agree in shape")
     ends, stays, ending = np.empty((n_states, n_ages)), np.empty((n_states, n_ages)), np.empty(n_states)
     stop, held = 0, -1
     for s in range(n_sequences):
@@ -55,10 +62,10 @@ def advance(
                         staying, w[k, d] = w[k, d] + stays[k, d], -np.inf
                         older = min(d + 1, ages[k] - 1)
                         w[k, older] = log_add(w[k, older], staying) if d + 2 == ages[k] else staying
-                held, m = m, min(entry(index, len(jump), t - 1), len(jump) - 1)
+                held, m = m, min(entry(index, len(log_jump), t - 1), len(log_jump) - 1)
                 for i in range(n_states):
                     for j in range(n_states):
-                        w[j, 0] = log_add(w[j, 0], ending[i] + np.log(jump[m, i, j]))
+                        w[j, 0] = log_add(w[j, 0], ending[i] + log_jump[m, i, j])
             if not _observe(w, log_emission, t):
                 return t
     return -1

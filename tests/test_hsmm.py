@@ -262,3 +262,10 @@ def test_episodes_beyond_the_limit_on_ages_are_refused():
         fit.simulate(10**6)
     with pytest.raises(ValueError, match="up to 100,000 steps"):
         fit.dwell_times(durations=[10**6])
+
+
+def test_replicates_with_a_complete_end_finish_their_last_episode():
+    model = bh.HSMM(2, {"y": bh.Normal()}, dwell=bh.dwell.Poisson(minimum=4), end="complete", sequence="id")
+    fit = model.fix(initial=[0.5, 0.5], y_mu=[0, 3], y_sigma=1, dwell_mu=2)
+    last = fit.simulate([20] * 50, random_seed=1)["hidden_state"].to_numpy().reshape(50, 20)[:, -4:]
+    assert (last == last[:, :1]).all()

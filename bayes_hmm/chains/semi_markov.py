@@ -22,7 +22,7 @@ _FLOORS = 1e-200, 1e-170
 class SemiMarkovChain(Chain):
     """The values of `likelihood.semi_markov.semi_markov_arrays`; `kernels.semi_markov_ages` has their shapes.
 
-    A complete end is part of the data: the filters, `predict`, `remaining` and `simulate` ignore it.
+    A complete end is part of the data: the filters, `predict` and `remaining` ignore it, and `simulate` keeps to it.
     """
 
     initial: Floats
@@ -128,6 +128,8 @@ class SemiMarkovChain(Chain):
         return self._path(log_emission, rng.random((len(log_emission), 2)))
 
     def simulate(self, rng: np.random.Generator) -> Ints:
+        if self.edges[1]:
+            return self.sample(np.zeros((self.lengths.sum(), len(self.initial[0]))), rng)
         return semi_markov_paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
 
     def log_prior(self, path: Ints) -> Floats:

@@ -1,8 +1,9 @@
 """`ctmc_loglik` and `ContinuousChain` against enumeration, finite differences, closed forms and msm."""
 
 from dataclasses import replace
-from decimal import Decimal, localcontext
+from decimal import MIN_EMIN, Decimal, localcontext
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pytensor
@@ -12,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 from scipy.linalg import expm, expm_frechet
+from scipy.special import logsumexp
 
 from bayes_hmm.chains.base import NO_INDEX
 from bayes_hmm.chains.continuous import NO_EXACT, ContinuousChain, time_in_states, transition_probabilities
@@ -91,9 +93,9 @@ def scipy_priors(chain):
     return [oracles.markov_prior(p, steps[at:]) for p, at in zip(chain.initial, chain.starts, strict=True)]
 
 
-def decimal_expm(generator, time):
+def decimal_expm(generator, time, convert=float):
     """exp(Q t) by a plain Taylor series and squaring, in 80 digits."""
-    with localcontext(prec=80):
+    with localcontext(prec=80, Emin=MIN_EMIN):
         rates = np.vectorize(Decimal)(np.maximum(generator, 0)) * Decimal(time) / 2**60
         rates -= np.diag(rates.sum(axis=1))
         result = term = np.eye(len(rates), dtype=object)
@@ -102,7 +104,7 @@ def decimal_expm(generator, time):
             result = result + term
         for _ in range(60):
             result = result @ result
-    return result.astype(float)
+        return np.vectorize(convert)(result)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([1, 400]), st.sampled_from([0.01, 1, 30]))
@@ -196,6 +198,105 @@ class TestHardCases:
         np.testing.assert_allclose(np.trace(slopes, axis1=1, axis2=2), 1)  # the time spent in any state
 
 
+def decimal_priors(chain):
+    """As `scipy_priors`, with no underflow."""
+    steps = []
+    for m, gap, exact in zip(chain.index[:-1], np.maximum(np.diff(chain.times), 0), chain.exact[1:], strict=True):
+        step = decimal_expm(chain.generator[m], gap, lambda p: float(p.ln()))
+        jumps = oracles.log(np.maximum(chain.generator[m], 0))
+        steps.append(logsumexp(step[:, :, None] + jumps, axis=1) if exact else step)
+
+    def prior(initial, at):
+        return lambda path: np.log(initial[path[0]]) + sum(steps[at + t][ij] for t, ij in enumerate(pairwise(path)))
+
+    return [prior(*both) for both in zip(chain.initial, chain.starts, strict=True)]
+
+
+def thin_case(seed):
+    """Two states that are left for good at a rate near 1,000, and readings that may outweigh that."""
+    rng = np.random.default_rng(seed)
+    rates = rng.uniform(0.5, 2, (2, 3, 3)) * [[0, 1, 500], [seed % 2, 0, 500], [0, 0, 0]]
+    rates[:, 1, 2] = rates[:, 0, 2] + rng.choice([1, -200, 900], 2)
+    times, exact = np.array([0, 2, 2.001, 5, 0, 2, 4, 0, 1e-3]), np.arange(9) == 6
+    initial, index = rng.dirichlet(np.ones(3), 3), np.array([0, 1, 1, 0, 0, 1, 0, 0, 0])
+    log_emission = rng.normal(size=(9, 3))
+    log_emission[[1, 3, 5], 2] = rng.choice([-np.inf, -1e4, -1500], 3)
+    return ContinuousChain(initial, generator_of(rates), np.array([4, 3, 2]), index, times, exact), log_emission
+
+
+class TestStepsThatUnderflow:
+    @pytest.mark.parametrize(("rate", "gap"), [(1e3, 2), (1, 620), (1, 730), (1, 1e6), (1e3, 1e6)])
+    def test_survival_agrees_with_closed_forms(self, rate, gap):
+        generator, close = rate * generator_of([[0, 0.75, 0.25], [0, 0, 2], [0, 0, 0]]), 1e-12 + 1e-14 * rate * gap
+        value, slope = one_step("NUMBA", generator, gap, 0, 0)
+        assert value == pytest.approx(-rate * gap, rel=1e-14)
+        np.testing.assert_allclose(np.diag(slope), [gap, 0, 0], rtol=close)
+        value, slope = one_step("NUMBA", generator, gap, 0, 1)  # the illness began 1 / rate before the end
+        assert value == pytest.approx(np.log(0.75) - rate * gap, rel=1e-14)
+        np.testing.assert_allclose(
+            [*np.diag(slope), slope[0, 1]], np.array([rate * gap - 1, 1, 0, 4 / 3]) / rate, close
+        )
+        value, slope = one_step("NUMBA", generator, gap, 1, 2, exact=True)
+        assert value == pytest.approx(np.log(2 * rate) - 2 * rate * gap, rel=1e-14)
+        np.testing.assert_allclose(slope[1, 1:], [gap, 0.5 / rate], rtol=close)
+        value, slope = one_step("NUMBA", generator, gap, 1, 0)
+        assert value == -np.inf
+        assert not slope.any()
+
+    @given(st.integers(0, 10**6), st.sampled_from([-6, -120]), st.sampled_from([-3, -150]))
+    def test_no_reachable_move_is_lost(self, seed, slowest, shortest):
+        rng = np.random.default_rng(seed)
+        generator = generator_of(10 ** rng.uniform(slowest, 3, (4, 4)) * (rng.random((4, 4)) < 0.45))
+        gap = 10 ** rng.uniform(shortest, 8)
+        logs = repeated(generator, np.eye(4)[0], [0, gap], 1)._log_steps.log_transition[1]
+        np.testing.assert_allclose(logs, decimal_expm(generator, gap, lambda p: float(p.ln())), rtol=1e-13, atol=1e-13)
+
+    def test_many_jumps_in_a_tiny_gap(self):
+        value, slope = one_step("NUMBA", PROGRESSIVE, 1e-200, 0, 2)
+        assert (value, slope[0, 1]) == pytest.approx((2 * np.log(1e-200) - np.log(2), 1), rel=1e-11)
+
+    @pytest.mark.parametrize("gap", [1e10, 1e12])
+    def test_a_slow_leak_from_fast_states(self, gap):
+        expected = decimal_expm(STIFF, gap, lambda p: float(p.ln()))
+        values = [[one_step("NUMBA", STIFF, gap, i, j)[0] for j in range(4)] for i in range(4)]
+        np.testing.assert_allclose(values, expected, rtol=1e-13, atol=1e-13)
+
+    @given(st.integers(0, 10**6))
+    def test_every_algorithm_agrees_with_enumeration(self, seed):
+        chain, log_emission = thin_case(seed)
+        oracles.check_chain(chain, decimal_priors(chain), log_emission)
+        loglik = chain.loglik(log_emission)
+        np.testing.assert_allclose(compiled("NUMBA")(*arguments(chain, log_emission))[0], loglik, rtol=1e-13)
+        arrays = chain.initial, chain.generator, chain.lengths, chain.index, chain.times, chain.exact
+        np.testing.assert_allclose(continuous.value(log_emission, *arrays), loglik, rtol=1e-13)
+        visits = replace(chain, exact=np.zeros_like(chain.exact))
+        oracles.check_filter(visits, decimal_priors(visits), log_emission)
+
+    def test_paths_are_sampled_from_the_posterior(self):
+        chain, log_emission = thin_case(1)
+        oracles.check_chain(chain, decimal_priors(chain), log_emission, n_samples=1000)
+
+    @pytest.mark.parametrize("seed", range(4))
+    def test_gradient_agrees_with_finite_differences(self, seed):
+        args = arguments(*thin_case(seed))
+        for i, gradient in enumerate(compiled("NUMBA")(*args)[1:]):
+            free = args[i] != 0 if i == 1 else np.isfinite(args[i])  # a rate cannot go below 0
+
+            def value(x, i=i, free=free):
+                changed = args[i].copy()
+                changed[free] = x
+                return compiled("NUMBA")(*args[:i], changed, *args[i + 1 :])[0] @ args[-1]
+
+            expected = oracles.finite_differences(value, args[i][free])
+            np.testing.assert_allclose(gradient[free], expected, rtol=1e-5, atol=1e-5)
+
+    def test_impossible_data_name_their_row(self):
+        chain, log_emission = repeated(ILLNESS, [1, 0, 0], [0, 1e4, 2e4, 3e4], 1), oracles.log(np.eye(3)[[0, 1, 0, 0]])
+        for method in (chain.filter, chain.smooth, chain.viterbi, chain.expected_statistics):
+            with pytest.raises(ImpossibleRow, match="Row 2"):
+                method(log_emission)
+
+
 def test_the_pixel_is_smoothed():
     smoothed = repeated(PIXEL, [0.6, 0.4], [0, 1], 1).smooth(np.log([[0.9, 0.2], [0.1, 0.8]]))
     assert smoothed[0, 0] == pytest.approx(0.733032, abs=1e-6)
@@ -257,6 +358,8 @@ def assert_mean(samples, expected):
     [
         (CYCLE, [0, 0.3, 0.3, 5], [[1, 0, 0], [1, 2, 3], [1, 1, 1], [0, 1, 0]], [0, 0, 0, 1]),
         (ILLNESS, [1, 2, 6], [[1, 0, 0], [1, 1, 0], [0, 0, 1]], [0, 0, 1]),
+        (ILLNESS, [0, 1e4, 2e4, 3e4], [[1, 0, 0], [1, 0, 0], [1, 1, 0], [0, 0, 1]], [0, 0, 0, 1]),
+        (generator_of([[0, 1, 1e3], [2, 0, 1001], [0, 0, 0]]), [0, 2], [[1, 0, 0], [1, 1, 0]], [0, 0]),
         (PROGRESSIVE, [0, 1e-9], [[1, 0, 0, 0], [0, 0, 0, 1]], [0, 0]),
         (generator_of([[0, 1e-6, 0], [1e3, 0, 1e3], [0, 0, 0]]), [0, 1e6], [[1, 0, 0], [1, 1, 1]], [0, 0]),
     ],

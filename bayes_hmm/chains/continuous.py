@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayes_hmm.arrays import Bools, Floats, Ints
-from bayes_hmm.chains.base import Chain
+from bayes_hmm.chains.base import Chain, log
+from bayes_hmm.chains.continuous_logs import LogChain, shares
 from bayes_hmm.chains.markov import MarkovChain
-from bayes_hmm.kernels import continuous, continuous_paths
+from bayes_hmm.kernels import continuous, continuous_paths, markov
+from bayes_hmm.kernels.continuous_ladder import log_step_matrices, may_be_thin
 from bayes_hmm.kernels.continuous_steps import step_integrals, step_matrices
 
 NO_EXACT: Bools = np.zeros(0, dtype=bool)
@@ -44,16 +46,45 @@ class ContinuousChain(Chain):
         return self.generator, self.lengths, self.index, self.times, self.exact
 
     @cached_property
+    def _plan(self) -> tuple[Floats, Ints, Bools, Ints]:
+        return continuous.plan(*self._arrays)
+
+    @cached_property
     def steps(self) -> MarkovChain:
         """The states at the rows, as a chain in discrete time."""
-        gaps, entries, jumps, step_of_row = continuous.plan(*self._arrays)
+        gaps, entries, jumps, step_of_row = self._plan
         steps = step_matrices(self.generator, gaps, entries, jumps)
         return MarkovChain(self.initial, steps, self.lengths, step_of_row)
 
     @cached_property
-    def _visits(self) -> MarkovChain:
-        """The same, as if no row were exact."""
-        return (replace(self, exact=NO_EXACT) if self.exact.any() else self).steps
+    def _may_be_thin(self) -> bool:
+        return may_be_thin(self.generator, self._plan[0])
+
+    @cached_property
+    def _log_steps(self) -> LogChain:
+        """The same, with the moves whose probability underflows."""
+        gaps, entries, jumps, step_of_row = self._plan
+        steps, every = self.steps.transition, np.ones(len(gaps), dtype=bool)
+        if self._may_be_thin:
+            logs = log_step_matrices(self.generator, gaps, entries, jumps, steps, every)[0]
+        else:
+            logs = log(steps)
+        return LogChain(self.initial, steps, self.lengths, step_of_row, logs)
+
+    def _steps_for(self, log_emission: Floats) -> MarkovChain:
+        """`steps`, unless these data may need a move whose probability underflows."""
+        arrays = self.initial, self.steps.transition, self.lengths, self.steps.index
+        in_doubt = self._may_be_thin and markov.forward(log_emission, *arrays)[2].any()
+        return self._log_steps if in_doubt else self.steps
+
+    @cached_property
+    def _without_exact(self) -> "ContinuousChain":
+        return replace(self, exact=NO_EXACT)
+
+    @property
+    def _visits(self) -> "ContinuousChain":
+        """This chain as if no row were exact."""
+        return self._without_exact if self.exact.any() else self
 
     @cached_property
     def _entries(self) -> Ints:
@@ -67,37 +98,37 @@ class ContinuousChain(Chain):
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     def loglik(self, log_emission: Floats) -> Floats:
-        return self.steps.loglik(log_emission)
+        return self._steps_for(log_emission).loglik(log_emission)
 
     def filter(self, log_emission: Floats) -> Floats:
-        return self.steps.filter(log_emission)
+        return self._steps_for(log_emission).filter(log_emission)
 
     def predict(self, log_emission: Floats) -> Floats:
-        return self.steps.predict(log_emission)
+        return self._steps_for(log_emission).predict(log_emission)
 
     def smooth(self, log_emission: Floats) -> Floats:
-        return self.steps.smooth(log_emission)
+        return self._steps_for(log_emission).smooth(log_emission)
 
     def leave_out(self, log_emission: Floats) -> Floats:
-        return self.steps.leave_out(log_emission)
+        return self._steps_for(log_emission).leave_out(log_emission)
 
     def pairwise(self, log_emission: Floats) -> Floats:
-        return self.steps.pairwise(log_emission)
+        return self._steps_for(log_emission).pairwise(log_emission)
 
     def expected_moves(self, log_emission: Floats) -> Floats:
-        return self.steps.expected_moves(log_emission)
+        return self._steps_for(log_emission).expected_moves(log_emission)
 
     def viterbi(self, log_emission: Floats) -> Ints:
-        return self.steps.viterbi(log_emission)
+        return self._log_steps.viterbi(log_emission)
 
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
-        return self.steps.sample(log_emission, rng)
+        return self._steps_for(log_emission).sample(log_emission, rng)
 
     def simulate(self, rng: np.random.Generator) -> Ints:
-        return self._visits.simulate(rng)
+        return self._visits.steps.simulate(rng)
 
     def log_prior(self, path: Ints) -> Floats:
-        return self.steps.log_prior(path)
+        return self._log_steps.log_prior(path)
 
     def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
         """Given the data, the expected time in each state (M, K) and jumps from i to j (M, K, K).
@@ -113,7 +144,7 @@ class ContinuousChain(Chain):
         """A whole path drawn given the data, from each sequence's first row to its last."""
         if self.expected_statistics(log_emission)[1].sum() > continuous_paths.MAX_JUMPS:
             raise ValueError(continuous_paths.TOO_MANY_JUMPS)
-        path, visits = self.sample(log_emission, rng), self._visits
+        path, visits = self.sample(log_emission, rng), self._visits._log_steps
         rows = np.flatnonzero(np.diff(self._sequence) == 0)
         steps, entries, origins, targets = visits.index[rows], self._entries[rows], path[rows], path[rows + 1]
         begins, ends = self.times[rows], self.times[rows + 1]
@@ -121,10 +152,10 @@ class ContinuousChain(Chain):
         # The bridge into an exact row ends in the state that its last jump leaves.
         exact = np.flatnonzero(self.exact[rows + 1] if len(self.exact) else self.exact)
         arrivals = _without_diagonal(self.generator)[entries[exact], :, targets[exact]]
-        targets[exact] = _draw(visits.transition[steps[exact], origins[exact]] * arrivals, rng)
+        targets[exact] = _draw(shares(visits.log_transition[steps[exact], origins[exact]] + log(arrivals)), rng)
 
-        unmoved = np.exp(self.generator[entries, origins, origins] * (ends - begins)) * (origins == targets)
-        moved = np.flatnonzero(rng.random(len(rows)) * visits.transition[steps, origins, targets] >= unmoved)
+        unmoved = np.where(origins == targets, self.generator[entries, origins, origins] * (ends - begins), -np.inf)
+        moved = np.flatnonzero(log(rng.random(len(rows))) + visits.log_transition[steps, origins, targets] >= unmoved)
         moved = moved[np.argsort(steps[moved], kind="stable")]  # equal steps in a run share their work
         bridges, times, states = continuous_paths.bridge_jumps(
             self.generator, entries[moved], origins[moved], targets[moved], begins[moved], ends[moved], rng

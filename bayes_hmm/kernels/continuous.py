@@ -2,13 +2,24 @@
 
 Arguments are `generator` (M, K, K), `lengths` (S,), `index` (N, or empty), `times` (N,) and `exact` (N, or
 empty), after those of `kernels.markov`.
+
+The forward pass's doubt also bounds the mass that is lost where a step matrix underflows. So only a sequence
+that it flags can need such a thin step, and is then done again in `kernels.continuous_logs`.
 """
 
 import numpy as np
 
 from bayes_hmm.kernels.compiling import B1, F1, F2, F3, I1, Out1, Out2, Out3, OutBools, OutInts, routine
+from bayes_hmm.kernels.continuous_ladder import may_be_thin
+from bayes_hmm.kernels.continuous_logs import (
+    add_markov_gradient,
+    add_thin_gradient,
+    chosen_steps,
+    gap_slope,
+    log_passes,
+)
 from bayes_hmm.kernels.continuous_steps import generator_gradient, step_matrices
-from bayes_hmm.kernels.markov import value as markov_value
+from bayes_hmm.kernels.markov import forward
 from bayes_hmm.kernels.markov import value_and_gradient as markov_value_and_gradient
 from bayes_hmm.kernels.rows import check_rows, entry
 
@@ -70,11 +81,31 @@ def row_matrices(generator: F3, lengths: I1, index: I1, times: F1, exact: B1) ->
 
 
 @routine
+def _in_doubt(
+    log_emission: F2, initial: F2, steps: F3, lengths: I1, step_of_row: I1, generator: F3, gaps: F1, weights: F1
+) -> tuple[bool, OutBools, Out1]:
+    """Whether any sequence may need a thin step, which ones, and the weights with 0 for those."""
+    if len(weights) != len(lengths):
+        raise ValueError("there must be one weight for each sequence")
+    found, chosen, others = False, np.zeros(len(lengths), dtype=np.bool_), weights.copy()
+    if may_be_thin(generator, gaps):
+        chosen = forward(log_emission, initial, steps, lengths, step_of_row)[2]
+        for s in range(len(lengths)):
+            if chosen[s]:
+                found, others[s] = True, 0.0
+    return found, chosen, others
+
+
+@routine
 def value(log_emission: F2, initial: F2, generator: F3, lengths: I1, index: I1, times: F1, exact: B1) -> Out1:
     _check(log_emission, generator, times)
     gaps, entries, jumps, step_of_row = plan(generator, lengths, index, times, exact)
     steps = step_matrices(generator, gaps, entries, jumps)
-    return markov_value(log_emission, initial, steps, lengths, step_of_row)
+    loglik, _, chosen, _, _ = forward(log_emission, initial, steps, lengths, step_of_row)
+    if chosen.any() and may_be_thin(generator, gaps):
+        log_steps, _thin = chosen_steps(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
+        log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, loglik)
+    return loglik
 
 
 @routine
@@ -85,7 +116,46 @@ def value_and_gradient(
     _check(log_emission, generator, times)
     gaps, entries, jumps, step_of_row = plan(generator, lengths, index, times, exact)
     steps = step_matrices(generator, gaps, entries, jumps)
+    found, chosen, others = _in_doubt(log_emission, initial, steps, lengths, step_of_row, generator, gaps, weights)
     loglik, d_emission, d_initial, d_steps = markov_value_and_gradient(
-        log_emission, initial, steps, lengths, step_of_row, weights
+        log_emission, initial, steps, lengths, step_of_row, others
     )
-    return loglik, d_emission, d_initial, generator_gradient(generator, gaps, entries, jumps, d_steps)
+    if not found:
+        return loglik, d_emission, d_initial, generator_gradient(generator, gaps, entries, jumps, d_steps)
+    log_steps, thin = chosen_steps(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
+    passes = log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, loglik)
+    slopes = add_markov_gradient(passes, thin, lengths, step_of_row, chosen, weights, d_emission, d_initial, d_steps)
+    d_generator = generator_gradient(generator, gaps, entries, jumps, d_steps)
+    add_thin_gradient(generator, gaps, entries, jumps, slopes, d_generator)
+    return loglik, d_emission, d_initial, d_generator
+
+
+@routine
+def times_gradient(
+    log_emission: F2, initial: F2, generator: F3, lengths: I1, index: I1, times: F1, exact: B1, weights: F1
+) -> Out1:
+    """The gradient of `weights @ loglik` in the times. Equal gaps have different slopes, so rows share no step."""
+    _check(log_emission, generator, times)
+    gaps, entries, jumps, step_of_row = plan(generator, lengths, index, times, exact)
+    steps = step_matrices(generator, gaps, entries, jumps)
+    found, chosen, others = _in_doubt(log_emission, initial, steps, lengths, step_of_row, generator, gaps, weights)
+    by_row, passes = steps[step_of_row], np.empty((0, 0, 0))
+    loglik, _, _, d_rows = markov_value_and_gradient(log_emission, initial, by_row, lengths, index[:0], others)
+    if found:
+        log_steps, _thin = chosen_steps(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
+        passes = log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, loglik)
+    n_states, result, stop = generator.shape[1], np.zeros(len(times)), 0
+    for s in range(len(lengths)):
+        start, stop = stop, stop + lengths[s]
+        for t in range(start, stop - 1):
+            rates, slope = generator[entries[step_of_row[t]]], 0.0
+            if chosen[s]:
+                slope = weights[s] * gap_slope(passes, rates, t)
+            else:
+                for i in range(n_states):
+                    for k in range(n_states):
+                        for j in range(n_states):
+                            slope += d_rows[t, i, j] * (rates[i, k] * by_row[t, k, j])
+            result[t] -= slope
+            result[t + 1] += slope
+    return result

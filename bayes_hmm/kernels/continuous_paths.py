@@ -7,12 +7,12 @@ import numpy as np
 
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.kernels.compiling import inlined, kernel
+from bayes_hmm.kernels.continuous_ladder import PRECISION, THIN, log_ladder
 from bayes_hmm.kernels.continuous_steps import MAX_HALVINGS
 from bayes_hmm.kernels.markov_paths import pick
 
 MAX_JUMPS = 10_000_000
 TOO_MANY_JUMPS = f"the paths have more than {MAX_JUMPS:,} jumps: use fewer sequences, shorter times or lower rates"
-_PRECISION = 52
 
 
 @inlined
@@ -65,7 +65,7 @@ def _fill_ladder(generator: Floats, gap: float, stay: Floats, move: Floats) -> i
     fastest = 0.0
     for i in range(n_states):
         fastest = max(fastest, _leaving_rate(generator, i))
-    top = _PRECISION + int(min(np.ceil(np.log2(max(fastest * gap, 1.0))), MAX_HALVINGS))
+    top = PRECISION + int(min(np.ceil(np.log2(max(fastest * gap, 1.0))), MAX_HALVINGS))
     shortest, leave = gap * 0.5**top, np.empty(n_states)
     for i in range(n_states):
         leave[i] = _leaving_rate(generator, i) * shortest
@@ -88,6 +88,19 @@ def _fill_ladder(generator: Floats, gap: float, stay: Floats, move: Floats) -> i
     return top
 
 
+@inlined
+def _weigh_halves(stay: Floats, move: Floats, i: int, j: int, in_logs: bool, weights: Floats) -> None:
+    """The ways to fill two halves: jumps in both, by the state between them; only in the second; only in the first."""
+    n_states = len(stay)
+    for k in range(n_states + 2):
+        first, second = (move[i, k], move[k, j]) if k < n_states else (move[i, j], stay[i if k == n_states else j])
+        weights[k] = first + second if in_logs else first * second
+    if in_logs:
+        top = weights.max()
+        for k in range(n_states + 2):
+            weights[k] = np.exp(weights[k] - top)
+
+
 @kernel
 def bridge_jumps(
     generator: Floats,
@@ -103,23 +116,25 @@ def bridge_jumps(
     A span is halved, and only the halves that hold a jump are halved again. So the work follows the number
     of real jumps, however fast the rates of the states that the path avoids.
     """
-    n_states, n_levels = generator.shape[1], _PRECISION + MAX_HALVINGS + 1
-    stay, move = np.empty((n_levels, n_states)), np.empty((n_levels, n_states, n_states))
+    n_states, n_levels = generator.shape[1], PRECISION + MAX_HALVINGS + 1
+    plain = logs = np.empty((n_levels, n_states)), np.empty((n_levels, n_states, n_states))
     bridges, times, states = [0][:0], [0.0][:0], [0][:0]
-    weights, held, top = np.empty(n_states + 2), (-1, 0.0), 0
+    weights, held, held_in_logs, plain_top = np.empty(n_states + 2), (-1, 0.0), (-1, 0.0), 0
     for b in range(len(entries)):
         gap = ends[b] - begins[b]
         if (entries[b], gap) != held:
-            held, top = (entries[b], gap), _fill_ladder(generator[entries[b]], gap, stay, move)
+            held, plain_top = (entries[b], gap), _fill_ladder(generator[entries[b]], gap, plain[0], plain[1])
+        in_logs = plain[1][plain_top, origins[b], targets[b]] < THIN
+        if in_logs and held != held_in_logs:
+            held_in_logs, logs = held, log_ladder(generator[entries[b]].copy(), gap)[:2]
+        stay, move = logs if in_logs else plain
+        top, nothing = (len(stay) - 1, -np.inf) if in_logs else (plain_top, 0.0)
         pending = [(top, origins[b], targets[b], 0.0, gap)]
-        while pending and move[top, origins[b], targets[b]] > 0:
+        while pending and move[top, origins[b], targets[b]] > nothing:
             above, i, j, offset, span = pending.pop()
             for level in range(above - 1, -1, -1):
                 span *= 0.5
-                for k in range(n_states):
-                    weights[k] = move[level, i, k] * move[level, k, j]
-                weights[n_states] = stay[level, i] * move[level, i, j]
-                weights[n_states + 1] = move[level, i, j] * stay[level, j]
+                _weigh_halves(stay[level], move[level], i, j, in_logs, weights)
                 choice = pick(weights, n_states + 2, rng.random())
                 if choice < n_states:
                     pending.append((level, choice, j, offset + span, span))

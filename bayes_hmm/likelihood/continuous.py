@@ -108,6 +108,17 @@ class ContinuousGradient(Lowered):
         return [*results, _Steps(*arrays[1:]).generator_gradient(d_steps)]
 
 
+class TimesGradient(Lowered):
+    routine = staticmethod(continuous.times_gradient)
+    gufunc_signature = "(n,k),(a,b),(m,c,d),(s),(i),(t),(e),(w)->(t)"
+
+    def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
+        log_emission, *arrays, weights = inputs
+        discrete = _discrete(*arrays)
+        *_, d_steps = MarkovGradient.apply(log_emission, *discrete, weights)
+        return [_Steps(*arrays[1:]).times_gradient(discrete[1], d_steps)]
+
+
 class ContinuousLoglik(Lowered):
     """`MarkovLoglik` of `StepMatrices`. Its kernel joins the two, so that equal steps can share a matrix."""
 
@@ -127,9 +138,8 @@ class ContinuousLoglik(Lowered):
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
         # Equal gaps have different slopes. So those in the times get a pass of their own, with a matrix
         # for each row, which a graph drops unless it uses them.
-        gradients, discrete = super().pullback(inputs, outputs, cotangents), _discrete(*inputs[1:])
-        *_, d_steps = MarkovGradient.apply(inputs[0], *discrete, cotangents[0].astype("float64"))
-        gradients[_TIMES] = _Steps(*inputs[2:]).times_gradient(discrete[1], d_steps)
+        gradients = super().pullback(inputs, outputs, cotangents)
+        gradients[_TIMES] = TimesGradient.apply(*inputs, cotangents[0].astype("float64"))
         return gradients
 
 
@@ -206,8 +216,11 @@ def ctmc_loglik(
 
     Notes
     -----
-    Steps are held as probabilities. One below exp(-600), such as a stay of 600 mean sojourns between two
-    rows, gets too small a gradient, and one below exp(-745) counts as impossible.
+    A step too improbable for a float is done in logarithms. If its probability is exp(-x), the gradient has a
+    relative error of about 1e-16 x. A slope above exp(600), as in a rate of 0, is cut off there.
+
+    The JAX backend holds all steps as probabilities. There one below exp(-600), such as a stay of 600 mean
+    sojourns between two rows, gets too small a gradient, and one below exp(-708) counts as impossible.
     """
     log_emission = floats(log_emission, "log_emission", 2)
     arrays = continuous_arrays(log_emission.shape[0], initial, generator, times, lengths, index, exact)

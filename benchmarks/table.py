@@ -10,7 +10,7 @@ HEADER = (
 
 @dataclass(frozen=True)
 class Row:
-    """`target` is how many times better than the best peer we mean to be; with no peer, our least figure."""
+    """`target` is how many times better than the best peer we mean to be; with no peer, a bound on our figure."""
 
     what: str
     unit: str
@@ -29,7 +29,8 @@ class Row:
         else:
             score = self.ours
             comparison = ("", "", f"{self.target:g}")
-        met = "yes" if score >= self.target else "no"
+        reached = score >= self.target if names or self.more_is_better else score <= self.target
+        met = "yes" if reached else "no"
         peers = "; ".join(f"{name} {_number(self.peers[name])}" for name in names)
         return f"| {' | '.join((self.what, self.unit, _number(self.ours), *comparison, met, peers))} |"
 
@@ -41,4 +42,4 @@ def per_row(what: str, rows: int, ours: float, peers: dict[str, float], target: 
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.4g}" if 1 <= value < 1.1 else f"{value:.3g}"

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 import bayes_hmm as bh
 from bayes_hmm import HSMM, dwell
+from tests import oracles
 
 NORMAL = {"y": bh.Normal()}
 APART = dict(y_mu=[0.0, 3.0], y_sigma=[1.0, 1.0], initial=[0.4, 0.6])
@@ -269,3 +270,10 @@ def test_replicates_with_a_complete_end_finish_their_last_episode():
     fit = model.fix(initial=[0.5, 0.5], y_mu=[0, 3], y_sigma=1, dwell_mu=2)
     last = fit.simulate([20] * 50, random_seed=1)["hidden_state"].to_numpy().reshape(50, 20)[:, -4:]
     assert (last == last[:, :1]).all()
+
+
+def test_the_gradient_of_a_composed_custom_law_covers_every_age():
+    law = bh.dwell.Custom(pm.Weibull, {"alpha": pm.LogNormal.dist(0, 1), "beta": pm.LogNormal.dist(1, 1)})
+    target = bh.HSMM(2, {"y": bh.Poisson()}, dwell=law, start="entry")._target(np.repeat([0, 5, 1, 7], 5))
+    density, x = target.density(), np.random.default_rng(0).normal(0.5, 0.3, target.size)
+    np.testing.assert_allclose(density(x)[1], oracles.finite_differences(lambda z: density(z)[0], x), atol=1e-5)

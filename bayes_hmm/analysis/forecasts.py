@@ -26,13 +26,10 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
     new[rows] = True
 
     def ahead(draw: Draw) -> list[Array]:
-        path = draw.chain.sample(draw.log_emission, draw.rng)
+        path = np.zeros(len(new), dtype=np.int64)
+        law, path[rows] = draw.chain.ahead(draw.log_emission, rows, draw.rng)
         values = process.emit(draw.values, extended, path, new, draw.rng)
-        return [
-            path[rows],
-            draw.chain.filter(draw.log_emission)[rows],
-            *(values[c][rows.ravel()] for c in process.emitted),
-        ]
+        return [path[rows], law, *(values[column][rows.ravel()] for column in process.emitted)]
 
     paths, probability, *emitted = zip(*draws.map(ahead, extended, "Forecasting", seed), strict=True)
     coords = {SEQUENCE: observed.records.sequences, STEP: np.arange(1, rows.shape[1] + 1)}

@@ -15,15 +15,15 @@ from bayes_hmm.analysis.states import by_draw, log_likelihood, row_labels
 from bayes_hmm.arrays import CHAIN, DRAW, OBS, Bools, Floats
 from bayes_hmm.chains.base import log
 from bayes_hmm.components.process import Observed
+from bayes_hmm.kernels.rows import scale_emissions
 
 _MOST_TERMS = 50_000_000
 
 
 def _term(probabilities: Floats, log_emission: Floats) -> Floats:
     """log sum_k P(k) p(y_t | k) for each row."""
-    top = log_emission.max(axis=1)
-    with np.errstate(under="ignore"):
-        term = log(np.einsum("tk,tk->t", probabilities, np.exp(log_emission - top[:, None]))) + top
+    scaled, top = scale_emissions(log_emission)
+    term = log(np.einsum("tk,tk->t", probabilities, scaled)) + top
     if (lost := term < top - 600).any():
         term[lost] = logsumexp(log(probabilities[lost]) + log_emission[lost], axis=1)
     return term

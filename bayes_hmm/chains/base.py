@@ -64,6 +64,10 @@ class Chain(ABC):
     def log_prior(self, path: Ints) -> Floats:
         """Each sequence's log probability of `path` under the dynamics alone."""
 
+    def ahead(self, log_emission: Floats, rows: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        """The law of the state, and a path, at the empty `rows` (sequences, steps) that end the sequences."""
+        return self.filter(log_emission)[rows], self.sample(log_emission, rng)[rows]
+
     def expected_moves(self, log_emission: Floats) -> Floats:
         """The expected number of steps from state i to state j, given all rows."""
         return self.pairwise(log_emission).sum(axis=0)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bayes_hmm.arrays import Floats, Ints
-from bayes_hmm.chains.base import Chain, checked_filter, log
+from bayes_hmm.chains.base import NO_INDEX, Chain, checked_filter, log
 from bayes_hmm.kernels import markov, markov_paths
 from bayes_hmm.kernels.markov_logs import GRADIENT, LEAVE_OUT, SMOOTH
 
@@ -79,6 +79,11 @@ class MarkovChain(Chain):
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
         uniforms = rng.random(len(log_emission))
         return self._possible(log_emission, *markov_paths.sample_path(log_emission, *self._arrays, uniforms))
+
+    def ahead(self, log_emission: Floats, rows: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        law, lengths = self.filter(log_emission)[rows], np.full(len(rows), rows.shape[1])
+        index = NO_INDEX if len(self.transition) == 1 else self._entries[rows.ravel()]
+        return law, MarkovChain(law[:, 0], self.transition, lengths, index).simulate(rng).reshape(rows.shape)
 
     def simulate(self, rng: np.random.Generator) -> Ints:
         return markov_paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))

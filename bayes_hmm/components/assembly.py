@@ -185,14 +185,21 @@ class Assembly(Process):
     def emit(
         self, draw: Values, observed: Observed, path: Ints, new: Bools | None, rng: np.random.Generator
     ) -> dict[Hashable, Floats]:
-        def graph(values: Any, data: Any, states: Tensor) -> list[Tensor]:
-            return [stream.draw(values, data, states) for stream in self.streams]
+        def graph(values: Any, data: Any, rows: Tensor, states: Tensor) -> list[Tensor]:
+            return [stream.draw(values, data, rows, states) for stream in self.streams]
 
         records, values = observed.records, dict(observed.values)
         if self.streams:
-            function = self._function("emit", sampler, graph, observed, pt.lvector())
-            for stream, drawn in zip(self.streams, function(rng, *self._arguments(draw, observed), path), strict=True):
-                y = values[stream.column]
+            function = self._function("emit", sampler, graph, observed, pt.lvector(), pt.lvector())
+            # An autoregression runs on through rows that are not new, so only a forecast may skip its history.
+            skip = new is not None and not new[records.starts].any()
+            at = np.flatnonzero(new) if new is not None and skip else np.arange(len(path))
+            results = function(rng, *self._arguments(draw, observed), at, path[at] if skip else path)
+            for stream, result in zip(self.streams, results, strict=True):
+                y, drawn = values[stream.column], result
+                if skip:
+                    drawn = np.zeros_like(y)
+                    drawn[at] = result
                 rows = stream.scored(records, y) if new is None else new
                 values[stream.column] = stream.merge({**self.constants, **draw}, records, y, drawn, rows, path)
         if self.known is not None:

@@ -17,7 +17,7 @@ from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.roles import Role, Sample, log_normal, shape
 from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.likelihood import hazards
-from bayes_hmm.likelihood.functions import evaluate
+from bayes_hmm.likelihood.functions import evaluate, sized_for
 from bayes_hmm.likelihood.lowering import Tensor
 
 MAX_AGES = 100_000
@@ -250,8 +250,8 @@ class Custom(DwellLaw):
         make: Any = getattr(self.distribution, "dist", self.distribution)
         dist = make(**{name: value[..., None] for name, value in parameters.items()})
         if dist.dtype.startswith("int"):
-            return hazards.from_log_pmf(x, lambda points: pm.logp(dist, points.astype(dist.dtype)))
-        return hazards.from_log_survival(x, lambda points: pm.logccdf(dist, points))
+            return hazards.from_log_pmf(x, lambda points: pm.logp(sized_for(dist, points), points.astype(dist.dtype)))
+        return hazards.from_log_survival(x, lambda points: pm.logccdf(sized_for(dist, points), points))
 
 
 def _role_of(prior: Prior) -> Role:

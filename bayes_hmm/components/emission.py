@@ -16,6 +16,7 @@ from bayes_hmm.components.roles import COUNT_MEAN, Role, Sample
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.frames import numbers, refuse
 from bayes_hmm.data.records import Records
+from bayes_hmm.likelihood.functions import sized_for
 from bayes_hmm.likelihood.lowering import Tensor
 
 
@@ -182,15 +183,9 @@ class Emission(Declared):
         return self.distribution.dist(**parameters)
 
     def _aligned(self, y: Tensor, parameters: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The distribution and the values, with one shape unless the distribution is a plain random variable.
-
-        One that PyMC builds from others, such as Weibull, takes its parameters' shape as its size. Its density
-        is then forced into that shape, and on more values than that its gradient is silently wrong.
-        """
-        if isinstance((dist := self.dist(**parameters)).owner.op, RandomVariable):
-            return dist, y
-        y, *values = pt.broadcast_arrays(y, *parameters.values())
-        return self.dist(**dict(zip(parameters, values, strict=True))), y
+        """The distribution and the values. A plain random variable's density broadcasts by itself."""
+        dist = self.dist(**parameters)
+        return dist if isinstance(dist.owner.op, RandomVariable) else sized_for(dist, y), y
 
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
         return pm.logp(*self._aligned(y, parameters))

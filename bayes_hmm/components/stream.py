@@ -161,24 +161,21 @@ class Stream:
         """P(Y <= y) as (rows, states)."""
         return self._for_all_states(self.family.cdf(y[:, None], **self._arguments(values, data)))
 
-    def draw(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor], path: Tensor) -> Tensor:
-        """A value for every row, still without its lag terms."""
-        rows, states = (
-            pt.arange(path.shape[0]),
-            pt.as_tensor(np.maximum(np.cumsum(self._emitting) - 1, 0))[path],
-        )
-        chosen = {
-            key: value[rows * int(value.type.shape[0] != 1), states * int(value.type.shape[1] != 1)]
-            for key, value in self._arguments(values, data, lags=False).items()
-        }
+    def draw(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor], rows: Tensor, states: Tensor) -> Tensor:
+        """A value for each of `rows` in its state, still without its lag terms."""
+        if not self._emitting.all():
+            states = pt.as_tensor(np.maximum(np.cumsum(self._emitting) - 1, 0))[states]
+        chosen = {}
+        for key, value in self._arguments(values, data, lags=False).items():
+            columns = pt.zeros_like(states) if value.type.shape[1] == 1 else states
+            chosen[key] = value[0][columns] if value.type.shape[0] == 1 else value[rows, columns]
         return self.family.draw(**chosen).astype("float64")
 
     def merge(
         self, draw: Mapping[str, Floats], records: Records, y: Floats, drawn: Floats, new: Bools, path: Ints
     ) -> Floats:
         """`y` with drawn values at the `new` rows. What is missing in part of a row stays missing."""
-        merged = y.copy()
-        merged[new] = drawn[new]
+        merged = np.where(new if y.ndim == 1 else new[:, None], drawn, y)
         if y.ndim > 1:
             merged[np.isnan(y) & ~np.isnan(y).all(axis=1, keepdims=True)] = np.nan
         if self.family.ar:
@@ -188,7 +185,8 @@ class Stream:
                 np.where(unseen, drawn, merged), new | unseen, records.age, path, np.nan_to_num(ar), self._centre
             )
             merged[unseen] = np.nan
-        merged[~self._emitting[path]] = np.nan
+        if not self._emitting.all():
+            merged[new & ~self._emitting[path]] = np.nan
         return merged
 
     def check_history(self, records: Records, y: Floats, first_new: Ints) -> None:

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pytensor
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import collect_default_updates
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph import clone_replace
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.tensor.extra_ops import broadcast_shape
 from pytensor.tensor.random.type import random_generator_type
 
 from bayes_hmm.arrays import Array
@@ -55,3 +57,12 @@ def sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[...
     outputs = clone_replace(list(outputs), dict(zip(shared, generators, strict=True)), rebuild_strict=False)
     function = interpreted([*generators, *inputs], outputs)
     return lambda rng, *args: function(*map(np.random.default_rng, rng.integers(2**63, size=len(shared))), *args)
+
+
+def sized_for(dist: Tensor, values: Tensor) -> Tensor:
+    """A univariate distribution at the size that it broadcasts to against `values`.
+
+    PyMC forces the density of a composed distribution, such as the Weibull, into that distribution's own shape.
+    With more values than that, the compiled gradient is silently wrong.
+    """
+    return change_dist_size(dist, broadcast_shape(dist, values))

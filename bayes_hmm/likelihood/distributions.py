@@ -141,7 +141,7 @@ class _HiddenChain(Distribution):
 
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Tensor:
         if isinstance(observed, list | tuple) and len(observed) and np.ndim(observed[0]):
-            streams = next((a for a in (*args, kwargs.get("emission")) if _are_dists(a)), ())
+            streams: Any = next((a for a in (*args, kwargs.get("emission")) if _are_dists(a)), ())
             observed = np.column_stack(observed) if len(observed) == len(streams) else observed
         if isinstance(observed, pt.TensorVariable):
             kwargs["floats"] = observed.dtype.startswith("float")  # PyMC would truncate them to a count's type

@@ -248,7 +248,7 @@ class TestStepsThatUnderflow:
         rng = np.random.default_rng(seed)
         generator = generator_of(10 ** rng.uniform(slowest, 3, (4, 4)) * (rng.random((4, 4)) < 0.45))
         gap = 10 ** rng.uniform(shortest, 8)
-        logs = repeated(generator, np.eye(4)[0], [0, gap], 1)._log_steps.log_transition[1]
+        logs = repeated(generator, np.eye(4)[0], [0, gap], 1).log_steps.log_transition[1]
         np.testing.assert_allclose(logs, decimal_expm(generator, gap, lambda p: float(p.ln())), rtol=1e-13, atol=1e-13)
 
     def test_many_jumps_in_a_tiny_gap(self):

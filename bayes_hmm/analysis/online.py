@@ -32,7 +32,7 @@ _NEGLIGIBLE = 1e-7
 
 def _advanced(chain: Chain, log_emission: Floats, before: Floats | None, done: int) -> Floats:
     """Log weights (sequences, states, ages) at the last rows: from the start, or from those `before` at row `done`."""
-    chain, n_states = chain._log_steps if isinstance(chain, ContinuousChain) else chain, log_emission.shape[1]
+    chain, n_states = chain.log_steps if isinstance(chain, ContinuousChain) else chain, log_emission.shape[1]
     if isinstance(chain, SemiMarkovChain):
         log_jump, logit_hazard, ages = log(chain.jump), chain.logit_hazard, chain.ages
     else:

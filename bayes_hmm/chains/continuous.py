@@ -61,7 +61,7 @@ class ContinuousChain(Chain):
         return may_be_thin(self.generator, self._plan[0])
 
     @cached_property
-    def _log_steps(self) -> LogChain:
+    def log_steps(self) -> LogChain:
         """The same, with the moves whose probability underflows."""
         gaps, entries, jumps, step_of_row = self._plan
         steps, every = self.steps.transition, np.ones(len(gaps), dtype=bool)
@@ -75,7 +75,7 @@ class ContinuousChain(Chain):
         """`steps`, unless these data may need a move whose probability underflows."""
         arrays = self.initial, self.steps.transition, self.lengths, self.steps.index
         in_doubt = self._may_be_thin and markov.forward(log_emission, *arrays)[2].any()
-        return self._log_steps if in_doubt else self.steps
+        return self.log_steps if in_doubt else self.steps
 
     @cached_property
     def _without_exact(self) -> "ContinuousChain":
@@ -119,7 +119,7 @@ class ContinuousChain(Chain):
         return self._steps_for(log_emission).expected_moves(log_emission)
 
     def viterbi(self, log_emission: Floats) -> Ints:
-        return self._log_steps.viterbi(log_emission)
+        return self.log_steps.viterbi(log_emission)
 
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
         return self._steps_for(log_emission).sample(log_emission, rng)
@@ -128,7 +128,7 @@ class ContinuousChain(Chain):
         return self._visits.steps.simulate(rng)
 
     def log_prior(self, path: Ints) -> Floats:
-        return self._log_steps.log_prior(path)
+        return self.log_steps.log_prior(path)
 
     def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
         """Given the data, the expected time in each state (M, K) and jumps from i to j (M, K, K).
@@ -144,7 +144,7 @@ class ContinuousChain(Chain):
         """A whole path drawn given the data, from each sequence's first row to its last."""
         if self.expected_statistics(log_emission)[1].sum() > continuous_paths.MAX_JUMPS:
             raise ValueError(continuous_paths.TOO_MANY_JUMPS)
-        path, visits = self.sample(log_emission, rng), self._visits._log_steps
+        path, visits = self.sample(log_emission, rng), self._visits.log_steps
         rows = np.flatnonzero(np.diff(self._sequence) == 0)
         steps, entries, origins, targets = visits.index[rows], self._entries[rows], path[rows], path[rows + 1]
         begins, ends = self.times[rows], self.times[rows + 1]

@@ -1,6 +1,5 @@
 """Restore and recognise faded letters, whose pixels degrade in continuous time and are read by a noisy sensor."""
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import bayes_hmm as bh
 from bayes_hmm.arrays import Floats, Ints
 from case_studies.characters import figures, glyphs
 from case_studies.characters.glyphs import ALPHABET, LEVELS, SIDE, Scans
+from case_studies.command import run
 
 NEIGHBOURS = np.eye(len(LEVELS), k=1, dtype=bool) | np.eye(len(LEVELS), k=-1, dtype=bool)
 MODEL = bh.CTHMM(
@@ -111,14 +111,10 @@ def main(quick: bool, out: Path | None) -> None:
     print(table.round(3).to_string())
     drawn["accuracy"] = figures.accuracy(table.iloc[:, :3])
 
-    if folder := out or (None if quick else Path(__file__).parent):
-        folder.mkdir(parents=True, exist_ok=True)
+    if out is not None:
         for name, figure in drawn.items():
-            figure.savefig(folder / f"{name}.png", dpi=100)
+            figure.savefig(out / f"{name}.png", dpi=100)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="few images and draws")
-    parser.add_argument("--out", type=Path, help="the folder for the figures")
-    main(**vars(parser.parse_args()))
+    run(main, __file__, __doc__)

@@ -1,6 +1,5 @@
 """Stages of primary biliary cirrhosis, from bilirubin at irregular visits and the exact days of death."""
 
-import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 import bayes_hmm as bh
 from bayes_hmm.cthmm import ContinuousFit
 from bayes_hmm.plots.style import state_colours
+from case_studies.command import run
 
 STAGES = ["mild", "moderate", "severe"]
 PROGRESSION = (("mild", "moderate"), ("moderate", "severe"))
@@ -93,14 +93,10 @@ def main(quick: bool, out: Path | None) -> None:
     print(fit.check_observations(draws=100 if quick else 500, random_seed=1))
 
     drawn = {"prevalence": fit.plot_prevalence(), "patients": plot_patients(fit, data)}
-    if folder := out or (None if quick else Path(__file__).parent):
-        folder.mkdir(parents=True, exist_ok=True)
+    if out is not None:
         for name, figure in drawn.items():
-            figure.savefig(folder / f"{name}.png", dpi=100)
+            figure.savefig(out / f"{name}.png", dpi=100)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="few draws")
-    parser.add_argument("--out", type=Path, help="the folder for the figures")
-    main(**vars(parser.parse_args()))
+    run(main, __file__, __doc__)

@@ -1,6 +1,5 @@
 """Calm and turbulent weeks of the Dow Jones index, told apart as they happen."""
 
-import argparse
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -11,6 +10,7 @@ from scipy.special import logsumexp
 
 import bayes_hmm as bh
 from bayes_hmm.plots.style import INK, NEUTRAL, state_colours, unboxed
+from case_studies.command import run
 
 EMISSIONS = {"change": bh.StudentT(ar=1, shared=["nu"])}
 REGIMES = bh.HMM(["calm", "turbulent"], EMISSIONS, initial="stationary", order_by="change_sigma")
@@ -75,13 +75,9 @@ def main(quick: bool = False, out: Path | None = None) -> None:
     print(f"The next week's change, by the call made at the time:\n{following.agg(['count', 'std']).round(2)}")
     print(f"Calls that hindsight agrees with: {((live > 0.5) == (hindsight[live.index] > 0.5)).mean():.0%}")
 
-    if folder := out or (None if quick else Path(__file__).parent):
-        folder.mkdir(parents=True, exist_ok=True)
-        draw(weeks, live, hindsight, folder / "regimes.png")
+    if out is not None:
+        draw(weeks, live, hindsight, out / "regimes.png")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="walk through one year, with fewer draws")
-    parser.add_argument("--out", type=Path, help="where to write the figure")
-    main(**vars(parser.parse_args()))
+    run(main, __file__, __doc__)

@@ -31,7 +31,7 @@ VISITS = SERIES.assign(
     id=np.arange(100) // 10, t=np.random.default_rng(0).exponential(size=(10, 10)).cumsum(axis=1).ravel()
 )
 CASES: dict[str, dict[str, Any]] = {
-    "hmm": {"model": HMM, "like": SERIES},
+    "hmm": {"model": HMM, "like": SERIES, "replicates": 1000},
     "hsmm": {"model": HSMM, "like": SERIES},
     "cthmm": {"model": CTHMM, "like": VISITS},
     "wrong": {"model": HMM, "like": SERIES, "simulate_from": replace(HMM, emissions={"y": bh.StudentT(nu=5)})},
@@ -43,13 +43,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calibration", description=__doc__)
     parser.add_argument("folder", type=Path, help="keeps the checkpoints and the figures; the same folder resumes")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--replicates", type=int, default=200)
+    parser.add_argument("--replicates", type=int, help="for each case (default: 200, and 1000 for hmm)")
     options = parser.parse_args()
     surprises = []
     for name in options.cases:
         result = bh.studies.calibrate(
-            **CASES[name],
-            replicates=options.replicates,
+            **CASES[name] | ({} if options.replicates is None else {"replicates": options.replicates}),
             fit_options=FIT_OPTIONS,
             random_seed=list(CASES).index(name),
             checkpoint=options.folder / name,

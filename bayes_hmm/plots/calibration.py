@@ -78,5 +78,7 @@ def _plot_methods(ax: Any, scores: xr.DataArray) -> None:
         ax.plot(places + shift, values, marker=marker, markersize=4, linewidth=1, color=colour, label=literal(method))
     if "nominal" in scores.attrs:
         ax.axhline(scores.attrs["nominal"], color=INK, linestyle=":", linewidth=1)
+    top = 1.05 if "nominal" in scores.attrs else ax.get_ylim()[1]
+    ax.set_ylim(-0.03 * top, top)  # from 0, so that Monte Carlo noise is not magnified
     ax.set_xticks(places, [literal(name) for name in scores["truth"].values])
     ax.set(xlabel="truth", ylabel=literal(scores.name), title=f"{scores['length'].item()} rows")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from html import escape
@@ -12,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis import dwell, forecasts, scores, states
-from bayes_hmm.analysis.diagnosis import Diagnosis, sampling_findings
+from bayes_hmm.analysis.diagnosis import Diagnosis, boundary_findings, sampling_findings
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.durations import DurationCheck, Statistics, check_durations
 from bayes_hmm.analysis.effects import Effects, dwell_survival, effects, ratios
@@ -23,14 +24,14 @@ from bayes_hmm.analysis.online import OnlineFilter
 from bayes_hmm.analysis.overview import overview
 from bayes_hmm.analysis.redundancy import state_findings
 from bayes_hmm.analysis.residuals import Residuals, residuals
-from bayes_hmm.analysis.summary import sensitivity, summarise
+from bayes_hmm.analysis.summary import select, sensitivity, summarise
 from bayes_hmm.analysis.switching import Relabelling
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, MODE, OBS, SEQUENCE, TO_STATE, Seed
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.predictors import identifier
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.process import Observed, Process
-from bayes_hmm.errors import DataError
+from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.inference.bootstrap import bootstrap
 from bayes_hmm.inference.em import improve
 from bayes_hmm.inference.prior_draws import log_prior
@@ -146,8 +147,7 @@ class Fit:
         A dwell time has no `mean` or `sd` here, because its posterior may have neither.
         """
         names = [name for name in self.posterior if not str(name).endswith("_z")] if var_names is None else var_names
-        chosen = self.posterior[[names] if isinstance(names, str) else list(names)]
-        return summarise(chosen, ci_prob, sampled=self.method == "posterior")
+        return summarise(select(self.posterior, names), ci_prob, sampled=self.method == "posterior")
 
     def diagnose(self) -> Diagnosis:
         """Findings on convergence, modes, label switching and redundant states, each with what to do next."""
@@ -156,7 +156,10 @@ class Fit:
     @cached_property
     def _diagnosis(self) -> Diagnosis:
         findings = [*sampling_findings(self._groups)] if self.method == "posterior" else []
-        findings += state_findings(self._all_draws, self._fitted) if self._fitted is not None else ()
+        findings += boundary_findings(self.posterior)
+        findings += (
+            state_findings(self._all_draws, self._fitted) if self._fitted is not None and self.method != "prior" else ()
+        )
         return Diagnosis(tuple(findings))
 
     def log_likelihood(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
@@ -492,6 +495,9 @@ class Fit:
         """
         self._require("mle", "bootstrap")
         groups = bootstrap(self.model, self._all_draws, self._data(), self.symmetry, n, starts, Schedule(**schedule))
+        groups["posterior"].attrs["boundary"] = self.posterior.attrs.get("boundary", "")
+        if set(groups["posterior"].attrs["boundary"].split("\n")) - {"", "initial"}:
+            warnings.warn(str(next(boundary_findings(self.posterior))), FitWarning, stacklevel=2)
         return self._with_groups(groups, "bootstrap")
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -238,6 +238,7 @@ class Model(ABC):
 
     def _refit(self, data: Any, rng: np.random.Generator, starts: int | None = None, **settings: Any) -> Fit:
         """`fit` as one step of a longer job: it shows nothing, warns of nothing, and Ctrl-C stops the job."""
+        settings.pop("progressbar", None)
         fit = self._posterior(data, Settings(**settings), starts, rng)
         if fit._groups["sample_stats"].attrs["interrupted"]:
             raise KeyboardInterrupt

@@ -25,5 +25,5 @@ def describe(model: Any, data: Any) -> str:
         rows[p.label] = f"({shape})", f"{p.prior.family}, scaled to the data" if scaled else repr(p.prior)
     widths = max(map(len, rows), default=0), max((len(shape) for shape, _ in rows.values()), default=0)
     lines += [f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  ~ {prior}" for name, (shape, prior) in rows.items()]
-    order = model.order_by or "the first emission's location"
+    order = model.order_by or ("the first emission's location" if model.emissions else "their mean dwell")
     return "\n".join([*lines, *model.notes(), f"Interchangeable states are ordered by {order}."])

@@ -248,3 +248,14 @@ def test_wrong_values_and_impossible_data_are_refused():
 def test_empty_rows_carry_a_stay_that_is_too_unlikely_for_one_step():
     data = patient(np.linspace(0, 4000, 5), ["well", None, None, None, "well"])
     assert observed().fix(generator=Q).log_likelihood(data).item() == pytest.approx(-1200)
+
+
+def test_a_design_with_no_interim_visits_gets_none_in_its_replicates():
+    rng = np.random.default_rng(0)
+    death, end = rng.exponential(10, 250), rng.uniform(2, 20, 250)
+    entry = pd.DataFrame({"id": range(250), "t": 0.0, "s": "alive", "end": end})
+    data = pd.concat([entry, entry.assign(t=np.minimum(death, end), s=np.where(death < end, "dead", "alive"))])
+    model = bh.CTHMM(["alive", "dead"], time="t", sequence="id", known="s", exact=["dead"], follow_up="end")
+    fit = model.fix(data, generator=[[-0.1, 0.1], [0, 0]])
+    assert len(fit.simulate(like=data, random_seed=1)) == 500
+    assert fit.check_durations(draws=50, random_seed=1).ok

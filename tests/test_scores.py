@@ -125,6 +125,7 @@ def test_prior_sensitivity_finds_a_prior_that_fights_the_data():
 
 def test_information_criteria():
     fit = bh.HMM(3, {"count": bh.Poisson()}).fit_mle(bh.datasets.earthquakes(), random_seed=1)
+    assert "boundary in initial, transition:" in fit.diagnose().findings[0].message
     expected = {"log_likelihood": -328.5275, "parameters": 11, "aic": 679.055, "bic": 657.055 + 11 * np.log(107)}
     pd.testing.assert_series_equal(fit.information_criteria(), pd.Series(expected), atol=1e-3)
 

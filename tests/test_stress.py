@@ -73,3 +73,8 @@ def test_results_past_the_limit_are_refused_with_their_size():
     fit = bh.HMM(2, {"y": bh.Normal()}).sample_prior(NOISE, draws=50, random_seed=1)
     with pytest.raises(MemoryError, match=r"would take 7\.5 GB"):
         fit.forecast(4_000_000)
+
+
+def test_a_draw_that_underflows_stays_in_the_support():
+    fit = bh.HMM(2, {"y": bh.Gamma()}).fix(initial=[1, 0], transition=np.eye(2), y_mu=1, y_sigma=100)
+    assert np.isfinite(fit.log_likelihood(fit.simulate(200, random_seed=1))).all()

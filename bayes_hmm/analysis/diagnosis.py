@@ -80,6 +80,17 @@ def sampling_findings(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
         yield from _run_findings(posterior, statistics, f" in mode {mode}")
 
 
+def boundary_findings(posterior: xr.Dataset) -> Iterator[Finding]:
+    if names := posterior.attrs.get("boundary"):
+        yield Finding(
+            "boundary",
+            f"The maximum is on the boundary in {', '.join(names.splitlines())}: the likelihood keeps rising as an "
+            "entry goes to the end of its range, so that number and its bootstrap interval mean little.",
+            "The posterior from fit() gives it an honest interval.",
+            problem=False,
+        )
+
+
 def _run_findings(posterior: xr.Dataset, statistics: xr.Dataset, where: str) -> Iterator[Finding]:
     table = convergence(posterior)
     ess = table[["ess_bulk", "ess_tail"]].min(axis=1)

@@ -148,7 +148,7 @@ def _advice(table: pd.DataFrame) -> str:
     serial, joint = odd.str.startswith("acf"), odd.str.startswith("correlation")
     remedies = {
         "For the distribution, try another emission family or another state.": not (serial | joint).all() or odd.empty,
-        "For the autocorrelation, try ar=, covariates for trends and cycles, or HSMM.": serial.any(),
+        "For the autocorrelation, try ar=, covariates for trends and cycles, or other dynamics.": serial.any(),
         "For the correlation, model those columns with one multivariate emission.": joint.any(),
     }
     return " ".join(remedy for remedy, applies in remedies.items() if applies)

@@ -40,7 +40,7 @@ def residuals(draws: Draws, observed: Observed, seed: Seed) -> Residuals:
     process, records, rng = draws.process, observed.records, np.random.default_rng(seed)
     columns = [name for name in process.emitted if observed.values[name].ndim == 1]
     if not columns:
-        raise ValueError("Pseudo-residuals need an emission of a single column.")
+        raise ValueError("Pseudo-residuals need an emission of a single column, and this model has none.")
     scored = {name: ~np.isnan(observed.values[name]) for name in columns}
     scored |= {s.column: s.scored(records, observed.values[s.column]) for s in getattr(process, "streams", ())}
     points = {}

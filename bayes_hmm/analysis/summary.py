@@ -1,8 +1,11 @@
 """One row for each number in a posterior, with its interval and how well it was sampled."""
 
+import io
 import itertools
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +14,14 @@ import xarray as xr
 from bayes_hmm.arrays import CHAIN, DRAW, Floats
 
 _FEWEST_DRAWS = 4
+
+
+def select(posterior: xr.Dataset, names: Sequence[Any]) -> xr.Dataset:
+    names = [names] if isinstance(names, str) else list(names)
+    if unknown := [name for name in names if name not in posterior]:
+        hint = " With covariates, use dwell_times(at=...)." if unknown[0] == "dwell_mean" else ""
+        raise ValueError(f"The fit has no variable {unknown[0]!r}, only {list(posterior)}.{hint}")
+    return posterior[names]
 
 
 def flatten(posterior: xr.Dataset) -> tuple[list[str], Floats]:
@@ -57,7 +68,10 @@ def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.Dat
     applies = ~np.isnan(flat).all(axis=0) & flat.any(axis=0) if len(flat) > 1 else ~np.isnan(flat[0])
     if len(flat) == 1:
         return pd.DataFrame({"estimate": flat[0]}, labels)[applies]
-    ends = np.quantile(flat, [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")
+    levels = [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2]
+    with np.errstate(invalid="ignore"):  # nothing can be interpolated between infinite draws
+        ends = np.quantile(flat, levels, axis=0)
+    ends = np.where(np.isnan(ends), np.quantile(flat, levels, axis=0, method="higher"), ends)
     interval = f"eti{100 * ci_prob:g}"
     table = pd.DataFrame(ends.T, labels, ["median", f"{interval}_lb", f"{interval}_ub"])
     has_mean = ~table.index.str.startswith("dwell_mean")
@@ -72,10 +86,12 @@ def sensitivity(
     """Tempering needs the whole log-likelihood, `total`; leave-one-out terms do not sum to it."""
     import arviz_stats  # slow to import
 
-    labels, values = flatten(posterior if var_names is None else posterior[list(var_names)])
+    labels, values = flatten(posterior if var_names is None else select(posterior, var_names))
     varies = np.isfinite(values).all(axis=(0, 1)) & (values != values[:1, :1]).any(axis=(0, 1))
     entries = xr.Dataset(
         {"entry": ((CHAIN, DRAW, "number"), values[..., varies])}, {dim: total[dim] for dim in (CHAIN, DRAW)}
     )
     tree = xr.DataTree.from_dict({"posterior": entries, "log_prior": log_prior, "log_likelihood": total.to_dataset()})
-    return arviz_stats.psense_summary(tree).set_axis(np.array(labels)[varies])  # type: ignore[no-any-return]
+    with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(io.StringIO()):
+        table = arviz_stats.psense_summary(tree)  # it prints advice, and uses a deprecated part of xarray
+    return table.set_axis(np.array(labels)[varies])  # type: ignore[no-any-return]

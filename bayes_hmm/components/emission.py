@@ -29,6 +29,7 @@ class Support:
     remedy: str
     example: float
     discrete: bool = False
+    ends: tuple[float, float] | None = None
 
 
 class Declared:
@@ -194,5 +195,6 @@ class Emission(Declared):
         return pt.exp(pm.logcdf(*self._aligned(y, parameters)))
 
     def draw(self, **parameters: Tensor) -> Tensor:
-        """One value for each row of the parameters."""
-        return self.dist(**parameters)
+        """One value for each row of the parameters. One that rounds to an open end of the support stays inside."""
+        drawn = self.dist(**parameters)
+        return drawn if self.support.ends is None else pt.clip(drawn, *self.support.ends)

@@ -18,8 +18,16 @@ from bayes_hmm.likelihood.lowering import Tensor
 
 _MISSING = "If it is a code for a missing value, replace it with NaN."
 REALS = Support(np.isfinite, "a finite number", _MISSING, 0.0)
-POSITIVES = Support(lambda y: y > 0, "above 0", f"For exact zeros, wrap the family in Hurdle. {_MISSING}", 1.0)
-PROPORTIONS = Support(lambda y: (y > 0) & (y < 1), "between 0 and 1", f"For exact zeros, use Hurdle. {_MISSING}", 0.5)
+POSITIVES = Support(
+    lambda y: y > 0, "above 0", f"For exact zeros, wrap the family in Hurdle. {_MISSING}", 1.0, ends=(1e-300, 1e300)
+)
+PROPORTIONS = Support(
+    lambda y: (y > 0) & (y < 1),
+    "between 0 and 1",
+    f"For exact zeros, use Hurdle. {_MISSING}",
+    0.5,
+    ends=(1e-300, 1 - 2.0**-53),
+)
 COUNTS = Support(lambda y: (y >= 0) & (y % 1 == 0) & (y < 2.0**53), "a count", _MISSING, 0.0, discrete=True)
 BITS = Support(lambda y: (y == 0) | (y == 1), "0 or 1", f"For other labels, use Categorical. {_MISSING}", 0.0, True)
 

@@ -84,7 +84,7 @@ class ContinuousAssembly(Assembly):
         if self.follow_up is None and len(deaths := self.deaths(observed)):
             raise ValueError(
                 f"{name} depends on survival, and {len(deaths)} sequences end in a death, so their later visits are "
-                "unknown. Give the planned end of follow-up as follow_up=: a number, a date or a column."
+                "unknown. Give the model the planned end of follow-up as follow_up=: a number, a date or a column."
             )
 
     def planned_ends(self, observed: Observed) -> Floats:
@@ -107,28 +107,32 @@ class ContinuousAssembly(Assembly):
     def _lost_visits(self, observed: Observed, rng: np.random.Generator) -> tuple[Ints, Floats, Ints]:
         """For each visit that a death prevented: the death's row, the age, and a real visit that it is like.
 
-        Gaps are drawn from those between real visits, the first from those that reach past the death. The
-        planned end is the last visit, and is like a survivor's last.
+        Gaps follow the Kaplan-Meier law of those between real visits, the first given that it reaches past the
+        death. A sequence's last row only shows that no visit came sooner, so a design with no interim visits gets
+        none. The planned end is the last visit, and is like a survivor's last.
         """
         records, ages, deaths = observed.records, observed.inputs["ages"], self.deaths(observed)
         ends = self.planned_ends(observed)[records.sequence_of_row[deaths]]
-        visits = np.setdiff1d(np.flatnonzero(records.age > 0), deaths)
-        if not len(visits):
-            return deaths, ends, deaths - 1
-        visits = visits[np.argsort(ages[visits] - ages[visits - 1])]
-        gaps = ages[visits] - ages[visits - 1]
-        if (ends - ages[deaths]).sum() > MAX_ROWS * gaps.mean() / 10:
+        waits, later = np.diff(ages, prepend=0), records.age > 0
+        closing = np.setdiff1d(np.flatnonzero(later & records.is_last), deaths)
+        visits = np.flatnonzero(later & ~records.is_last)
+        alike = closing if len(closing) else visits
+        found = [(deaths, ends, rng.choice(alike, len(deaths)) if len(alike) else deaths - 1)]
+        visits, cut = visits[np.argsort(waits[visits])], np.sort(waits[later & records.is_last])
+        longer = len(cut) - np.searchsorted(cut, waits[visits] * (1 + _ROUNDING), side="right")
+        shares = np.append(0, 1 - np.cumprod(1 - 1 / (np.arange(len(visits), 0, -1) + longer)))
+        gaps = np.append(waits[visits], np.inf)
+        if len(visits) and (ends - ages[deaths]).sum() > MAX_ROWS * waits[visits].mean() / 10:
             raise DataError(f"follow_up would add over {MAX_ROWS // 10:,} visits. Check its unit.")
-        last_visits = visits[records.is_last[visits]]
-        found = [(deaths, ends, rng.choice(last_visits if len(last_visits) else visits, len(deaths)))]
-        shortest = np.searchsorted(gaps, ages[deaths] - ages[deaths - 1]).clip(max=len(gaps) - 1)
-        chosen = rng.integers(shortest, len(gaps))
-        # A death that is not exact was found at a visit.
-        now = np.maximum(ages[deaths], ages[deaths - 1] + gaps[chosen] * observed.inputs["known_exact"][deaths])
+        # A death that is not exact was found at a visit, which the first gap then ends with.
+        shortest = np.searchsorted(gaps, waits[deaths] * (1 - _ROUNDING))
+        chosen = np.searchsorted(shares[1:], rng.uniform(shares[shortest], 1))
+        now = np.where(observed.inputs["known_exact"][deaths], ages[deaths - 1] + gaps[chosen], ages[deaths])
+        like = np.append(visits, alike[:1] if len(alike) else 0)
         while (going := now < ends * (1 - _ROUNDING)).any():
             deaths, now, ends = deaths[going], now[going], ends[going]
-            found.append((deaths, now, visits[chosen[going]]))
-            chosen = rng.integers(len(gaps), size=len(deaths))
+            found.append((deaths, now, like[chosen[going]] if len(alike) else deaths - 1))
+            chosen = np.searchsorted(shares[1:], rng.random(len(deaths)))
             now = now + gaps[chosen]
         rows, times, like = map(np.concatenate, zip(*found, strict=True))
         return rows, times, like

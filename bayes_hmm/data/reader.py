@@ -148,7 +148,8 @@ class Reader:
             times = read_times(find_column(coming, self.time)).reset_index(drop=True)
             if (times <= last).any():
                 raise DataError(
-                    f"The times in future must be later than the end of the history, {last[times <= last].iloc[0]}."
+                    f"The times in future are on the clock of the data, so they must be later than each sequence's last, "
+                    f"which can be {last.max()}. Name the sequence of each row to give it its own times."
                 )
             return times
         if records.grid is None:

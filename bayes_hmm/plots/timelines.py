@@ -78,11 +78,16 @@ def _spacing(x: Floats) -> float:
 
 
 def _extents(x: Floats, opens: Ints) -> tuple[Floats, Floats]:
-    """The stretch of the axis that each row stands for."""
-    middles, half = (x[1:] + x[:-1]) / 2, _spacing(x) / 2
-    left, right = np.append(-np.inf, middles), np.append(middles, np.inf)
+    """The stretch of the axis that each row stands for: at most half a short gap before it, and then up to the next.
+
+    So after a long gap a state, such as an exactly timed death, is not shown long before it was seen.
+    """
+    gaps = np.diff(x)
+    half = (np.quantile(gaps[gaps > 0], 0.02) if (gaps > 0).any() else 1.0) / 2
+    borders = x[1:] - np.minimum(gaps / 2, half)
+    left, right = np.append(-np.inf, borders), np.append(borders, np.inf)
     left[opens] = np.maximum(left[opens], x[opens] - half)
-    right[opens - 1] = np.minimum(right[opens - 1], x[opens - 1] + half)
+    right[opens - 1] = np.minimum(right[opens - 1], x[opens - 1] + max(half, _spacing(x) / 8))
     return left, right
 
 

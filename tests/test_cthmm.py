@@ -258,4 +258,6 @@ def test_a_design_with_no_interim_visits_gets_none_in_its_replicates():
     model = bh.CTHMM(["alive", "dead"], time="t", sequence="id", known="s", exact=["dead"], follow_up="end")
     fit = model.fix(data, generator=[[-0.1, 0.1], [0, 0]])
     assert len(fit.simulate(like=data, random_seed=1)) == 500
-    assert fit.check_durations(draws=50, random_seed=1).ok
+    replicated = fit.check_durations(draws=100, random_seed=1).table["replicated"]
+    assert replicated["alive", "longest"] == 2
+    assert replicated["dead", "episodes"] == pytest.approx((1 - np.exp(-end / 10)).sum(), abs=3)

@@ -17,6 +17,7 @@ from nutpie.compile_pymc import address_as_void_pointer
 from pytensor.graph import Constant, graph_replace, rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import numba_njit
 
 from bayes_hmm.arrays import Array, Floats
 from bayes_hmm.likelihood.functions import interpreted, jitted
@@ -87,7 +88,7 @@ class Density:
             "np": np,
             "carray": numba.carray,
             "pointer": address_as_void_pointer,
-            "graph": graph,
+            "graph": numba_njit(graph.py_func),
         }
         key = key and sha256((__name__ + key + source).encode()).hexdigest()
         function = compile_numba_function_src(source, "density", scope, cache_key=key)

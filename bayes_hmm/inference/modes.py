@@ -43,7 +43,7 @@ def distinct_modes(target: Target, peaks: list[Peak], symmetry: Symmetry) -> lis
     seen: list[Floats] = []
 
     def labelled_like(x: Floats, probabilities: Floats, like: Floats) -> Floats:
-        return target.permute(x, align(probabilities, like, symmetry))
+        return target.permute(x, align(probabilities.astype(np.float32), like, symmetry))
 
     def merged(peak: Peak) -> bool:
         probabilities = target.smooth(peak.x)[rows]
@@ -120,7 +120,7 @@ def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Sett
 def _visits(mode: Mode, other: Laplace, target: Target, symmetry: Symmetry) -> bool:
     """Whether most of a mode's chains spend time where the other peak's normal approximation is the higher."""
     own = mode.laplace
-    towards = align(target.smooth(own.peak.x), target.smooth(other.peak.x), symmetry)
+    towards = align(target.smooth(own.peak.x).astype(np.float32), target.smooth(other.peak.x), symmetry)
     x = target.permute(mode.x, towards)
     there = other.peak.height - other.distance(x) / 2 > own.peak.height - own.distance(mode.x) / 2
     return bool(np.mean(there.mean(axis=1) > 0.005) >= 0.5)

@@ -8,6 +8,7 @@ again for each graph that uses it, and a rarely needed routine costs nothing unt
 import ctypes
 import hashlib
 import inspect
+import platform
 import re
 from collections.abc import Callable
 from functools import cache, partial, wraps
@@ -47,9 +48,11 @@ OutInts = Annotated[Ints, _array(types.int64, 1, readonly=False)]
 OutBools = Annotated[Bools, _array(types.boolean, 1, readonly=False)]
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean, None: types.none}
 
-# glibc hands freed memory back to the system until it has seen a larger block freed (mallopt(3), dynamic
-# M_MMAP_THRESHOLD). Without this untouched block, page faults on scratch arrays double a gradient's time.
-np.empty(4_000_000)
+# glibc returns freed memory to the system at once, and page faults on fresh scratch arrays then cost several
+# times a gradient's arithmetic. So it may keep some: M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD of mallopt(3).
+if platform.libc_ver()[0] == "glibc":
+    for _option, _megabytes in ((-1, 256), (-2, 64), (-3, 32)):
+        ctypes.CDLL(None).mallopt(_option, _megabytes * 2**20)
 
 _jit = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
 

@@ -70,7 +70,7 @@ def best_path(log_emission: F2, log_initial: F2, log_transition: F3, lengths: I1
     """The largest log joint probability of each sequence, and the path that has it (Viterbi)."""
     check(len(log_emission), WIDTH, log_initial, log_transition, lengths, index)
     scores, path = np.empty(log_emission.shape), np.empty(len(log_emission), dtype=np.int64)
-    log_joint, zero = np.zeros(len(lengths)), zeros(WIDTH)
+    log_joint, column, zero = np.zeros(len(lengths)), np.empty(WIDTH), zeros(WIDTH)
     stop = 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
@@ -85,13 +85,23 @@ def best_path(log_emission: F2, log_initial: F2, log_transition: F3, lengths: I1
             store(scores, t * WIDTH, best)
         log_joint[s] += largest(best)
         state = 0
-        for t in range(stop - 1, start - 1, -1):
-            m, top, choice = entry(index, len(log_transition), t), -np.inf, 0
-            for k in range(WIDTH):
-                score = scores[t, k] + (log_transition[m, k, state] if t < stop - 1 else 0.0)
-                if score > top:
-                    top, choice = score, k
-            path[t] = state = choice
+        for k in range(WIDTH):
+            state = k if scores[stop - 1, k] > scores[stop - 1, state] else state
+        path[stop - 1] = state
+        held, into, stay = -1, zero, 0.0
+        for t in range(stop - 2, start - 1, -1):
+            m = entry(index, len(log_transition), t)
+            if m != held:
+                for k in range(WIDTH):
+                    column[k] = log_transition[m, k, state]
+                held, into, stay = m, load(zero, column, 0), column[state]
+            top = scores[np.uint64(t), np.uint64(state)] + stay
+            # Most rows keep their state, so the processor can run ahead of this branch.
+            if any_above(load(zero, scores, t * WIDTH) + into, top):
+                for k in range(WIDTH):
+                    if scores[t, k] + column[k] > top:
+                        top, state, held = scores[t, k] + column[k], k, -1
+            path[np.uint64(t)] = state
     return log_joint, path
 
 

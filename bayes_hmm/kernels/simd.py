@@ -21,7 +21,7 @@ EXP_CUTOFF = -690.0
 
 _DOUBLE, _LANE, _WORD = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _FUSE = ("contract",)
-_UNROLLED = 16
+_UNROLLED = 32
 
 
 class _VectorType(types.Type):

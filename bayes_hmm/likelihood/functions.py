@@ -24,11 +24,12 @@ _INTERPRET = Mode(linker="py", optimizer="minimum_compile")
 def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> tuple[Any, str | None]:
     """The graph as a numba function that releases the GIL and is safe in threads, and its cache key.
 
-    Invalid distribution parameters give -inf with `checks`, and are not looked for without.
+    An output may be a view of an input. Invalid distribution parameters give -inf with `checks`, and are not looked for without.
     """
     invalid = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
     mode = get_mode("NUMBA").including(invalid)
-    source = pytensor.function(inputs, list(outputs), mode=mode, on_unused_input="ignore").vm.jit_fn.py_func
+    ins, outs = [pytensor.In(x, borrow=True) for x in inputs], [pytensor.Out(y, borrow=True) for y in outputs]
+    source = pytensor.function(ins, outs, mode=mode, on_unused_input="ignore").vm.jit_fn.py_func
     key = CACHED_SRC_FUNCTIONS.get(source)
     return numba_njit(source, final_function=True, cache=key is not None, nogil=True), key
 

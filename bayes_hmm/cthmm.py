@@ -188,7 +188,9 @@ class CTHMM(Model):
 
     def _reader(self) -> Reader:
         others = (self.follow_up,) if isinstance(self.follow_up, str) else ()
-        return replace(super()._reader(), regular=False, exact=tuple(self.state_names[~self._emitting()]), others=others)
+        return replace(
+            super()._reader(), regular=False, exact=tuple(self.state_names[~self._emitting()]), others=others
+        )
 
     def _dynamics(self, setting: Setting) -> ContinuousDynamics:
         initial = "estimate" if self.initial is None and self.emissions else self.initial

@@ -38,6 +38,11 @@ class Normal(Emission):
     distribution, support, autoregressive = pm.Normal, REALS, True
     roles = dict(mu=LOCATION, sigma=SPREAD)
 
+    def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
+        """With no division for each pair of a row and a state, which would be most of its cost."""
+        mu, sigma = parameters["mu"], parameters["sigma"]
+        return (y - mu) ** 2 * (-0.5 * sigma**-2) - (pt.log(sigma) + np.log(2 * np.pi) / 2)
+
 
 class StudentT(Emission):
     """Real values with centre `mu`, scale `sigma` and `nu` degrees of freedom."""

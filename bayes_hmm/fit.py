@@ -506,11 +506,11 @@ class Fit:
         save(path, self.model, self.method, self._process, self._fitted, self._groups, groups)
 
     def __repr__(self) -> str:
-        sizes = self.posterior.sizes
+        sizes, failures = self.posterior.sizes, self.posterior.attrs.get("failures")
         heading = {
             "posterior": f"Posterior: {sizes[CHAIN]} chains of {sizes[DRAW]} draws",
             "mle": "Maximum-likelihood estimate",
-            "bootstrap": f"Parametric bootstrap: {sizes[DRAW]} replicates, {self.posterior.attrs.get('failures')} more failed",
+            "bootstrap": f"Parametric bootstrap: {sizes[DRAW]} replicates, {failures} more failed",
             "fixed": "Fixed parameters",
             "prior": f"Prior: {sizes[DRAW]} draws",
         }[self.method]

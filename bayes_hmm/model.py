@@ -14,7 +14,7 @@ import pymc as pm
 
 from bayes_hmm.analysis.draws import check_size
 from bayes_hmm.arrays import Bools, Seed
-from bayes_hmm.components.assembly import Assembly
+from bayes_hmm.components.assembly import Assembly, Description
 from bayes_hmm.components.dynamics import Dynamics, Transitions
 from bayes_hmm.components.emission import Emission
 from bayes_hmm.components.known import Known
@@ -170,10 +170,8 @@ class Model(ABC):
         known = None if self.known is None else Known(self.known, self.codes or {}, states, emitting)
         setting = Setting(states, records, emitting, given)
         streams = [Stream(column, family, setting) for column, family in (self.emissions or {}).items()]
-        description = (
-            type(self),
-            repr({k: v for k, v in self.arguments().items() if k not in ("priors", "order_by")}),
-        )
+        graph_options = {k: v for k, v in self.arguments().items() if k not in ("priors", "order_by")}
+        description = Description((type(self), repr(graph_options)), self)
         process = self.process_class(
             description, states, reader, self._dynamics(setting), streams, known, self.priors or {}
         )
@@ -224,7 +222,8 @@ class Model(ABC):
         """The posterior, relabelled and diagnosed. Problems are reported as a `FitWarning`.
 
         A search from many `starts` finds the modes, and NUTS samples each that holds a share of the mass. A run
-        with divergences is repeated at a higher `target_accept`. Ctrl-C keeps the draws so far.
+        with divergences is repeated at a higher `target_accept`, and one that has nearly converged is prolonged and
+        thinned to `draws`. Ctrl-C keeps the draws so far.
         """
         settings = Settings(draws, tune, chains, target_accept, progressbar)
         return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))

@@ -1,6 +1,7 @@
 """The whole fit: search, modes, relabelling, priors and diagnosis."""
 
 import _thread
+import signal
 import threading
 import warnings
 
@@ -14,7 +15,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayes_hmm as bh
-from bayes_hmm.inference import density, nuts
+from bayes_hmm.inference import density, modes, nuts
+from bayes_hmm.inference.search import search
 from bayes_hmm.likelihood.functions import evaluate, sampler
 
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -57,6 +59,21 @@ def test_a_seed_repeats_and_another_gives_the_same_labels(quakes):
     xr.testing.assert_identical(again.posterior, quakes.posterior)
     assert not other.posterior.equals(quakes.posterior)
     assert_allclose(other.smooth(), quakes.smooth(), atol=0.04)
+
+
+def test_a_search_in_threads_repeats():
+    target = THREE._target(simulate([0, 2, 4], 5000))
+    first, second = (search(target, 40, np.random.default_rng(1), race=False, shown=False) for _ in range(2))
+    assert target.is_heavy
+    np.testing.assert_array_equal([peak.x for peak in first], [peak.x for peak in second])
+
+
+def test_a_run_that_nearly_converged_is_prolonged_and_thinned(monkeypatch):
+    asked, run_nuts = [], modes.run_nuts
+    monkeypatch.setattr(modes, "largest_r_hat", lambda _: 1.02)
+    monkeypatch.setattr(modes, "run_nuts", lambda *args, **kw: asked.append(args[2].draws) or run_nuts(*args, **kw))
+    fit = quietly(TWO, simulate([0, 3], 300), draws=500)
+    assert (asked, fit.posterior.sizes["draw"], fit.diagnose().ok) == ([500, 1000], 500, True)
 
 
 def test_raw_draws_have_the_same_likelihood(quakes):
@@ -172,7 +189,7 @@ def test_distinct_modes_are_weighted_by_mass_and_not_by_chains():
     means = {i: fit.mode(i).posterior["y_mu"].mean(SAMPLES).values for i in fit.modes.index}
     mirrored = [i for i in means if np.ptp(means[i]) > 3]
     means, masses = [means[i] for i in mirrored], fit.modes["mass"][mirrored].to_numpy()
-    assert_allclose(means[0], -means[1][::-1], atol=0.1)
+    assert_allclose(np.sort(means[0]), np.sort(-means[1]), atol=0.1)
     odds = np.exp(np.subtract(*(stats.norm.logpdf(m, 2, 4).sum() for m in means)))
     assert masses[0] / masses[1] == pytest.approx(odds, rel=0.06)
     in_first = np.abs(fit.posterior["y_mu"].values - means[0]).max(axis=-1) < 1.2
@@ -215,6 +232,7 @@ def test_short_chains_are_flagged():
 
 def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
     sample = nuts.nutpie.sample
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
     def interrupted_after_tuning(*args, **options):
         once = threading.Event()

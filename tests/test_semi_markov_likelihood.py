@@ -169,10 +169,12 @@ def test_every_algorithm_agrees_with_enumeration(start, complete, seed, spread):
 def test_paths_are_drawn_from_the_posterior_and_the_prior(start, complete):
     chain, log_emission = random_case(3, 1, start, complete, longest=5, zeros=0)
     oracles.check_chain(chain, [prior(chain, s) for s in range(2)], log_emission, n_samples=3000)
-    rng, censored = np.random.default_rng(0), replace(chain, edges=np.array([start, 0]))
+    rng = np.random.default_rng(0)
     drawn = np.array([chain.simulate(rng)[chain.starts[1] :] for _ in range(4000)])
-    paths, log_prior = oracles.enumerate_paths(prior(censored, 1), 0 * log_emission[chain.starts[1] :])
-    np.testing.assert_allclose((drawn[:, None] == paths).all(axis=2).mean(axis=0), np.exp(log_prior), atol=0.025)
+    paths, log_prior = oracles.enumerate_paths(prior(chain, 1), 0 * log_emission[chain.starts[1] :])
+    np.testing.assert_allclose(
+        (drawn[:, None] == paths).all(axis=2).mean(axis=0), np.exp(log_prior - logsumexp(log_prior)), atol=0.025
+    )
 
 
 @pytest.mark.parametrize("start", [ENTRY, EQUILIBRIUM, GIVEN])

@@ -59,6 +59,13 @@ def convergence(posterior: xr.Dataset, *, mcse: bool = False) -> pd.DataFrame:
     return pd.DataFrame(np.column_stack(results), index, columns)
 
 
+def largest_r_hat(points: Floats) -> float:
+    """Over the coordinates of points (chain, draw, size)."""
+    import arviz_stats  # slow to import
+
+    return float(arviz_stats.rhat(xr.DataArray(points, dims=(CHAIN, DRAW, "entry"), name="points")).max())
+
+
 def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.DataFrame:
     """Medians and equal-tailed intervals, which follow any monotone transform and exist where a mean does not."""
     if not 0 < ci_prob < 1:

@@ -1,7 +1,7 @@
 """A model's parts, bound to data and joined into graphs."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from typing import Any
 from zlib import crc32
@@ -26,6 +26,14 @@ from bayes_hmm.data.records import Records, naming_rows
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.functions import interpreted, jitted, sampler
 from bayes_hmm.likelihood.lowering import Tensor
+
+
+@dataclass(frozen=True)
+class Description:
+    """A model as text. That shows a user's function by its address, so it holds the model, lest that be reused."""
+
+    text: Hashable
+    model: Any = field(compare=False)
 
 
 @lru_cache(maxsize=64)

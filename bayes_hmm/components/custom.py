@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import pymc as pm
@@ -67,7 +66,7 @@ class Custom(Emission):
 
     def arguments(self) -> dict[str, Any]:
         name = getattr(self.distribution, "__name__", "")
-        own = {"distribution": name if getattr(pm, name, None) is self.distribution else _kept(self.distribution)}
+        own = {"distribution": name if getattr(pm, name, None) is self.distribution else self.distribution}
         return own | self._described | super().arguments()
 
     def dist(self, **parameters: Tensor) -> Tensor:
@@ -78,9 +77,3 @@ class Custom(Emission):
             return super().cdf(y, **parameters)
         except NotImplementedError:
             raise NotImplementedError(f"PyMC has no cdf for {self!r}, so it has no pseudo-residuals.") from None
-
-
-@cache
-def _kept(function: Any) -> Any:
-    """Compiled graphs are looked up by a model's text, which shows a function's address: it must never be reused."""
-    return function

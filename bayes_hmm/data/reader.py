@@ -148,7 +148,7 @@ class Reader:
             times = read_times(find_column(coming, self.time)).reset_index(drop=True)
             if (times <= last).any():
                 raise DataError(
-                    f"The times in future are on the clock of the data, so they must be later than each sequence's last, "
+                    f"The times in future are on the data's clock, so they must be later than each sequence's last, "
                     f"which can be {last.max()}. Name the sequence of each row to give it its own times."
                 )
             return times

@@ -90,9 +90,9 @@ class Density:
             "pointer": address_as_void_pointer,
             "graph": numba_njit(graph.py_func),
         }
-        key = key and sha256((__name__ + key + source).encode()).hexdigest()
+        key = key and sha256((__name__ + key + source + str(_SIGNATURE)).encode()).hexdigest()
         function = compile_numba_function_src(source, "density", scope, cache_key=key)
-        self.function = numba.cfunc(_SIGNATURE, cache=key is not None, fastmath={"reassoc", "contract"})(function)
+        self.function = numba.cfunc(_SIGNATURE, cache=key is not None)(function)
 
     def prepare(self, data: Mapping[str, Array]) -> list[Array]:
         """Everything that depends on the data alone, computed once and not at every gradient."""

@@ -1,13 +1,16 @@
 """Sampling every mode that holds a share of the posterior, and weighing them against each other."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from bayes_hmm.analysis.diagnosis import R_HAT_LIMIT
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.labelling import informative_rows, stephens_permutations
-from bayes_hmm.arrays import CHAIN, DRAW, Floats, Ints
+from bayes_hmm.analysis.summary import largest_r_hat
+from bayes_hmm.arrays import CHAIN, DRAW, Array, Floats, Ints
 from bayes_hmm.inference.nuts import Run, Settings, run_nuts
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.search import CONTENDING
@@ -19,6 +22,7 @@ _WORTH_SAMPLING = 0.01
 """The share of the mass by the normal approximation, which is rough, so this is well below what matters."""
 _WORTH_KEEPING = 0.02
 _TOLERATED_DIVERGENCES = 0.001
+_FEWEST_PROLONGED, _MENDED_BY_LENGTH = 500, 1.05
 _STEPS_IF_NORMAL = 16
 _LONGEST_RETRIED = (100, 30)
 """With more leapfrog steps a draw, smaller steps cost much and seldom help: the model needs changing."""
@@ -92,7 +96,10 @@ def sample_modes(
 
 
 def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Settings, rng: np.random.Generator) -> Mode:
-    """A run with divergences is repeated with smaller steps, and without the normal axes if they did not help."""
+    """A run with divergences is repeated with smaller steps, and without the normal axes if they did not help.
+
+    One that has nearly converged is made three times as long, and thinned.
+    """
     run = run_nuts(target, laplace, settings, rng)
     whiten = float(run.statistics["n_steps"].mean()) < _STEPS_IF_NORMAL
     for attempt, target_accept in enumerate((0.95, 0.99)):
@@ -106,7 +113,27 @@ def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Sett
             break
         if again.interrupted:
             break
-        run = again
+        run, settings = again, replace(settings, target_accept=target_accept)
+    mode = _relabelled(target, laplace, symmetry, run)
+    nearly = not run.interrupted and min(settings.draws, 250 * settings.chains) >= _FEWEST_PROLONGED
+    if nearly and R_HAT_LIMIT < largest_r_hat(mode.x) < _MENDED_BY_LENGTH:
+        with suppress(KeyboardInterrupt):
+            more = run_nuts(target, laplace, replace(settings, draws=2 * settings.draws), rng, whiten=whiten)
+            return mode if more.interrupted else _relabelled(target, laplace, symmetry, _thinned(run, more))
+    return mode
+
+
+def _thinned(run: Run, more: Run) -> Run:
+    """Every third draw of a run and of one twice as long. No divergence is dropped."""
+
+    def joined(first: Array, second: Array) -> Array:
+        triples = np.concatenate([first, second], axis=1).reshape(len(first), -1, 3, *first.shape[2:])
+        return triples.any(axis=2) if first.dtype == bool else triples[:, :, 0]  # type: ignore[no-any-return]
+
+    return Run(joined(run.x, more.x), {k: joined(v, more.statistics[k]) for k, v in run.statistics.items()}, False)
+
+
+def _relabelled(target: Target, laplace: Laplace, symmetry: Symmetry, run: Run) -> Mode:
     draws = Draws(
         target.process,
         target.constrain(run.x),

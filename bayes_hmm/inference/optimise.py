@@ -12,6 +12,10 @@ from bayes_hmm.inference.target import Target
 from bayes_hmm.running import one_blas_thread
 
 
+_MEMORY = 12
+"""From 16 past steps on, SciPy's L-BFGS-B rounds differently in threads, and a seed would not repeat."""
+
+
 @dataclass(frozen=True)
 class Peak:
     x: Floats
@@ -46,7 +50,7 @@ def climb(
         "ftol": tolerance / offset,
         "gtol": tolerance,
         "maxiter": iterations,
-        "maxcor": 20,
+        "maxcor": _MEMORY,
         "maxls": 40,
     }
     z = minimize(loss, origin, jac=True, method="L-BFGS-B", options=options).x

@@ -24,7 +24,8 @@ _INTERPRET = Mode(linker="py", optimizer="minimum_compile")
 def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> tuple[Any, str | None]:
     """The graph as a numba function that releases the GIL and is safe in threads, and its cache key.
 
-    An output may be a view of an input. Invalid distribution parameters give -inf with `checks`, and are not looked for without.
+    An output may be a view of an input. Invalid distribution parameters give -inf with `checks`, and are not
+    looked for without.
     """
     invalid = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
     mode = get_mode("NUMBA").including(invalid)

@@ -17,11 +17,9 @@ from bayes_hmm.own_models import from_pymc
 from bayes_hmm.saving import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, TABLES, VERSION_KEY
 
 
-def _classes(*bases: type) -> dict[str, type]:
+def _classes(*bases: Any) -> dict[str, type]:
     """Our own models and components, by public name."""
-    found: list[type] = [
-        kind for base in bases for kind in base.__subclasses__() if kind.__module__.startswith("bayes_hmm.")
-    ]
+    found = [kind for base in bases for kind in base.__subclasses__() if kind.__module__.startswith("bayes_hmm.")]
     return {public_name(kind): kind for kind in found} | (_classes(*found) if found else {})
 
 

@@ -11,7 +11,6 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.target import Target
 from bayes_hmm.running import one_blas_thread
 
-
 _MEMORY = 12
 """From 16 past steps on, SciPy's L-BFGS-B rounds differently in threads, and a seed would not repeat."""
 

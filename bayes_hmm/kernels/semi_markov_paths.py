@@ -88,7 +88,7 @@ def first_episodes(
 ) -> Out2:
     """log P(a sequence opens in state k, and row t is the last that it shows of that episode)."""
     n_rows, n_states = lengths.sum(), initial.shape[1]
-    model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)
+    model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)  # type: ignore[arg-type]
     logs, first = log_tables(model), np.empty((n_rows, n_states))
     stop, held, table = 0, -1, np.empty((2, 0, n_states))
     for s in range(len(lengths)):

@@ -41,7 +41,7 @@ class MarkovChain(Chain):
 
     def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
         weights = np.ones(len(self.lengths))
-        loglik, rows, _, d_transition = markov.forward_backward(log_emission, *self._arrays, weights, task)
+        loglik, rows, _, d_transition, _ = markov.passes(log_emission, *self._arrays, weights, task)
         return self._possible(log_emission, loglik, (rows, d_transition))
 
     def loglik(self, log_emission: Floats) -> Floats:

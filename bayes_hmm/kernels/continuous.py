@@ -101,7 +101,7 @@ def value(log_emission: F2, initial: F2, generator: F3, lengths: I1, index: I1, 
     _check(log_emission, generator, times)
     gaps, entries, jumps, step_of_row = plan(generator, lengths, index, times, exact)
     steps = step_matrices(generator, gaps, entries, jumps)
-    loglik, _, chosen, _, _ = forward(log_emission, initial, steps, lengths, step_of_row)
+    loglik, _, chosen = forward(log_emission, initial, steps, lengths, step_of_row)
     if chosen.any() and may_be_thin(generator, gaps):
         log_steps, _thin = chosen_steps(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
         log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, loglik)

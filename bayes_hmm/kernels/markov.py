@@ -11,13 +11,14 @@ ever comes within rounding of the filter is done again in logarithms.
 
 import numpy as np
 
-from bayes_hmm.kernels.compiling import F1, F2, F3, I1, WIDTH, Out1, Out2, Out3, OutBools, routine
-from bayes_hmm.kernels.markov_logs import GRADIENT, LEAVE_OUT, log_backward, log_forward
-from bayes_hmm.kernels.rows import check_initial, check_rows, entry, scale_emissions
+from bayes_hmm.kernels.compiling import B1, F1, F2, F3, I1, WIDTH, Out1, Out2, Out3, OutBools, routine
+from bayes_hmm.kernels.markov_logs import FILTER, GRADIENT, LEAVE_OUT, log_passes
+from bayes_hmm.kernels.rows import aligned, check_initial, check_rows, entry, scale_emissions
 from bayes_hmm.kernels.simd import add_outer, any_above, load, store, total, vecmat, zeros
 
 _RESCALE_BELOW = 1e-30
 _HARMLESS_DOUBT = 1e250
+_GROUP_CELLS = 8192
 
 
 @routine
@@ -29,15 +30,12 @@ def check(n_rows: int, n_states: int, initial: F2, transition: F3, lengths: I1, 
 
 
 @routine
-def forward(
-    log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1
-) -> tuple[Out1, Out2, OutBools, Out2, Out1]:
-    """Log-likelihoods, the unnormalised filter, which sequences have it in logs, and scratch arrays."""
-    check(len(log_emission), WIDTH, initial, transition, lengths, index)
+def _forward(
+    log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1, loglik: Out1, alphas: Out2, in_logs: OutBools
+) -> Out2:
+    """Fill in the last three arguments, and return the emissions as they were scaled."""
     emission, shift = scale_emissions(log_emission)
-    alphas = np.empty(log_emission.shape)
-    loglik, in_logs = np.empty(len(lengths)), np.empty(len(lengths), dtype=np.bool_)
-    zero = zeros(WIDTH)
+    zero, masses = zeros(WIDTH), np.empty(len(lengths))
     stop = 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
@@ -50,7 +48,7 @@ def forward(
             e = load(zero, emission, t * WIDTH)
             doubt = doubt * e + (alpha + 1.0)
             alpha = alpha * e
-            log_scale += shift[t]
+            log_scale += shift[np.uint64(t)]
             if not any_above(alpha, _RESCALE_BELOW):
                 mass = total(alpha)
                 alpha, doubt = alpha / mass, doubt / mass
@@ -58,33 +56,20 @@ def forward(
                 log_scale += np.log(mass)
             all_doubt += doubt
             store(alphas, t * WIDTH, alpha)
-        loglik[s] = log_scale + np.log(total(alpha))
-        in_logs[s] = not total(all_doubt) < _HARMLESS_DOUBT
-    stop = 0
+        loglik[s], masses[s], in_logs[s] = log_scale, total(alpha), not total(all_doubt) < _HARMLESS_DOUBT
     for s in range(len(lengths)):
-        start, stop = stop, stop + lengths[s]
-        if in_logs[s]:
-            law = min(s, len(initial) - 1)
-            loglik[s] = log_forward(log_emission, initial[law], transition, index, start, stop, alphas, shift)
-    return loglik, alphas, in_logs, emission, shift
+        loglik[s] += np.log(masses[s])
+    return emission
 
 
 @routine
-def forward_backward(
-    log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1, weights: F1, task: int
-) -> tuple[Out1, Out2, Out2, Out3]:
-    """Log-likelihoods, then the gradient of `weights @ loglik` in the first three arguments.
-
-    The gradient in `log_emission` is the weighted smoother, and task SMOOTH computes no other. Task
-    LEAVE_OUT puts P(state at t | all other rows) in its place.
-    """
-    if len(weights) != len(lengths):
-        raise ValueError("there must be one weight for each sequence")
-    loglik, rows, in_logs, emission, scores = forward(log_emission, initial, transition, lengths, index)
+def _backward(
+    emission: F2, initial: F2, transition: F3, lengths: I1, index: I1, weights: F1, task: int, in_logs: B1,
+    rows: Out2, d_initial: Out2, d_transition: Out3,
+) -> None:  # fmt: skip
+    """Turn `rows` from the filter into what `task` asks for, in the sequences that are not `in_logs`."""
     n_entries, size = len(transition), WIDTH * WIDTH
-    d_initial = np.zeros(initial.shape)
-    d_transition = np.zeros((n_entries if task == GRADIENT else 0, WIDTH, WIDTH))
-    transposed, held = np.empty((WIDTH, WIDTH)), -1
+    transposed, held = aligned(WIDTH, WIDTH), -1
     zero = zeros(WIDTH)
     start = len(rows)
     for s in range(len(lengths) - 1, -1, -1):
@@ -116,16 +101,57 @@ def forward_backward(
         store(rows, start * WIDTH, alpha * beta)
         ahead = beta * load(zero, emission, start * WIDTH)
         store(d_initial, law * WIDTH, load(zero, d_initial, law * WIDTH) + ahead)
-    stop = 0
-    for s in range(len(lengths)):
-        start, stop = stop, stop + lengths[s]
-        if in_logs[s]:
-            law = min(s, len(initial) - 1)
-            log_backward(
-                log_emission, initial[law], transition, index, start, stop, task, weights[s], scores,
-                rows, d_initial[law], d_transition,
-            )  # fmt: skip
-    return loglik, rows, d_initial, d_transition
+
+
+@routine
+def passes(
+    log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1, weights: F1, task: int
+) -> tuple[Out1, Out2, Out2, Out3, OutBools]:
+    """Log-likelihoods, the gradient of `weights @ loglik` in the first three arguments, and which needed logs.
+
+    The gradient in `log_emission` is the weighted smoother, and task SMOOTH computes no other. In its place,
+    LEAVE_OUT puts P(state at t | all other rows), and FILTER the unnormalised filter, in logs where those were needed.
+    Short sequences go in groups that stay in the processor's cache from one pass to the next.
+    """
+    n_rows, n_states = log_emission.shape
+    check(n_rows, n_states, initial, transition, lengths, index)
+    if task != FILTER and len(weights) != len(lengths):
+        raise ValueError("there must be one weight for each sequence")
+    n_entries, n_laws, size = len(transition), len(initial), n_states * n_states
+    loglik, in_logs = np.empty(len(lengths)), np.empty(len(lengths), dtype=np.bool_)
+    rows, d_initial = np.empty((n_rows, n_states)), np.zeros((n_laws, n_states))
+    n_slopes = n_entries if task == GRADIENT else 0
+    d_transition = aligned(n_slopes, size).reshape((n_slopes, n_states, n_states))
+    if n_entries == 1:
+        copy = aligned(n_states, n_states)
+        for i in range(n_states):
+            for j in range(n_states):
+                copy[i, j] = transition[0, i, j]
+        transition = copy.reshape((1, n_states, n_states))
+    last, high = 0, 0
+    while last < len(lengths):
+        first, low = last, high
+        while last < len(lengths) and (high - low) * n_states < _GROUP_CELLS:
+            last, high = last + 1, high + lengths[last]
+        own, some = slice(low, high), slice(first, last)
+        laws = some if n_laws > 1 else slice(0, 1)
+        moves = own if n_entries > 1 and len(index) == 0 else slice(0, n_entries)
+        chain = initial[laws], transition[moves], lengths[some], index[own]
+        emission = _forward(log_emission[own], *chain, loglik[some], rows[own], in_logs[some])
+        if task != FILTER:
+            slopes = rows[own], d_initial[laws], d_transition[moves]
+            _backward(emission, *chain, weights[some], task, in_logs[some], *slopes)
+    if in_logs.any():
+        arrays = log_emission, initial, transition, lengths, index
+        log_passes(*arrays, weights, task, in_logs, loglik, rows, d_initial, d_transition)
+    return loglik, rows, d_initial, d_transition, in_logs
+
+
+@routine
+def forward(log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1) -> tuple[Out1, Out2, OutBools]:
+    """Log-likelihoods, the unnormalised filter, and which sequences have it in logs."""
+    loglik, rows, _, _, in_logs = passes(log_emission, initial, transition, lengths, index, np.empty(0), FILTER)
+    return loglik, rows, in_logs
 
 
 @routine
@@ -137,4 +163,4 @@ def value(log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1)
 def value_and_gradient(
     log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1, weights: F1
 ) -> tuple[Out1, Out2, Out2, Out3]:
-    return forward_backward(log_emission, initial, transition, lengths, index, weights, GRADIENT)
+    return passes(log_emission, initial, transition, lengths, index, weights, GRADIENT)[:4]

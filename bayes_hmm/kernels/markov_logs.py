@@ -1,14 +1,14 @@
 """The forward and backward passes in logarithms, for the rare sequence whose scaled pass is not exact.
 
-Each routine works on the rows `start:stop` of arrays that `kernels.markov` has already checked.
+They take arrays that `kernels.markov` has already checked.
 """
 
 import numpy as np
 
-from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, routine
+from bayes_hmm.kernels.compiling import B1, F1, F2, F3, I1, Out1, Out2, Out3, routine
 from bayes_hmm.kernels.rows import entry, log_add
 
-SMOOTH, GRADIENT, LEAVE_OUT = range(3)
+FILTER, SMOOTH, GRADIENT, LEAVE_OUT = range(4)
 LARGEST_LOG_SLOPE = 600.0
 """The slope in a probability that is exactly 0 can overflow. It stops here, so that 0 times it is still 0."""
 
@@ -39,7 +39,7 @@ def _log_normalise(values: Out1) -> float:
 
 
 @routine
-def log_forward(
+def _forward(
     log_emission: F2,
     initial: F1,
     transition: F3,
@@ -63,7 +63,7 @@ def log_forward(
 
 
 @routine
-def log_backward(
+def _backward(
     log_emission: F2,
     initial: F1,
     transition: F3,
@@ -102,3 +102,20 @@ def log_backward(
                 for i in range(n_states):
                     d_transition[m, i, j] += weight * np.exp(min(rows[t - 1, i] + ahead[j], LARGEST_LOG_SLOPE))
         _log_product(ahead, transition[m], True, log_beta)
+
+
+@routine
+def log_passes(
+    log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1, weights: F1, task: int, chosen: B1,
+    loglik: Out1, rows: Out2, d_initial: Out2, d_transition: Out3,
+) -> None:  # fmt: skip
+    """Fill in the `chosen` sequences' share of the results of `kernels.markov.passes`."""
+    scores, stop = np.empty(len(rows)), 0
+    for s in range(len(lengths)):
+        start, stop = stop, stop + lengths[s]
+        if chosen[s]:
+            law = min(s, len(initial) - 1)
+            sequence = log_emission, initial[law], transition, index, start, stop
+            loglik[s] = _forward(*sequence, rows, scores)
+            if task != FILTER:
+                _backward(*sequence, task, weights[s], scores, rows, d_initial[law], d_transition)

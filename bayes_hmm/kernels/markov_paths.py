@@ -22,7 +22,7 @@ def pick(weights: Out1, n: int, uniform: float) -> int:
 @routine
 def filter_states(log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1) -> tuple[Out1, Out2]:
     """Log-likelihoods and P(state at t | rows up to t), which is all zeros from an impossible row on."""
-    loglik, rows, in_logs, _, _ = forward(log_emission, initial, transition, lengths, index)
+    loglik, rows, in_logs = forward(log_emission, initial, transition, lengths, index)
     stop = 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
@@ -43,7 +43,7 @@ def sample_path(
     """Log-likelihoods and a path from the posterior, drawn backwards with one uniform a row."""
     if len(uniforms) != len(log_emission):
         raise ValueError("there must be one uniform for each row")
-    loglik, rows, in_logs, _, _ = forward(log_emission, initial, transition, lengths, index)
+    loglik, rows, in_logs = forward(log_emission, initial, transition, lengths, index)
     path, weights = np.empty(len(rows), dtype=np.int64), np.empty(WIDTH)
     stop = 0
     for s in range(len(lengths)):

@@ -55,6 +55,14 @@ def entry(index: I1, n_entries: int, t: int) -> int:
 
 
 @routine
+def aligned(n_rows: int, width: int) -> Out2:
+    """Zeros that start on a cache line, so that no vector of eight straddles two."""
+    padded = np.zeros(n_rows * width + 8)
+    skip = (64 - np.int64(padded.ctypes.data) % 64) % 64 // 8
+    return padded[skip : skip + n_rows * width].reshape((n_rows, width))
+
+
+@routine
 def scale_emissions(log_emission: F2) -> tuple[Out2, Out1]:
     """Emissions relative to each row's largest, and the log of that largest. An impossible row gives NaN."""
     n_rows = len(log_emission)

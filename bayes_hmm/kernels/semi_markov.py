@@ -7,7 +7,7 @@ import numpy as np
 
 from bayes_hmm.kernels.compiling import B1, F1, F2, F3, I1, Out1, Out2, Out3, OutBools, routine
 from bayes_hmm.kernels.markov_logs import GRADIENT, LEAVE_OUT
-from bayes_hmm.kernels.rows import scale_emissions
+from bayes_hmm.kernels.rows import aligned, scale_emissions
 from bayes_hmm.kernels.semi_markov_ages import (
     Model,
     Slopes,
@@ -16,7 +16,6 @@ from bayes_hmm.kernels.semi_markov_ages import (
     log_start,
     prepare,
     probabilities,
-    slots,
     start_key,
 )
 from bayes_hmm.kernels.semi_markov_logs import EMIT, PAIRWISE, TOP, VALUE, log_passes, log_tables
@@ -40,9 +39,9 @@ def _scaled_passes(
     n_rows, n_states = log_emission.shape
     emission, floors = scale_emissions(log_emission)
     ending, staying = hazard_tables(logits, False)
-    work = slots(LEFT_OPEN + 1, logits.shape[1])
+    work = aligned(LEFT_OPEN + 1, logits.shape[1])
     d_jump = np.zeros((n_rows if task == PAIRWISE else len(jump), n_states, n_states))
-    d_logits = slots(len(logits) if task == GRADIENT else 0, logits.shape[1])
+    d_logits = aligned(len(logits) if task == GRADIENT else 0, logits.shape[1])
     slopes = emission, np.zeros(initial.shape), d_jump, d_logits, np.zeros(start_ages.shape)
     stop, held, law = 0, -1, np.empty(0)
     for s in range(len(lengths)):

@@ -12,7 +12,7 @@ The first slot of its last vector holds every older age.
 import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, inlined, routine
-from bayes_hmm.kernels.rows import check_initial, check_rows, entry
+from bayes_hmm.kernels.rows import aligned, check_initial, check_rows, entry
 from bayes_hmm.kernels.simd import Vector, exp, largest, load, maximum, store, total, zeros
 
 ENTRY, EQUILIBRIUM, GIVEN = range(3)
@@ -28,14 +28,6 @@ Slopes = tuple[Out2, Out2, Out3, Out2, Out3]
 def shared_entry(index: I1, n_entries: int, t: int) -> int:
     """Row t's entry in one of two stacks that share an index."""
     return 0 if n_entries == 1 else entry(index, n_entries, t)
-
-
-@routine
-def slots(n_rows: int, width: int) -> Out2:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    padded = np.zeros(n_rows * width + 8)
-    skip = (64 - np.int64(padded.ctypes.data) % 64) % 64 // 8
-    return padded[skip : skip + n_rows * width].reshape((n_rows, width))
 
 
 @routine
@@ -94,7 +86,7 @@ def prepare(
             raise ValueError("each of ages must lie between 1 and the number of columns of logit_hazard")
         sizes[k] = _ages_in_use(logit_hazard, start_ages, given, k, n_ages)
         offsets[k + 1] = offsets[k] + (sizes[k] + 14) // 8 * 8
-    logits = slots(len(logit_hazard), offsets[n_states])
+    logits = aligned(len(logit_hazard), offsets[n_states])
     for m in range(len(logits)):
         for k in range(n_states):
             for d in range(offsets[k + 1] - offsets[k]):
@@ -126,7 +118,7 @@ def log1p(x: Vector) -> Vector:
 @routine
 def hazard_tables(logits: F2, in_logs: bool) -> tuple[Out2, Out2]:
     """The probabilities of ending and of going on, or their logarithms."""
-    ending, staying = slots(len(logits), logits.shape[1]), slots(len(logits), logits.shape[1])
+    ending, staying = aligned(len(logits), logits.shape[1]), aligned(len(logits), logits.shape[1])
     zero = zeros(8)
     for at in range(0, logits.size, 8):
         x = load(zero, logits, at)

@@ -8,7 +8,7 @@ floor is made far larger, the excess is negligible. The caller checks that, and 
 import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, routine
-from bayes_hmm.kernels.rows import scale_emissions
+from bayes_hmm.kernels.rows import aligned, scale_emissions
 from bayes_hmm.kernels.semi_markov_ages import (
     Model,
     hazard_tables,
@@ -16,7 +16,6 @@ from bayes_hmm.kernels.semi_markov_ages import (
     prepare,
     probabilities,
     shared_entry,
-    slots,
     start_key,
 )
 from bayes_hmm.kernels.simd import load, shift_down, shift_up, store, total, zeros
@@ -120,7 +119,7 @@ def scaled_filter(
     tables, width = (scale_emissions(log_emission)[0], ending, staying), ending.shape[1]
     laws, sums = np.zeros((LEFT_OUT + 1, n_rows, n_states)), np.ones((n_rows, LATER + 1))
     every = int(np.sqrt(lengths.max())) + 1 if leave_out else 0
-    block, kept, beta = slots(every + 1, width), slots(every, width), slots(1, width)[0]
+    block, kept, beta = aligned(every + 1, width), aligned(every, width), aligned(1, width)[0]
     stop, held, law = 0, -1, np.empty(0)
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]

@@ -9,7 +9,7 @@ import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, inlined, routine
 from bayes_hmm.kernels.markov_logs import GRADIENT, LARGEST_LOG_SLOPE, LEAVE_OUT
-from bayes_hmm.kernels.rows import log_add
+from bayes_hmm.kernels.rows import aligned, log_add
 from bayes_hmm.kernels.semi_markov_ages import (
     LOWEST,
     Model,
@@ -23,7 +23,6 @@ from bayes_hmm.kernels.semi_markov_ages import (
     prepare,
     probabilities,
     shared_entry,
-    slots,
     start_key,
 )
 from bayes_hmm.kernels.simd import Vector, exp, largest, load, maximum, shift_down, shift_up, store, zeros
@@ -137,7 +136,7 @@ def log_backward(
 def _open(model: Model, s: int, law: F1, shift: float) -> Out1:
     """Sequence s's log weights of (state, age) at its first row."""
     initial, _, _, _, _, sizes, offsets, _ = model
-    alpha = slots(1, len(law))[0]
+    alpha = aligned(1, len(law))[0]
     for k in range(len(sizes)):
         log_initial = np.log(initial[min(s, len(initial) - 1), k])
         for at in range(offsets[k], offsets[k + 1]):
@@ -173,7 +172,7 @@ def log_passes(
     rows, _, d_jump, d_logits, _ = slopes
     log_end, width, n_states, zero = logs[1], logits.shape[1], len(sizes), zeros(8)
     every = int(np.sqrt(stop - start)) + 1
-    beta, kept, block = slots(1, width)[0], slots(every + 1, width), slots(every, width)
+    beta, kept, block = aligned(1, width)[0], aligned(every + 1, width), aligned(every, width)
     log_scale = log_backward(log_emission, model, logs, start, stop, stop, False, beta, marks, kept, every)
     key, ahead = start_key(model, s, start), np.empty((1, width))
     law = log_start(model, key)

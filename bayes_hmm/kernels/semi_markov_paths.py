@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, OutInts, inlined, routine
 from bayes_hmm.kernels.markov_paths import pick
-from bayes_hmm.kernels.rows import check_path, log_add
+from bayes_hmm.kernels.rows import aligned, check_path, log_add
 from bayes_hmm.kernels.semi_markov import passes
 from bayes_hmm.kernels.semi_markov_ages import (
     EQUILIBRIUM,
@@ -19,7 +19,6 @@ from bayes_hmm.kernels.semi_markov_ages import (
     prepare,
     probabilities,
     shared_entry,
-    slots,
     start_key,
 )
 from bayes_hmm.kernels.semi_markov_logs import (
@@ -181,7 +180,7 @@ def find_path(
     best = len(uniforms) == 0
     if first.shape != log_emission.shape or not (best or uniforms.shape == (n_rows, 2)):
         raise ValueError("first needs the shape of log_emission, and uniforms two entries for each row")
-    logs, beta, path = log_tables(model), slots(1, model[7].shape[1]), np.zeros(n_rows, dtype=np.int64)
+    logs, beta, path = log_tables(model), aligned(1, model[7].shape[1]), np.zeros(n_rows, dtype=np.int64)
     if best:
         result, marks = np.empty(len(lengths)), np.empty((n_rows, ENTER + 1, n_states))
         in_logs = np.ones(len(lengths), dtype=np.bool_)

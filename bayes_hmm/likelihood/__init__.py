@@ -1,6 +1,9 @@
 """The forward algorithms as PyTensor functions: arrays in, one log-likelihood for each sequence out."""
 
-from bayes_hmm.likelihood import hazards
+from bayes_hmm.likelihood import (
+    emission_graph,  # noqa: F401 (registers its rewrites)
+    hazards,
+)
 from bayes_hmm.likelihood.continuous import ctmc_loglik
 from bayes_hmm.likelihood.markov import hmm_loglik
 from bayes_hmm.likelihood.semi_markov import hsmm_loglik

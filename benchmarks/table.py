@@ -43,3 +43,10 @@ def per_row(what: str, rows: int, ours: float, peers: dict[str, float], target: 
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.4g}" if 1 <= value < 1.1 else f"{value:.3g}"
+
+
+def grid(corner: str, columns: dict[str, dict[str, float]]) -> str:
+    """A table of its own, from each column's figures by row."""
+    rows = [[name, *(_number(column[name]) for column in columns.values())] for name in next(iter(columns.values()))]
+    lines = [[corner, *columns], ["---", *["---:"] * len(columns)], *rows]
+    return "".join(f"\n| {' | '.join(line)} |" for line in lines) + "\n"

@@ -19,10 +19,10 @@ def timed[T](call: Callable[[], T]) -> tuple[T, float]:
     return result, time.perf_counter() - start
 
 
-def best_seconds(call: Callable[[], object], repeats: int = REPEATS) -> float:
-    """The shortest of at least `repeats` calls; a quick one is repeated for half a second."""
+def best_seconds(call: Callable[[], object], repeats: int = REPEATS, at_least: float = 0.5) -> float:
+    """The shortest of at least `repeats` calls; a quick one is repeated for `at_least` seconds."""
     times: list[float] = []
-    while len(times) < repeats or sum(times) < 0.5:
+    while len(times) < repeats or sum(times) < at_least:
         times.append(timed(call)[1])
     return min(times)
 

@@ -186,7 +186,7 @@ class Assembly(Process):
 
     def evaluate(self, draw: Values, observed: Observed) -> tuple[Chain, Floats]:
         if (function := self._functions.get("evaluate")) is None:
-            function = self._function("evaluate", lambda *graph: jitted(*graph)[0], self._graph, observed)
+            function = self._function("evaluate", jitted, self._graph, observed)
         log_emission, *arrays = function(*self._arguments(draw, observed))
         return self.dynamics.form.chain(*arrays), log_emission
 

@@ -18,6 +18,7 @@ from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.records import Records
 from bayes_hmm.errors import DataError
 from bayes_hmm.kernels.autoregression import recur
+from bayes_hmm.likelihood.lookup import TakeRows
 from bayes_hmm.likelihood.lowering import Tensor
 
 
@@ -105,13 +106,12 @@ class Stream:
     def value_inputs(self, records: Records, y: Floats) -> dict[str, Array]:
         scored, family = self.scored(records, y), self.family
         filled = y if y.ndim > 1 or scored.all() else np.where(scored, y, family.support.example)
+        inputs = {}
         if self._tabulated:
             codes, distinct = pd.factorize(filled)
-            return {
-                f"{self.name}_values": distinct,
-                f"{self.name}_code": np.where(scored, codes, len(distinct)),
-            }
-        inputs = {f"{self.name}_values": filled, f"{self.name}_scored": scored}
+            inputs[f"{self.name}_code"] = np.where(scored, codes, len(distinct))
+            filled, scored = np.append(distinct, family.support.example), np.arange(len(distinct) + 1) < len(distinct)
+        inputs |= {f"{self.name}_values": filled, f"{self.name}_scored": scored}
         inputs |= {f"{self.name}_{key}_data": extra for key, extra in family.value_extras(y).items()}
         if family.ar:
             inputs[f"{self.name}_lags"] = np.nan_to_num(self._lags(records, y) - self._centre).T
@@ -152,10 +152,8 @@ class Stream:
         """(rows, states), with 0 for a row that is not scored and for a state that emits nothing."""
         extras = {key: data[f"{self.name}_{key}_data"] for key in self.family.value_names}
         table = self.family.logp(data[f"{self.name}_values"][:, None], **self._arguments(values, data), **extras)
-        if not self._tabulated:
-            return self._for_all_states(pt.where(data[f"{self.name}_scored"][:, None], table, 0.0))
-        padded = pt.concatenate([self._for_all_states(table), np.zeros((1, len(self._emitting)))])
-        return padded[data[f"{self.name}_code"]]
+        table = self._for_all_states(pt.where(data[f"{self.name}_scored"][:, None], table, 0.0))
+        return TakeRows.apply(table, data[f"{self.name}_code"]) if self._tabulated else table
 
     def cdf(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor], y: Tensor) -> Tensor:
         """P(Y <= y) as (rows, states)."""

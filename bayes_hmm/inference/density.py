@@ -17,10 +17,9 @@ from nutpie.compile_pymc import address_as_void_pointer
 from pytensor.graph import Constant, graph_replace, rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_njit
 
 from bayes_hmm.arrays import Array, Floats
-from bayes_hmm.likelihood.functions import interpreted, jitted
+from bayes_hmm.likelihood.functions import interpreted, translated
 from bayes_hmm.likelihood.lowering import Tensor
 
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
@@ -73,7 +72,7 @@ class Density:
         outputs = graph_replace([logp, slope], split, strict=False)
         fixed = {term: term.type() for term in _unchanging(outputs, [x, weight])}
         self._names, self._prepare = list(data), interpreted(list(inputs.values()), list(fixed))
-        graph, key = jitted([x, weight, *fixed.values()], graph_replace(outputs, fixed))
+        graph, key = translated([x, weight, *fixed.values()], graph_replace(outputs, fixed))
 
         views, at = [], 0
         for array in _with_settings(self.prepare(data), 1.0, None):
@@ -88,7 +87,7 @@ class Density:
             "np": np,
             "carray": numba.carray,
             "pointer": address_as_void_pointer,
-            "graph": numba_njit(graph.py_func),
+            "graph": graph,
         }
         key = key and sha256((__name__ + key + source + str(_SIGNATURE)).encode()).hexdigest()
         function = compile_numba_function_src(source, "density", scope, cache_key=key)

@@ -1,8 +1,8 @@
 """The forward algorithms as PyTensor functions: arrays in, one log-likelihood for each sequence out."""
 
 from bayes_hmm.likelihood import (
-    emission_graph,  # noqa: F401 (registers its rewrites)
     hazards,
+    table_rewrites,  # noqa: F401 (registers its rewrites)
 )
 from bayes_hmm.likelihood.continuous import ctmc_loglik
 from bayes_hmm.likelihood.markov import hmm_loglik

@@ -8,10 +8,11 @@ import numpy as np
 import pytensor
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import collect_default_updates
+from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.mode import Mode, get_mode
-from pytensor.graph import clone_replace
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
-from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.graph import FunctionGraph, clone_replace
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key, numba_njit
 from pytensor.tensor.extra_ops import broadcast_shape
 from pytensor.tensor.random.type import random_generator_type
 
@@ -21,18 +22,26 @@ from bayes_hmm.likelihood.lowering import Tensor
 _INTERPRET = Mode(linker="py", optimizer="minimum_compile")
 
 
-def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> tuple[Any, str | None]:
-    """The graph as a numba function that releases the GIL and is safe in threads, and its cache key.
+def translated(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> tuple[Any, str | None]:
+    """The graph as a function for other numba code to call, and its cache key if it has one.
 
     An output may be a view of an input. Invalid distribution parameters give -inf with `checks`, and are not
-    looked for without.
+    looked for without. `pytensor.function` would add a wrapper, and each wrapper has LLVM optimise it all again.
     """
+    graph = FunctionGraph(list(inputs), list(outputs), clone=True)
+    add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs])
     invalid = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
-    mode = get_mode("NUMBA").including(invalid)
-    ins, outs = [pytensor.In(x, borrow=True) for x in inputs], [pytensor.Out(y, borrow=True) for y in outputs]
-    source = pytensor.function(ins, outs, mode=mode, on_unused_input="ignore").vm.jit_fn.py_func
-    key = CACHED_SRC_FUNCTIONS.get(source)
-    return numba_njit(source, final_function=True, cache=key is not None, nogil=True), key
+    get_mode("NUMBA").including(invalid).optimizer.rewrite(graph)
+    function, key = numba_funcify_and_cache_key(graph)
+    return function, key and f"{key}_fastmath{pytensor.config.numba__fastmath:d}"
+
+
+def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> Any:
+    """The `translated` graph as a function for Python to call. It releases the GIL and is safe in threads."""
+    function, key = translated(inputs, outputs, checks=checks)
+    scope = {"__name__": __name__, "function": function}
+    entry = compile_numba_function_src("def graph(*args): return function(*args)", "graph", scope, cache_key=key)
+    return numba_njit(entry, final_function=True, cache=key is not None, nogil=True)
 
 
 def interpreted(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:

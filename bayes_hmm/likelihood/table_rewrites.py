@@ -13,7 +13,7 @@ from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
 
-from bayes_hmm.kernels.columns import column_sums
+from bayes_hmm.kernels.tables import column_sums
 from bayes_hmm.likelihood.lowering import Kernel, Tensor
 
 _ARITHMETIC = (pt.add, pt.sub, pt.mul, pt.neg, pt.sqr)

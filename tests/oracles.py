@@ -78,3 +78,21 @@ def check_filter(chain, priors, log_emission):
                 past[t + seen :] = 0
                 expected = marginals(*enumerate_paths(prior, past), n_states)[t]
                 np.testing.assert_allclose(result[start + t], expected, atol=1e-9)
+
+
+def check_ahead(chain, priors, log_emission, steps, rng, n_samples=2000):
+    """With the last `steps` rows of each sequence empty, `ahead` has the law of their states under enumeration."""
+    n_states, ends = log_emission.shape[1], chain.starts + chain.lengths
+    rows = np.concatenate([np.arange(end - n, end) for end, n in zip(ends, steps, strict=True)])
+    log_emission[rows] = 0
+    laws, samples = map(
+        np.array, zip(*(chain.ahead(log_emission, rows, steps, rng) for _ in range(n_samples)), strict=True)
+    )
+    for prior, start, end, n, last in zip(priors, chain.starts, ends, steps, np.cumsum(steps), strict=True):
+        paths, joint = enumerate_paths(prior, log_emission[start:end])
+        np.testing.assert_allclose(laws[0, last - n : last], marginals(paths, joint, n_states)[-n:], atol=1e-9)
+        number, posterior = n_states ** np.arange(n), np.exp(joint - logsumexp(joint))
+        expected = np.bincount(paths[:, -n:] @ number, posterior, n_states**n)
+        seen = np.bincount(samples[:, last - n : last] @ number, minlength=n_states**n) / n_samples
+        np.testing.assert_allclose(seen, expected, atol=2 / np.sqrt(n_samples))
+        assert expected[seen > 0].all()

@@ -72,6 +72,12 @@ def test_paths_are_sampled_from_the_posterior():
     oracles.check_chain(*random_case(4, 1), n_samples=4000)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_paths_ahead_are_drawn_from_the_posterior(seed):
+    chain, priors, log_emission = random_case(seed, 1)
+    oracles.check_ahead(chain, priors, log_emission, (chain.lengths + 1) // 2, np.random.default_rng(0))
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_gradient_agrees_with_finite_differences_even_at_zeros(seed):
     chain, _, log_emission = random_case(seed, 1)
@@ -156,7 +162,7 @@ def test_a_rows_matrix_governs_the_move_out_of_it():
         assert hmm_loglik([1, 0], stack, oracles.log(np.eye(2)[[0, 0, 1]])).eval(mode=backend) == 0
 
 
-@pytest.mark.parametrize("n_states", [5, 17, 40])
+@pytest.mark.parametrize("n_states", [5, 9, 16, 17, 40, 75])
 def test_wide_models_agree_with_a_plain_loop(n_states):
     rng = np.random.default_rng(n_states)
     initial, *transition = rng.dirichlet(np.ones(n_states), n_states + 1)
@@ -167,6 +173,61 @@ def test_wide_models_agree_with_a_plain_loop(n_states):
     value, _, slope, smoothed = one_sequence("NUMBA", initial, transition, log_emission)
     assert value == pytest.approx(np.log(alpha.sum()))
     np.testing.assert_allclose((slope * transition).sum(axis=1), smoothed[:-1].sum(axis=0))
+
+
+@pytest.mark.parametrize("stack", ["one", "indexed", "by row"])
+@pytest.mark.parametrize("own_initial", [False, True])
+def test_many_sequences_get_what_each_gets_alone(stack, own_initial):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 80, 200)
+    n_rows, starts = lengths.sum(), np.cumsum(lengths) - lengths
+    initial = rng.dirichlet(np.ones(3), len(lengths) if own_initial else 1)
+    transition = rng.dirichlet(np.ones(3), ({"one": 1, "indexed": 7, "by row": n_rows}[stack], 3)) * np.tri(3)
+    index = rng.integers(7, size=n_rows) if stack == "indexed" else np.arange(n_rows) % len(transition)
+    log_emission = rng.normal(size=(n_rows, 3)) * np.repeat(rng.choice([1, 900], 200), lengths)[:, None]
+    function, weights = compiled("NUMBA"), rng.normal(size=200)
+    together = function(initial, transition, log_emission, lengths, index if stack == "indexed" else NO_INDEX, weights)
+    alone = [np.zeros_like(result) for result in together]
+    for s, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+        rows, law = slice(start, start + length), s % len(initial)
+        results = function(initial[[law]], transition, log_emission[rows], [length], index[rows], weights[[s]])
+        for total, at, result in zip(alone, ([s], [law], ..., rows), results, strict=True):
+            total[at] += result
+    for found, expected in zip(together, alone, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [1, 32, 1001])
+def test_rewritten_emission_graphs_keep_their_gradient(n_rows):
+    rng = np.random.default_rng(n_rows)
+    y, theta = rng.normal(size=n_rows), np.array([[-1.0, 1], [0.7, 1.5]])
+    value, slope = student_gradient()(y, theta)
+
+    def expected(theta):
+        alpha = [0.5, 0.5]
+        for row in stats.t.pdf(y[:, None], 4, *theta) * 4:
+            alpha = (alpha * row) @ SENSOR
+        return np.log(alpha.sum()) - n_rows * np.log(4 * 0.375)
+
+    assert value == pytest.approx(expected(theta))
+    np.testing.assert_allclose(slope, oracles.finite_differences(expected, theta), rtol=1e-5)
+
+
+@cache
+def student_gradient():
+    y, theta = pt.dvector(), pt.tensor(shape=(2, 2))
+    log_emission = -2.5 * pt.log1p(((y[:, None] - theta[0]) / theta[1]) ** 2 / 4) - pt.log(theta[1])
+    total = hmm_loglik([0.5, 0.5], SENSOR, log_emission).sum()
+    return pytensor.function([y, theta], [total, pt.grad(total, theta)])
+
+
+def test_only_graphs_with_a_kernel_are_rewritten():
+    def routines(function):
+        return {node.op.routine.__name__ for node in function.maker.fgraph.apply_nodes if isinstance(node.op, Kernel)}
+
+    table, scale = pt.dmatrix(), pt.dvector()
+    assert "column_sums" in routines(student_gradient())
+    assert not routines(pytensor.function([table, scale], (table / scale).sum(axis=0)))
 
 
 def test_impossible_data_name_their_row():

@@ -337,9 +337,16 @@ def test_ordinary_filters_need_no_logarithms(complete):
     predicted, filtered, _ = chain._filter(log_emission)
     left_out = chain._backward(log_emission, LEAVE_OUT)[0]
     for which, expected in ((PREDICTED, predicted), (FILTERED, filtered), (LEFT_OUT, left_out)):
-        law = chain._scaled(log_emission, which)
+        law, _ = chain._scaled(log_emission, which)
         np.testing.assert_allclose(law, expected, rtol=1e-8, atol=1e-150)
         assert law[0, 2] == 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_paths_ahead_are_drawn_from_the_posterior(seed):
+    chain, log_emission = random_case(seed, 1, [ENTRY, EQUILIBRIUM, GIVEN][seed % 3], False, longest=6)
+    steps, rng = np.array([1, chain.lengths[1] - 1]), np.random.default_rng(0)
+    oracles.check_ahead(chain, [prior(chain, s) for s in range(2)], log_emission, steps, rng)
 
 
 @pytest.mark.parametrize("name", ["k2_poisson", "k2_negative_binomial", "k2_table", "k3_poisson"])

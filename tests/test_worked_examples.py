@@ -59,6 +59,19 @@ def test_forecast_and_long_run():
     assert_allclose(sensor().stationary().squeeze(), [2 / 3, 1 / 3])
 
 
+@pytest.mark.parametrize("kind", ["HMM", "HSMM"])
+def test_a_forecast_goes_on_through_the_steps_that_future_skips(kind):
+    """The states take turns, and y_t = y_(t-1) + 1 in one and y_(t-1) + 10 in the other."""
+    known = {"y_mu": [1, 10], "y_ar": [1, 1], "y_sigma": 1e-3, "initial": [1, 0]}
+    known |= {"transition": [[0, 1], [1, 0]]} if kind == "HMM" else {"dwell_mu": 1e-12}
+    options = {} if kind == "HMM" else {"dwell": bh.dwell.Poisson()}
+    fit = getattr(bh, kind)(2, {"y": bh.Normal(ar=1)}, time="t", **options).fix(**known)
+    ahead = fit.forecast(data={"t": [0, 1, 2], "y": [0, 10, 11]}, future={"t": [4, 6, 7]}).squeeze()
+    assert ahead["hidden_state"].values.tolist() == [0, 0, 1]
+    assert_allclose(ahead["probability"].sel(state=1), [0, 0, 1], atol=1e-9)
+    assert_allclose(ahead["y"], [22, 33, 43], atol=0.02)
+
+
 def test_a_forecasts_median_is_that_of_the_mixture():
     fit = bh.HMM(2, {"y": bh.Normal()}).fix(initial=[0.7, 0.3], transition=np.eye(2), y_mu=[0, 10], y_sigma=1e-9)
     ahead = with_draws([fit] * 200).forecast(1, {"y": [np.nan]}, random_seed=1)

@@ -22,14 +22,19 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
     process = draws.process
     extended, rows = process.extend(observed, steps, future)
     check_size(8 * len(draws) * rows.size * (2 + len(process.states) + len(process.emitted)), "The forecast")
-    new = np.zeros(extended.records.n_rows, dtype=bool)
-    new[rows] = True
+    records = extended.records
+    new, counts = (
+        records.age >= observed.records.lengths[records.sequence_of_row],
+        records.lengths - observed.records.lengths,
+    )
+    coming = np.flatnonzero(new)  # `rows`, and the steps that the times in `future` skip
+    asked = np.searchsorted(coming, rows.ravel())
 
     def ahead(draw: Draw) -> list[Array]:
         path = np.zeros(len(new), dtype=np.int64)
-        law, path[rows] = draw.chain.ahead(draw.log_emission, rows, draw.rng)
+        law, path[coming] = draw.chain.ahead(draw.log_emission, coming, counts, draw.rng)
         values = process.emit(draw.values, extended, path, new, draw.rng)
-        return [path[rows], law, *(values[column][rows.ravel()] for column in process.emitted)]
+        return [path[rows], law[asked], *(values[column][rows.ravel()] for column in process.emitted)]
 
     paths, probability, *emitted = zip(*draws.map(ahead, extended, "Forecasting", seed), strict=True)
     coords = {SEQUENCE: observed.records.sequences, STEP: np.arange(1, rows.shape[1] + 1)}

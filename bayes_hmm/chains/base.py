@@ -64,8 +64,8 @@ class Chain(ABC):
     def log_prior(self, path: Ints) -> Floats:
         """Each sequence's log probability of `path` under the dynamics alone."""
 
-    def ahead(self, log_emission: Floats, rows: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        """The law of the state, and a path, at the empty `rows` (sequences, steps) that end the sequences."""
+    def ahead(self, log_emission: Floats, rows: Ints, steps: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        """The law of the state, and a path, at the empty `rows` that are the last `steps` of each sequence."""
         return self.filter(log_emission)[rows], self.sample(log_emission, rng)[rows]
 
     def expected_moves(self, log_emission: Floats) -> Floats:
@@ -90,7 +90,7 @@ def checked_filter(loglik: Floats, filtered: Floats) -> Floats:
     return filtered
 
 
-def log(probabilities: Floats) -> Floats:
+def log(probabilities: Floats | float) -> Floats:
     """The logarithm, with -inf for 0 and no warning."""
     with np.errstate(divide="ignore"):
         return np.log(probabilities)

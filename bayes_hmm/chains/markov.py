@@ -80,10 +80,10 @@ class MarkovChain(Chain):
         uniforms = rng.random(len(log_emission))
         return self._possible(log_emission, *markov_paths.sample_path(log_emission, *self._arrays, uniforms))
 
-    def ahead(self, log_emission: Floats, rows: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        law, lengths = self.filter(log_emission)[rows], np.full(len(rows), rows.shape[1])
-        index = NO_INDEX if len(self.transition) == 1 else self._entries[rows.ravel()]
-        return law, MarkovChain(law[:, 0], self.transition, lengths, index).simulate(rng).reshape(rows.shape)
+    def ahead(self, log_emission: Floats, rows: Ints, steps: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        law = self.filter(log_emission)[rows]
+        index = NO_INDEX if len(self.transition) == 1 else self._entries[rows]
+        return law, MarkovChain(law[np.cumsum(steps) - steps], self.transition, steps, index).simulate(rng)
 
     def simulate(self, rng: np.random.Generator) -> Ints:
         return markov_paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))

@@ -1,7 +1,7 @@
 """A semi-Markov chain: how long an episode has lasted governs whether it ends."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,22 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from bayes_hmm.arrays import Floats, Ints
-from bayes_hmm.chains.base import NO_INDEX, Chain, checked_filter
+from bayes_hmm.chains.base import NO_INDEX, Chain, checked_filter, log
 from bayes_hmm.kernels import semi_markov, semi_markov_logs, semi_markov_paths
 from bayes_hmm.kernels.markov_logs import LEAVE_OUT, SMOOTH
-from bayes_hmm.kernels.semi_markov_filter import FILTERED, LEFT_OUT, PREDICTED, scaled_filter
+from bayes_hmm.kernels.semi_markov_filter import (
+    FILTERED,
+    JOINT,
+    LEFT_OUT,
+    OTHERS,
+    PREDICTED,
+    floors_share,
+    scaled_filter,
+)
 from bayes_hmm.kernels.semi_markov_logs import PAIRWISE
 
 _FLOORS = 1e-200, 1e-170
+_NO_UNIFORMS = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -55,13 +64,26 @@ class SemiMarkovChain(Chain):
         loglik, predicted, filtered, ages = semi_markov_logs.filter_ages(log_emission, *self._arrays, rows)
         return predicted, checked_filter(loglik, filtered), ages
 
-    def _scaled(self, log_emission: Floats, which: int) -> Floats | None:
-        """One of the laws of `scaled_filter`, if it is exact. An entry that is all floor becomes 0."""
-        (laws, sums), (higher, higher_sums) = (
-            scaled_filter(log_emission, *self._arrays, which == LEFT_OUT, floor) for floor in _FLOORS
-        )
-        exact = np.all(np.isfinite(sums) & (sums > 1e-280)) and np.allclose(higher_sums, sums, rtol=1e-10, atol=0)
-        return np.where(higher[which] > 2 * laws[which], 0.0, laws[which]) if exact else None
+    def _scaled(
+        self, log_emission: Floats, which: int, steps: Ints = NO_INDEX, uniforms: Floats = _NO_UNIFORMS
+    ) -> tuple[Floats | None, Ints]:
+        """One of the laws of `scaled_filter`, or None if it is not exact; and its path.
+
+        An entry that may be all floor becomes 0.
+        """
+        low, high = _FLOORS
+        run = partial(scaled_filter, log_emission, *self._arrays, which == LEFT_OUT)
+        laws, sums, path = run(low, steps, uniforms)
+        if not (sums.min() > 1e-280 and sums.max() < np.inf):
+            return None, path
+        law = laws[which]
+        # Leaving a row out raises the floors' share by at most the ratio of two of its emissions.
+        if which == LEFT_OUT and (share := log(floors_share(sums, low)) + np.ptp(log_emission)) < np.log(1e-17):
+            return law * (law > np.exp(share) * sums[:, [JOINT]] / sums[:, [OTHERS]]), path
+        higher, higher_sums, _ = run(high, NO_INDEX, _NO_UNIFORMS)
+        if not (np.abs(higher_sums - sums) <= 1e-10 * sums).all():
+            return None, path
+        return law * (higher[which] <= 2 * law), path
 
     def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
         loglik, _, rows, d_jump = semi_markov.forward_backward(log_emission, *self._arrays, task)
@@ -75,11 +97,11 @@ class SemiMarkovChain(Chain):
         return semi_markov.value(log_emission, *self._arrays)
 
     def filter(self, log_emission: Floats) -> Floats:
-        law = self._scaled(log_emission, FILTERED)
+        law = self._scaled(log_emission, FILTERED)[0]
         return self._filter(log_emission)[1] if law is None else law
 
     def predict(self, log_emission: Floats) -> Floats:
-        law = self._scaled(log_emission, PREDICTED)
+        law = self._scaled(log_emission, PREDICTED)[0]
         return self._filter(log_emission)[0] if law is None else law
 
     def age_filter(self, log_emission: Floats, rows: ArrayLike) -> Floats:
@@ -110,7 +132,7 @@ class SemiMarkovChain(Chain):
         return self._backward(log_emission, SMOOTH)[0]
 
     def leave_out(self, log_emission: Floats) -> Floats:
-        law = self._scaled(log_emission, LEFT_OUT)
+        law = self._scaled(log_emission, LEFT_OUT)[0]
         return self._backward(log_emission, LEAVE_OUT)[0] if law is None else law
 
     def pairwise(self, log_emission: Floats) -> Floats:
@@ -126,6 +148,10 @@ class SemiMarkovChain(Chain):
 
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
         return self._path(log_emission, rng.random((len(log_emission), 2)))
+
+    def ahead(self, log_emission: Floats, rows: Ints, steps: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
+        law, path = self._scaled(log_emission, FILTERED, steps, rng.random(len(rows)))
+        return super().ahead(log_emission, rows, steps, rng) if law is None else (law[rows], path)
 
     def simulate(self, rng: np.random.Generator) -> Ints:
         if self.edges[1]:

@@ -238,9 +238,11 @@ class Assembly(Process):
     def extend(self, observed: Observed, steps: int | None, future: Any) -> tuple[Observed, Ints]:
         records, rows = self.reader.extend(self.table(observed), observed.records, steps, future)
         new = np.isin(np.arange(records.n_rows), rows)
+        if any(stream.family.ar for stream in self.streams):  # the series goes on through steps that `future` skips
+            new = records.age >= observed.records.lengths[records.sequence_of_row]
         extended = self.observe(records, new)
         for stream in self.streams:
-            stream.check_history(records, extended.values[stream.column], rows[:, 0])
+            stream.check_history(records, extended.values[stream.column], records.starts + observed.records.lengths)
         return replace(extended, inputs=extended.inputs | _arrays(self.dynamics.open_ended())), rows
 
     def template(self, n: Any, like: Any) -> tuple[Observed, Bools | None]:

@@ -2,12 +2,13 @@
 
 Every step adds a `floor` to each age that exceeds what underflow can take, so all weights are upper bounds, and
 their excess grows at least in proportion to the floor. If the `sums` that normalise them do not change when the
-floor is made far larger, the excess is negligible. The caller checks that, and otherwise works in logarithms.
+floor is made far larger, the excess is negligible. The caller checks that, unless `floors_share`
+already shows it, and otherwise works in logarithms.
 """
 
 import numpy as np
 
-from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, routine
+from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, OutInts, routine
 from bayes_hmm.kernels.rows import aligned, scale_emissions
 from bayes_hmm.kernels.semi_markov_ages import (
     Model,
@@ -18,11 +19,15 @@ from bayes_hmm.kernels.semi_markov_ages import (
     shared_entry,
     start_key,
 )
+from bayes_hmm.kernels.semi_markov_paths import walk
 from bayes_hmm.kernels.simd import load, shift_down, shift_up, store, total, zeros
 
 PREDICTED, FILTERED, LEFT_OUT = range(3)
 SCORE, OTHERS, JOINT, LATER = range(4)
 """A row's `sums`: p(it | earlier rows), and the scaled weights of all other rows, of all rows and of later rows."""
+
+_LIFT = 1e150
+"""Keeps the product of two floors from underflowing."""
 
 Tables = tuple[F2, F2, F2]
 """The scaled emissions and, by slot, the probabilities of ending and of going on."""
@@ -86,7 +91,7 @@ def _backward(
                 held, end = load(zero, beta, at), load(zero, ending, base + at) * leave + least
                 now = (load(zero, staying, base + at) * emits[k]) * shift_down(held, older) + end
                 store(beta, at, now)
-                older, mass, dot = held, mass + now, (now * 1e150) * load(zero, block, (t - low) * width + at) + dot
+                older, mass, dot = held, mass + now, (now * _LIFT) * load(zero, block, (t - low) * width + at) + dot
                 at -= 8
             laws[LEFT_OUT, t, k] = total(dot)
             others, joint = others + total(dot), joint + total(dot) * emission[t, k]
@@ -107,9 +112,10 @@ def _open(weights: Out2, model: Model, s: int, law: F1, floor: float) -> None:
 @routine
 def scaled_filter(
     log_emission: F2, initial: F2, jump: F3, logit_hazard: F3, start_ages: F3, lengths: I1, index: I1,
-    ages: I1, edges: I1, leave_out: bool, floor: float,
-) -> tuple[Out3, Out2]:  # fmt: skip
-    """The laws (3, N, K), the last only with `leave_out`, and their sums (N, 4).
+    ages: I1, edges: I1, leave_out: bool, floor: float, steps: I1, uniforms: F1,
+) -> tuple[Out3, Out2, OutInts]:  # fmt: skip
+    """The laws (3, N, K), the last only with `leave_out`; their sums (N, 4); and a path through each sequence's
+    last `steps` rows, drawn with one uniform a row from what the earlier rows predict. `steps` may be empty.
 
     For `leave_out`, about sqrt(length) predictions are kept, and the rest are redone from them a block at a time.
     """
@@ -120,13 +126,19 @@ def scaled_filter(
     laws, sums = np.zeros((LEFT_OUT + 1, n_rows, n_states)), np.ones((n_rows, LATER + 1))
     every = int(np.sqrt(lengths.max())) + 1 if leave_out else 0
     block, kept, beta = aligned(every + 1, width), aligned(every, width), aligned(1, width)[0]
-    stop, held, law = 0, -1, np.empty(0)
+    path, stop, drawn, held, law = np.empty(len(uniforms), dtype=np.int64), 0, 0, -1, np.empty(0)
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         key = start_key(model, s, start)
         if key != held:
             held, law = key, probabilities(log_start(model, key))
         _open(block, model, s, law, floor)
+        if len(steps):
+            if len(steps) != len(lengths) or not 0 < steps[s] <= min(lengths[s], len(path) - drawn):
+                raise ValueError("each sequence needs a number of its last rows, and each of those a uniform")
+            _forward(block, False, model, tables, start, stop - steps[s], floor, laws, sums)
+            start, own, drawn = stop - steps[s], slice(drawn, drawn + steps[s]), drawn + steps[s]
+            walk(model, ending, block[0].copy(), start, uniforms[own], path[own])
         if not leave_out:
             _forward(block, False, model, tables, start, stop, floor, laws, sums)
             continue
@@ -142,4 +154,15 @@ def scaled_filter(
                 block[0, at] = kept[number, at]
             _forward(block, True, model, tables, low, min(low + every, stop), floor, laws, sums)
             _backward(beta, block, model, tables, low, min(low + every, stop), stop, floor, laws, sums)
-    return laws, sums
+    return laws, sums, path
+
+
+@routine
+def floors_share(sums: F2, floor: float) -> float:
+    """After `leave_out`, a bound on the share of the likelihood that came from the floors of both passes."""
+    share = 0.0
+    for t in range(len(sums)):
+        forward = 2 * sums[t, LATER] / min(sums[max(t - 1, 0), SCORE], 1.0)
+        backward = sums[t, SCORE] / min(sums[min(t + 1, len(sums) - 1), LATER], 1.0)
+        share += (forward + backward) * (floor * _LIFT / sums[t, JOINT])
+    return share

@@ -200,6 +200,26 @@ def find_path(
 
 
 @routine
+def walk(model: Model, ending: F2, weights: Out1, start: int, uniforms: F1, path: OutInts) -> None:
+    """Fill `path`, which begins at row `start`, from a slot drawn by `weights` and the dynamics. Spoils `weights`."""
+    _, jump, _, index, _, sizes, offsets, _ = model
+    at, state = pick(weights, len(weights), uniforms[0]), 0
+    while at >= offsets[state + 1]:
+        state += 1
+    path[0] = state
+    for step in range(1, len(path)):
+        hazard = ending[shared_entry(index, len(ending), start + step - 1), at]
+        if uniforms[step] < hazard:
+            for k in range(len(sizes)):
+                weights[k] = jump[shared_entry(index, len(jump), start + step - 1), state, k]
+            state = pick(weights, len(sizes), uniforms[step] / hazard)
+            at = offsets[state]
+        else:
+            at = min(at + 1, offsets[state] + sizes[state] - 1)
+        path[step] = state
+
+
+@routine
 def simulate_path(
     initial: F2, jump: F3, logit_hazard: F3, start_ages: F3, lengths: I1, index: I1, ages: I1, edges: I1,
     uniforms: F1,
@@ -207,7 +227,7 @@ def simulate_path(
     """A path from the dynamics alone, with one uniform a row. The last episode is censored."""
     n_rows, n_states = len(uniforms), initial.shape[1]
     model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)
-    _, _, _, _, _, sizes, offsets, logits = model
+    _, _, _, _, _, _, offsets, logits = model
     ending = hazard_tables(logits, False)[0]
     path, weights = np.empty(n_rows, dtype=np.int64), np.empty(logits.shape[1])
     stop, held, law = 0, -1, np.empty(0)
@@ -219,20 +239,7 @@ def simulate_path(
         for k in range(n_states):
             for at in range(offsets[k], offsets[k + 1]):
                 weights[at] = initial[min(s, len(initial) - 1), k] * law[at]
-        at, state = pick(weights, len(weights), uniforms[start]), 0
-        while at >= offsets[state + 1]:
-            state += 1
-        path[start] = state
-        for t in range(start + 1, stop):
-            hazard = ending[shared_entry(index, len(ending), t - 1), at]
-            if uniforms[t] < hazard:
-                for k in range(n_states):
-                    weights[k] = jump[shared_entry(index, len(jump), t - 1), state, k]
-                state = pick(weights, n_states, uniforms[t] / hazard)
-                at = offsets[state]
-            else:
-                at = min(at + 1, offsets[state] + sizes[state] - 1)
-            path[t] = state
+        walk(model, ending, weights, start, uniforms[start:stop], path[start:stop])
     return path
 
 

@@ -1,75 +1,24 @@
-"""The hidden semi-Markov model, and its fit."""
+"""The hidden semi-Markov model."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
-import pymc as pm
-import xarray as xr
 
-from bayes_hmm.analysis import ages
-from bayes_hmm.arrays import STATE
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.dwell import DwellLaw, NegativeBinomial
 from bayes_hmm.components.dwell_process import SemiMarkovProcess
 from bayes_hmm.components.predictors import Setting
-from bayes_hmm.components.process import Observed
-from bayes_hmm.components.semi_markov import LIMITS, NAMED_STARTS, SemiMarkovDynamics
+from bayes_hmm.components.semi_markov import NAMED_STARTS, SemiMarkovDynamics
 from bayes_hmm.data.labels import match
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.fit import Fit
+from bayes_hmm.fit.semi_markov import SemiMarkovFit
 from bayes_hmm.inference.ages import maximise_at_limits, sample_at_limits, settled_peaks
 from bayes_hmm.inference.search import search
+from bayes_hmm.inference.target import Target
 from bayes_hmm.model import DiscreteTimeModel
-
-
-class SemiMarkovFit(Fit):
-    """The `Fit` of an `HSMM`. It sets its age limits from its own draws, afresh for all data that it is given."""
-
-    _process: SemiMarkovProcess
-
-    def __init__(
-        self, model: Any, process: Any, observed: Observed | None, groups: dict[str, xr.Dataset], method: str
-    ) -> None:
-        super().__init__(model, process, observed, groups, method)
-        self._fitted = observed and self._with_limits(observed)
-
-    def _with_limits(self, observed: Observed) -> Observed:
-        tolerance = 1e-7 if len(self._all_draws) == 1 else 1e-3
-        return ages.with_limits(self._process, ages.tried_draws(self._all_draws), observed, tolerance)
-
-    def _data(self, data: Any = None) -> Observed:
-        return super()._data() if data is None else self._with_limits(super()._data(data))
-
-    def age_limits(self, data: Any = None) -> pd.Series:
-        """The number of ages that each state is given on these data."""
-        observed = self._data(data)
-        draws = ages.tried_draws(self._all_draws)
-        used = [self._process.at_limits(draw, observed, observed.inputs[LIMITS])[0].ages for draw in draws]
-        return pd.Series(np.max(used, axis=0), self.states.rename(STATE), name="age_limit")
-
-    def current_episode(
-        self, data: Any = None, *, rows: Any = None, horizon: int = 100, draws: int | None = None
-    ) -> xr.Dataset:
-        """How long the episode at a row has lasted, and how long it will go on, given the rows so far.
-
-        Parameters
-        ----------
-        rows : positions in the data
-            By default, the last row of each sequence.
-        horizon : int
-            The greatest age, and number of further steps, that is listed.
-
-        Returns
-        -------
-        Dataset
-            Joint probabilities with the state, averaged over draws: `age_pmf` (obs, state, age) and `remaining_pmf`
-            (obs, state, remaining), where 0 means that the episode ends with this row. `older` and `longer` hold
-            what lies beyond the horizon. Covariates are taken to stay as they are at the row.
-        """
-        return ages.current_episode(self._draws(draws), self._data(data), rows, horizon)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -111,7 +60,7 @@ class HSMM(DiscreteTimeModel):
 
     def _laws(self) -> list[DwellLaw | None]:
         """Each state's law, or None if it is never left."""
-        states, given = self.state_names, self.dwell
+        states, given = self._state_names, self.dwell
         if isinstance(given, Mapping):
             places = match(list(given), states.tolist())
             if (places < 0).any():
@@ -142,17 +91,13 @@ class HSMM(DiscreteTimeModel):
             setting, self._allowed(), self.initial, self.transitions, self._laws(), self.start, self.end
         )
 
-    def build(self, data: Any) -> pm.Model:
-        """As for every model. The age limits, `dwell_limits` among its data, are set by a search for the modes."""
-        target, rng = self._target(data), np.random.default_rng(0)
-        target = settled_peaks(target, search(target, None, rng, race=True, shown=None), rng)[0]
-        model = target.process.build(target.observed)
-        model.built_from = self, target
-        return model
+    def _settled(self, target: Target) -> Target:
+        rng = np.random.default_rng(0)
+        return settled_peaks(target, search(target, None, rng, race=True, shown=None), rng)[0]
 
-    def notes(self) -> list[str]:
+    def _notes(self) -> list[str]:
         lines = []
-        for state, law in zip(self.state_names, self._laws(), strict=True):
+        for state, law in zip(self._state_names, self._laws(), strict=True):
             if law is None:
                 lines.append(f"State {state} is never left.")
             elif law.maximum is not None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import bayes_hmm as bh
 from bayes_hmm.components.emission import Emission
+from bayes_hmm.fit.base import FitBase
 from bayes_hmm.model import Model
 
 HEADER = "# API reference\n\nBuilt from the docstrings by `python -m docs.make_reference`.\n"
@@ -31,8 +32,9 @@ def entry(name: str, thing: Any, level: int, called: bool = True) -> str:
 
 
 def members(prefix: str, kind: type) -> Iterator[str]:
-    """A class's own documented methods and properties."""
-    for name, member in vars(kind).items():
+    """A class's own documented methods and properties. Those of `Fit` come from its bases too, job by job."""
+    owners = [FitBase, kind, *kind.__bases__] if kind is bh.Fit else [kind]
+    for name, member in (item for owner in owners for item in vars(owner).items()):
         documented = inspect.isfunction(member) or isinstance(member, property | cached_property)
         if documented and member.__doc__ and not name.startswith("_"):
             yield entry(f"{prefix}.{name}", member, 4)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +24,7 @@ from bayes_hmm.components.process import Observed
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.frames import folded, to_frame
 from bayes_hmm.data.records import read_records
+from bayes_hmm.display import Preformatted
 from bayes_hmm.errors import DataError
 from bayes_hmm.plots.effects import plot_effects
 
@@ -36,7 +36,7 @@ _GRID_POINTS = 41
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Effects:
+class Effects(Preformatted):
     """Quantities against one covariate.
 
     Attributes
@@ -78,9 +78,6 @@ class Effects:
         held = ", ".join(f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in self.held.items())
         table = self.table.to_string(float_format="{:.4g}".format, max_rows=40)
         return f"Effects of {self.covariate}{f', with {held}' if held else ''}\n{table}"
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
 
 
 def _assembly(draws: Draws) -> Assembly:

@@ -1,0 +1,98 @@
+"""What every part of a `Fit` works from: the model, the draws and the data."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.arrays import MODE
+from bayes_hmm.components.assembly import Assembly
+from bayes_hmm.components.priors import Prior
+from bayes_hmm.components.process import Observed, Process
+from bayes_hmm.errors import DataError
+from bayes_hmm.inference.target import Target
+from bayes_hmm.relabel import Symmetry
+
+
+class FitBase:
+    """`groups` are those of the ArviZ tree that do not follow from the others."""
+
+    def __init__(
+        self,
+        model: Any,
+        process: Process,
+        observed: Observed | None,
+        groups: dict[str, xr.Dataset],
+        method: str,
+    ) -> None:
+        self.model, self.method = model, method
+        self._process, self._fitted, self._groups = process, observed, groups
+        self._all_draws = Draws.of(process, groups["posterior"])
+
+    def _draws(self, draws: int | None = None) -> Draws:
+        return self._all_draws.thin(draws)
+
+    def _data(self, data: Any = None) -> Observed:
+        if data is not None:
+            return self._process.read(data)
+        if self._fitted is None:
+            raise DataError("These parameters were not fitted to data, so pass data.")
+        return self._fitted
+
+    @property
+    def _assembly(self) -> Assembly:
+        if not isinstance(self._process, Assembly):
+            raise TypeError("This needs an HMM, HSMM or CTHMM, not a PyMC model of your own.")
+        return self._process
+
+    def _require(self, method: str, what: str) -> None:
+        if self.method != method:
+            raise ValueError(f"{what} needs the result of {'fit_mle' if method == 'mle' else 'fit'}().")
+
+    def _with_groups(self, groups: Mapping[str, xr.Dataset], method: str | None = None) -> Self:
+        """The same model and data, with other draws."""
+        return type(self)(self.model, self._process, self._fitted, dict(groups), method or self.method)
+
+    @property
+    def states(self) -> pd.Index:
+        """The states' names."""
+        return self._process.states
+
+    @property
+    def posterior(self) -> xr.Dataset:
+        """The relabelled draws, with `dwell_mean` among them."""
+        return self._groups["posterior"]
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """Every prior as numbers, defaults included. `priors=` accepts this."""
+        return self._process.priors
+
+    @property
+    def symmetry(self) -> Symmetry:
+        """The permutations of the states that leave the posterior unchanged."""
+        if "relabelling" in self._groups:
+            return Symmetry(**json.loads(self._groups["relabelling"].attrs["symmetry"]))
+        target = Target(self._assembly, self._data())
+        return target.symmetry(np.nan_to_num(target.unconstrain(self._all_draws[0]), posinf=30, neginf=-30))
+
+    @property
+    def modes(self) -> pd.DataFrame:
+        """The modes that were sampled, with their mass; or the distinct optima. `starts` counts who reached each."""
+        return self._groups.get("modes", xr.Dataset(coords={MODE: []})).to_dataframe()
+
+    def mode(self, number: int) -> Self:
+        """The whole run at one of the posterior's modes, as a fit of its own."""
+        if self.method != "posterior" or number not in self.modes.index:
+            raise ValueError(f"Only a posterior's modes {self.modes.index.tolist()} have draws of their own.")
+        if "mode_posterior" not in self._groups:
+            return self
+        groups = {
+            name: self._groups[f"mode_{name}"].isel({MODE: number})
+            for name in ("posterior", "sample_stats", "relabelling")
+        }
+        return self._with_groups(groups)

@@ -1,0 +1,78 @@
+"""The methods of a `Fit` that look for faults in the sampling or in the model."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from bayes_hmm.analysis import states
+from bayes_hmm.analysis.diagnosis import Diagnosis, boundary_findings, sampling_findings
+from bayes_hmm.analysis.durations import DurationCheck, Statistics, check_durations
+from bayes_hmm.analysis.observations import ObservationCheck, check_observations
+from bayes_hmm.analysis.redundancy import state_findings
+from bayes_hmm.analysis.residuals import Residuals, residuals
+from bayes_hmm.analysis.summary import sensitivity
+from bayes_hmm.arrays import SEQUENCE, Seed
+from bayes_hmm.fit.base import FitBase
+from bayes_hmm.inference.prior_draws import log_prior
+from bayes_hmm.inference.target import Target
+
+
+class Checking(FitBase):
+    def diagnose(self) -> Diagnosis:
+        """Findings on convergence, modes, label switching and redundant states, each with what to do next."""
+        return self._diagnosis
+
+    @cached_property
+    def _diagnosis(self) -> Diagnosis:
+        findings = [*sampling_findings(self._groups)] if self.method == "posterior" else []
+        findings += boundary_findings(self.posterior)
+        findings += (
+            state_findings(self._all_draws, self._fitted) if self._fitted is not None and self.method != "prior" else ()
+        )
+        return Diagnosis(tuple(findings))
+
+    def check_durations(
+        self,
+        data: Any = None,
+        *,
+        decoder: str | Callable[[pd.DataFrame], Any] = "viterbi",
+        statistics: Statistics | None = None,
+        draws: int = 500,
+        random_seed: Seed = None,
+    ) -> DurationCheck:
+        """Whether the model reproduces the lengths of runs in each state. The result has `table`, `ok` and `plot()`.
+
+        For each draw, the data and a replicate with the same sequences, times, covariates and missing cells are
+        decoded with that draw. In both, a run cut by a sequence's edge counts at the length seen.
+
+        Parameters
+        ----------
+        decoder : "viterbi", "marginal", "sample" or a function
+            A function takes a frame like the data and returns a label for each row: a state, or a label of its own.
+            A missing label ends a run. Columns that the model does not emit are the same in every replicate.
+        statistics : dict, optional
+            Further statistics by name, each a function from one state's run lengths, in order, to a number.
+        draws : int
+            How many replicates. A fit with fewer draws uses each several times.
+        """
+        return check_durations(self._all_draws, self._data(data), decoder, statistics, draws, random_seed)
+
+    def check_observations(self, data: Any = None, *, draws: int = 500, random_seed: Seed = None) -> ObservationCheck:
+        """Whether replicates have each column's distribution and autocorrelation, and the columns' correlations.
+
+        The result has `table`, `ok` and `plot()`. `draws` is the number of replicates, as in `check_durations`.
+        """
+        return check_observations(self._all_draws, self._data(data), draws, random_seed)
+
+    def residuals(self, data: Any = None, *, draws: int | None = 200, random_seed: Seed = None) -> Residuals:
+        """Forecast pseudo-residuals, randomised for discrete data. The result has `values` and `plot()`."""
+        return residuals(self._draws(draws), self._data(data), random_seed)
+
+    def prior_sensitivity(self, var_names: Sequence[str] | None = None) -> pd.DataFrame:
+        """ArviZ's power-scaling table: how far the posterior moves when the prior, or the likelihood, is tempered."""
+        self._require("posterior", "prior_sensitivity")
+        prior = log_prior(Target(self._assembly, self._data()), self._all_draws)
+        total = states.log_likelihood(self._all_draws, self._data()).sum(SEQUENCE)
+        return sensitivity(self.posterior, prior, total, var_names)

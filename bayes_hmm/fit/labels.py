@@ -1,0 +1,53 @@
+"""The methods of a `Fit` that concern which state has which label."""
+
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from bayes_hmm.analysis import states
+from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.analysis.labelling import relabel_again
+from bayes_hmm.analysis.switching import Relabelling
+from bayes_hmm.arrays import Seed
+from bayes_hmm.fit.base import FitBase
+from bayes_hmm.inference.results import permuted_groups
+from bayes_hmm.relabel import align, invert, permute
+
+
+class Labels(FitBase):
+    @property
+    def permutations(self) -> xr.DataArray:
+        """(chain, draw, state): the raw label that became each state."""
+        if "relabelling" not in self._groups:
+            raise ValueError("Fixed values are not relabelled.")
+        return self._groups["relabelling"]["permutation"]
+
+    @property
+    def raw_posterior(self) -> xr.Dataset:
+        """The draws with the labels that the sampler gave them."""
+        if "raw_posterior" in self._groups:
+            return self._groups["raw_posterior"]
+        return permute(self.posterior, invert(self.permutations.values))
+
+    def permute(self, permutations: Any) -> Self:
+        """The fit relabelled by one symmetry, or by one for each draw, as (chain, draw, state)."""
+        permutations, symmetry = np.asarray(permutations), self.symmetry
+        if not all(map(symmetry.contains, np.unique(permutations.reshape(-1, permutations.shape[-1]), axis=0))):
+            raise ValueError("That permutation would change the posterior: allowed, known or the priors forbid it.")
+        return self._with_groups(permuted_groups(self._groups, permutations, self._process.state_dims))
+
+    def align(self, other: FitBase, data: Any = None) -> Self:
+        """The fit with its states labelled like those of another fit, or of the truth from `fix`, on the same data."""
+        data = self._process.table(self._data()) if data is None else data
+        own, theirs = (states.smoothed(fit._draws(200), fit._data(data)).values for fit in (self, other))
+        return self.permute(align(own, theirs, self.symmetry))
+
+    def relabel(self, method: str = "stephens", *, by: Any = None, random_seed: Seed = None) -> Relabelling:
+        """Relabel the raw draws by "stephens", "ecr", "ecr_iterative", "pivot" or "order" (`by` a parameter).
+
+        The result reports the switches, losses, ambiguity and convergence, and has `draws` and `plot()`.
+        """
+        raw, heights = self.raw_posterior, self._groups.get("sample_stats", xr.Dataset()).get("logp")
+        pivot, draws = None if heights is None else int(heights.values.argmax()), Draws.of(self._process, raw)
+        return relabel_again(draws, raw, self._data(), self.symmetry, method, by, pivot, random_seed)

@@ -1,0 +1,38 @@
+"""The methods of a `Fit` that draw new data."""
+
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from bayes_hmm.analysis import forecasts
+from bayes_hmm.arrays import Seed
+from bayes_hmm.fit.base import FitBase
+
+
+class Predicting(FitBase):
+    def forecast(
+        self,
+        steps: int | None = None,
+        data: Any = None,
+        future: Any = None,
+        *,
+        draws: int | None = None,
+        random_seed: Seed = None,
+    ) -> xr.Dataset:
+        """Continue every sequence of `data`, as (chain, draw, sequence, step).
+
+        `future` holds the coming covariates or times: the same rows for all sequences, or with a sequence column.
+        The result has a draw of each observed column and of `hidden_state`, and each state's `probability`.
+        """
+        return forecasts.forecast(self._draws(draws), self._data(data), steps, future, random_seed)
+
+    def simulate(self, n: Any = None, like: Any = None, *, random_seed: Seed = None) -> pd.DataFrame:
+        """A frame that `fit` accepts, from one draw, with a `hidden_state` column.
+
+        `n` is a number of rows, or a list with one for each sequence. `like` lends its sequences, times,
+        covariates and missing cells; with neither, the fitted data do.
+        """
+        if n is None and like is None:
+            like = self._process.table(self._data())
+        return forecasts.simulate(self._all_draws, n, like, random_seed)

@@ -14,13 +14,14 @@ import xarray as xr
 from bayes_hmm.analysis.draws import Draws, check_size
 from bayes_hmm.analysis.dwell import AT, DURATION
 from bayes_hmm.analysis.states import by_draw
-from bayes_hmm.analysis.summary import summarise
+from bayes_hmm.analysis.summary import interval_levels, summarise
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE, Floats
 from bayes_hmm.chains.dwell_laws import DiscreteDwell
 from bayes_hmm.chains.kinetics import has_one_stationary_law
 from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.continuous import Clock, ContinuousDynamics
+from bayes_hmm.components.continuous import ContinuousDynamics
 from bayes_hmm.components.process import Observed
+from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.frames import folded, to_frame
 from bayes_hmm.data.records import read_records
@@ -55,8 +56,7 @@ class Effects(Preformatted):
     @cached_property
     def _bands(self) -> xr.Dataset:
         """The median, and the ends of the equal-tailed interval, along a first dimension `quantile`."""
-        levels = [0.5, (1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2]
-        return self.draws.quantile(levels, (CHAIN, DRAW), method="inverted_cdf", skipna=False)
+        return self.draws.quantile(interval_levels(self.ci_prob), (CHAIN, DRAW), method="inverted_cdf", skipna=False)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -189,7 +189,7 @@ def dwell_survival(draws: Draws, path: Any) -> xr.DataArray:
     records = read_records(frame, (), None, reader.time if timed else None, regular=reader.regular, grid=reader.grid)
     if records.n_rows > len(frame):
         raise DataError("The path skips a step. It needs the covariates of every step.")
-    frame = records.frame if records.order is None else records.frame.iloc[records.order]
+    frame = records.frame.iloc[records.frame_rows]
     check_size(8 * len(draws) * len(frame) * len(process.states), "The survival curves")
     durations = np.arange(1, len(frame) + 1)
     if isinstance(dynamics, ContinuousDynamics):

@@ -1,4 +1,4 @@
-"""Stephens' relabelling of a process's draws, in bounded memory."""
+"""Relabelling a process's draws, from a subset of the rows so that memory is bounded."""
 
 from typing import Any
 
@@ -13,6 +13,10 @@ from bayes_hmm.relabel import Symmetry, align, stephens
 
 _MOST_CELLS = 16_000_000
 _MOST_ROWS = 1000
+
+
+def mean_smoothed(draws: Draws, observed: Observed) -> Floats:
+    return draws.mean(lambda d: d.chain.smooth(d.log_emission), observed, "Smoothing")
 
 
 def informative_rows(smoothed: Floats, n_draws: int = 1) -> Ints:
@@ -33,17 +37,26 @@ def probabilities(draws: Draws, observed: Observed, rows: Ints) -> Array:
     return stacked.reshape(len(draws), *stacked.shape[2:])
 
 
+def sampled_labels(draws: Draws, observed: Observed, rows: Ints, seed: Seed) -> Ints:
+    """One path for each draw at `rows`, as (chain, draw, rows)."""
+    return draws.stack(lambda d: d.chain.sample(d.log_emission, d.rng)[rows], observed, "Sampling paths", seed)
+
+
+def named_like(reference: Floats, p: Array, permutations: Ints, symmetry: Symmetry) -> Ints:
+    """The one further permutation that brings the average of the relabelled draws `p` closest to `reference`."""
+    return align(np.take_along_axis(p, permutations[:, None], axis=2).mean(axis=0), reference, symmetry)
+
+
 def stephens_permutations(draws: Draws, observed: Observed, symmetry: Symmetry, towards: Floats | None = None) -> Ints:
     """Permutations (chain, draw, state) that make the draws agree, and their average agree with `towards`."""
     if symmetry.is_trivial:
         return np.tile(np.arange(symmetry.n_states), (*draws.shape, 1))
-    reference = _smoothed(draws.thin(1), observed) if towards is None else towards
+    reference = mean_smoothed(draws.thin(1), observed) if towards is None else towards
     rows = informative_rows(reference, len(draws))
     p = probabilities(draws, observed, rows)
     permutations = stephens(p, symmetry)
     some = slice(None, None, 1 + len(p) // 200)
-    average = np.take_along_axis(p[some], permutations[some, None, :], axis=2).mean(axis=0)
-    return permutations[:, align(average, reference[rows], symmetry)].reshape(*draws.shape, -1)
+    return permutations[:, named_like(reference[rows], p[some], permutations[some], symmetry)].reshape(*draws.shape, -1)
 
 
 def relabel_again(
@@ -53,20 +66,14 @@ def relabel_again(
     symmetry: Symmetry,
     method: str,
     by: Any,
-    pivot: int | None,
+    pivot: int,
     seed: Seed,
 ) -> Relabelling:
     """Any method, on the `raw` posterior of which `draws` are the sampled parameters."""
-    rows = informative_rows(_smoothed(draws.thin(1), observed), len(draws))
+    rows = informative_rows(mean_smoothed(draws.thin(1), observed), len(draws))
     given: dict[str, Any] = {"by": by, "pivot": pivot}
     if method == "stephens":
         given["probabilities"] = probabilities(draws, observed, rows).reshape(*draws.shape, len(rows), -1)
     elif method.startswith("ecr"):
-        given["labels"] = draws.stack(
-            lambda d: d.chain.sample(d.log_emission, d.rng)[rows], observed, "Sampling paths", seed
-        )
+        given["labels"] = sampled_labels(draws, observed, rows, seed)
     return relabel_draws(raw, method, symmetry=symmetry, dims=draws.process.state_dims, **given)
-
-
-def _smoothed(draws: Draws, observed: Observed) -> Floats:
-    return draws.mean(lambda d: d.chain.smooth(d.log_emission), observed, "Smoothing")

@@ -66,16 +66,21 @@ def largest_r_hat(points: Floats) -> float:
     return float(arviz_stats.rhat(xr.DataArray(points, dims=(CHAIN, DRAW, "entry"), name="points")).max())
 
 
-def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.DataFrame:
-    """Medians and equal-tailed intervals, which follow any monotone transform and exist where a mean does not."""
+def interval_levels(ci_prob: float) -> list[float]:
+    """The levels of the median, and of the ends of an equal-tailed interval."""
     if not 0 < ci_prob < 1:
         raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
+    return [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2]
+
+
+def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.DataFrame:
+    """Medians and equal-tailed intervals, which follow any monotone transform and exist where a mean does not."""
+    levels = interval_levels(ci_prob)
     labels, values = flatten(posterior)
     flat = values.reshape(-1, len(labels))
     applies = ~np.isnan(flat).all(axis=0) & flat.any(axis=0) if len(flat) > 1 else ~np.isnan(flat[0])
     if len(flat) == 1:
         return pd.DataFrame({"estimate": flat[0]}, labels)[applies]
-    levels = [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2]
     with np.errstate(invalid="ignore"):  # nothing can be interpolated between infinite draws
         ends = np.quantile(flat, levels, axis=0)
     ends = np.where(np.isnan(ends), np.quantile(flat, levels, axis=0, method="higher"), ends)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, STATE_DIMS, Floats, Ints
 from bayes_hmm.plots.switching import plot_switching
-from bayes_hmm.relabel.draws import AnyDraws, Draws
+from bayes_hmm.relabel.draws import AnyDraws, DrawSource, densest_draw
 from bayes_hmm.relabel.kl import solve_stephens
 from bayes_hmm.relabel.matching import solve_ecr, solve_ecr_iterative, solve_order, solve_pivot
 from bayes_hmm.relabel.permutations import as_permutations, compose, invert
@@ -97,7 +97,7 @@ class Relabelling:
         return plot_switching(before, after, self.permutations, axes)
 
     def _trace(self, draws: xr.Dataset, name: str) -> xr.DataArray:
-        array = Draws(draws, self.dims).by_state(name)
+        array = DrawSource(draws, self.dims).by_state(name)
         return array.isel(dict.fromkeys(array.dims[3:], 0))
 
     def __repr__(self) -> str:
@@ -157,14 +157,14 @@ def relabel_draws(
     """
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}; choose from {METHODS}.")
-    source = Draws(draws, (dims,) if isinstance(dims, str) else tuple(dims))
+    source = DrawSource(draws, (dims,) if isinstance(dims, str) else tuple(dims))
     symmetry = symmetry_or_full(symmetry, source.n_states)
     label_names = _names(labels)
     for name in label_names:
         source.variable(name)
     parameters = [name for name in source.parameters if name not in label_names + _names(probabilities)]
     if pivot is None:
-        pivot = _densest_draw(source)
+        pivot = densest_draw(source.groups)
 
     if method == "stephens":
         p = source.by_row(_required(probabilities, "probabilities", method), per_state=True)
@@ -181,7 +181,7 @@ def relabel_draws(
 
     permutations, ambiguity = _labelled(solution, symmetry, source)
     relabelled = source.relabelled(permutations.values, label_names, first_label)
-    before, after = source.posterior[parameters], Draws(relabelled, source.dims).posterior[parameters]
+    before, after = source.posterior[parameters], DrawSource(relabelled, source.dims).posterior[parameters]
     return Relabelling(method, permutations, relabelled, solution.losses, ambiguity, before, after, source.dims)
 
 
@@ -207,7 +207,7 @@ def _names(value: object) -> list[str]:
     return [item for item in items if isinstance(item, str)]
 
 
-def _stacked(source: Draws, by: Any) -> Floats:
+def _stacked(source: DrawSource, by: Any) -> Floats:
     """The parameters as (draw, state, ...); several are flattened and joined along one last axis."""
     arrays = [source.by_state(item).values for item in _names(by) or [by]]
     if len(arrays) > 1:
@@ -216,15 +216,7 @@ def _stacked(source: Draws, by: Any) -> Floats:
     return np.where(np.isfinite(values).any(axis=0), values, 0.0)  # an absorbing state has no finite dwell
 
 
-def _densest_draw(source: Draws) -> int:
-    stats = source.groups.get("sample_stats", xr.Dataset())
-    for name in ("lp", "logp"):
-        if name in stats:
-            return int(np.nanargmax(stats[name].transpose(CHAIN, DRAW).values))
-    return 0
-
-
-def _labelled(solution: Solution, symmetry: Symmetry, source: Draws) -> tuple[xr.DataArray, xr.DataArray]:
+def _labelled(solution: Solution, symmetry: Symmetry, source: DrawSource) -> tuple[xr.DataArray, xr.DataArray]:
     coords = {dim: source.posterior[dim].values for dim in (CHAIN, DRAW)}
     states = next(source.posterior[dim].values for dim in source.dims if dim in source.posterior.dims)
     permutations = solution.permutations.reshape(*source.shape, -1)

@@ -18,17 +18,17 @@ def has_one_stationary_law(pattern: Bools) -> bool:
     return bool(n_classes - len(set(origins[origins != destinations])) == 1)
 
 
-def balance(flows: Any, xp: Any = np, solve: Any = None) -> Any:
-    """The law under which off-diagonal `flows` (..., K, K) balance, with `xp` NumPy or `pytensor.tensor`.
+def balance_equations(flows: Any, xp: Any) -> tuple[Any, Any]:
+    """The matrices and columns that are solved by the law under which off-diagonal `flows` (..., K, K) balance.
 
-    The diagonal is never read, so no precision is lost when staying has a probability near 1.
+    The diagonal is never read, so no precision is lost when staying has a probability near 1. `xp` is NumPy or
+    `pytensor.tensor`.
     """
     identity = xp.eye(flows.shape[-1])
     moves = flows * (1 - identity)
     leave = moves.sum(axis=-1, keepdims=True)
     generator = (moves - leave * identity) / (leave.sum(axis=-2, keepdims=True) + 1e-300)
-    law = (solve or xp.linalg.solve)(xp.swapaxes(generator, -1, -2) + 1, xp.ones_like(leave))
-    return xp.maximum(law[..., 0], 0)
+    return xp.swapaxes(generator, -1, -2) + 1, xp.ones_like(leave)
 
 
 @dataclass(frozen=True)
@@ -63,4 +63,4 @@ class Kinetics:
         """The long-run share of time in each state."""
         if not has_one_stationary_law((self.flows > 0).reshape(-1, *self.flows.shape[-2:]).any(axis=0)):
             raise ValueError("There is no single stationary law: where the chain ends up depends on its path.")
-        return balance(self.flows)  # type: ignore[no-any-return]
+        return np.maximum(np.linalg.solve(*balance_equations(self.flows, np))[..., 0], 0)

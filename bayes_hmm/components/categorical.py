@@ -17,7 +17,7 @@ from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.roles import PROBABILITY, Sample
 from bayes_hmm.components.simplex import Simplex
-from bayes_hmm.data.labels import encode, levels, pair_mask
+from bayes_hmm.data.labels import decode, levels, pair_mask
 from bayes_hmm.data.records import Records
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.graphs import safe_log
@@ -76,12 +76,10 @@ class Categorical(Emission):
         return {f"{prefix}_category": self._levels}
 
     def read(self, records: Records, column: Any) -> Floats:
-        codes = encode(records.column(column), self._levels.tolist(), "List every label with Categorical(categories=).")
-        return records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
+        return records.codes(column, self._levels.tolist(), "List every label with Categorical(categories=).")
 
     def write(self, column: Any, y: Floats) -> dict[Hashable, Array]:
-        labels = self._levels.to_numpy()[np.nan_to_num(y).astype(int)]
-        return {column: pd.Series(labels).where(~np.isnan(y)).to_numpy()}
+        return {column: decode(y, self._levels.to_numpy())}
 
     def features(self, y: Floats) -> Floats:
         common = np.argsort(-np.bincount(y[~np.isnan(y)].astype(int), minlength=len(self._levels)), kind="stable")[:12]

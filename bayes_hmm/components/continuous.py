@@ -1,69 +1,24 @@
-"""The dynamics of a hidden Markov model in continuous time, and the clock that they run on."""
+"""The dynamics of a hidden Markov model in continuous time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.arrays import STATE, Bools, Floats, Ints
+from bayes_hmm.arrays import STATE, Bools, Floats
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.components.dynamics import Dynamics, Transitions, count_moves, transition_effects
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.rates import Rates
 from bayes_hmm.components.simplex import Simplex
+from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.labels import match
 from bayes_hmm.data.records import Records
-from bayes_hmm.data.times import duration, elapsed, read_times
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.continuous import CONTINUOUS, continuous_arrays
 from bayes_hmm.likelihood.lowering import Tensor
 from bayes_hmm.likelihood.stacks import stationary
-
-
-@dataclass(frozen=True)
-class Clock:
-    """Reads times as ages: how many `unit` have passed since a sequence's first row."""
-
-    records: Records
-    unit: Any
-
-    @property
-    def times(self) -> pd.Series:
-        assert self.records.times is not None
-        return self.records.times.reset_index(drop=True)
-
-    def _origins(self, sequences: Ints) -> pd.Series:
-        return self.times.iloc[self.records.starts[sequences]].reset_index(drop=True).rename(self.times.name)
-
-    @property
-    def ages(self) -> Floats:
-        """The age at each row."""
-        return self.read(self.times, self.records.sequence_of_row)
-
-    @property
-    def gaps(self) -> Floats:
-        """The time from each row to the next, and 0 at a sequence's last."""
-        return np.where(self.records.is_last, 0.0, np.diff(self.ages, append=0.0))
-
-    def read(self, times: pd.Series, sequences: Ints) -> Floats:
-        """The ages of `sequences` at `times`. Where the time column holds dates, numbers are ages already."""
-        times, origins = read_times(times).reset_index(drop=True), self._origins(sequences)
-        if times.dtype.kind not in "mM" and origins.dtype.kind in "mM":
-            return times.to_numpy(dtype=float)
-        if times.dtype.kind in "mM" and times.dtype.kind != origins.dtype.kind:
-            raise DataError(f"{times.name!r} must hold numbers, or the kind of time that {origins.name!r} holds.")
-        if times.dtype.kind == "M" and times.dt.tz is None:
-            times = times.dt.tz_localize(origins.dt.tz)
-        return elapsed(times, origins, self.unit) if times.dtype.kind in "mM" else (times - origins).to_numpy(float)
-
-    def write(self, ages: Floats, sequences: Ints) -> pd.Series:
-        """The times at which `sequences` have these ages."""
-        origins = self._origins(sequences)
-        if origins.dtype.kind not in "mM":
-            return origins + ages
-        return origins + np.rint(ages * (duration(self.unit) / pd.Timedelta(microseconds=1))).astype("m8[us]")
 
 
 class ContinuousDynamics(Dynamics):

@@ -13,8 +13,9 @@ from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.continuous import Clock, ContinuousDynamics
+from bayes_hmm.components.continuous import ContinuousDynamics
 from bayes_hmm.components.process import Observed, Values
+from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import MAX_ROWS, Records
 from bayes_hmm.data.times import duration
@@ -97,7 +98,7 @@ class ContinuousAssembly(Assembly):
         given = pd.Series([self.follow_up] * len(dead), name="follow_up")
         if _is_column(self.follow_up):
             by_sequence = records.column(self.follow_up).groupby(records.sequence_of_row[records.positions])
-            given = by_sequence.last().iloc[dead].set_axis(records.frame.index[_frame_rows(records)[deaths]])
+            given = by_sequence.last().iloc[dead].set_axis(records.frame.index[records.frame_rows[deaths]])
         planned = self.clock(observed).read(given, dead)
         for row in deaths[planned < ages[deaths] * (1 - _ROUNDING)][:1]:
             raise DataError(f"follow_up ends before the death at {records.describe(row)}. Give a later end.")
@@ -141,7 +142,7 @@ class ContinuousAssembly(Assembly):
         """Records with the design of `rows` and the readings of `like`, moved to `ages` where those are not NaN."""
         records, table, clock = observed.records, self.table(observed), self.clock(observed)
         others = [name for name in records.frame.columns if folded(name) not in map(folded, table.columns)]
-        table = pd.concat([records.frame[others].set_axis(table.index), table], axis=1).iloc[_frame_rows(records)]
+        table = pd.concat([records.frame[others].set_axis(table.index), table], axis=1).iloc[records.frame_rows]
         frame, sequences = table.iloc[rows].reset_index(drop=True), records.sequence_of_row[rows]
         extras = [name for stream in self.streams for name in stream.family.extra_columns]
         for name in (*self.reader.emitted, *extras, self.reader.known):
@@ -188,8 +189,3 @@ class ContinuousAssembly(Assembly):
         rows = np.flatnonzero(~np.roll(final[path], 1) | (records.age == 0))
         ages = np.where(self.known.emitting[path], np.nan, entered)[rows]
         return self.observe(self._rows(replace(observed, values=values), rows, rows, ages)), path[rows]
-
-
-def _frame_rows(records: Records) -> Ints:
-    """The row of the frame that stands at each row."""
-    return np.arange(records.n_rows) if records.order is None else records.order

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
-from bayes_hmm.data.labels import encode, locate
+from bayes_hmm.data.labels import decode, locate
 from bayes_hmm.data.records import Records
 
 
@@ -29,12 +29,10 @@ class Known:
 
     def read(self, records: Records) -> Floats:
         remedy = "Name the states as the column does, list a set of states under codes=, or leave the cell empty."
-        codes = encode(records.column(self.column), self.labels, remedy)
-        return records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
+        return records.codes(self.column, self.labels, remedy)
 
     def write(self, values: Floats) -> dict[Hashable, Array]:
-        labels = pd.Series(self.labels).to_numpy()[np.nan_to_num(values).astype(int)]
-        return {self.column: pd.Series(labels).where(~np.isnan(values)).to_numpy()}
+        return {self.column: decode(values, pd.Series(self.labels).to_numpy())}
 
     def possible(self, values: Floats) -> Bools:
         """(rows, states): where each state may be."""

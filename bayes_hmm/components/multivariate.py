@@ -236,9 +236,8 @@ class MvNormal(Emission):
         seen = ~pt.isnan(y)
         z = seen * (pt.where(seen, y, 0.0) - parameters["mu"]) / parameters["sigma"]
         distance = (precision[pattern] * z[..., None] * z[..., None, :]).sum(axis=(-2, -1))
-        return -(distance + log_det[pattern]) / 2 - (seen * pt.log(parameters["sigma"] * np.sqrt(2 * np.pi))).sum(
-            axis=-1
-        )
+        log_scale = (seen * pt.log(parameters["sigma"] * np.sqrt(2 * np.pi))).sum(axis=-1)
+        return -(distance + log_det[pattern]) / 2 - log_scale
 
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
         raise NotImplementedError("MvNormal describes several columns at once, so it has no cdf or pseudo-residuals.")

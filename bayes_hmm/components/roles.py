@@ -24,9 +24,8 @@ class Sample:
 
     def average(self, values: Any) -> Any:
         """The mean in each state, drawn a little towards the overall mean so that an empty state has one."""
-        return (self.weights.T @ values + 0.1 * values.mean(axis=0)) / (self.weights.sum(axis=0) + 0.1).reshape(
-            -1, *[1] * (values.ndim - 1)
-        )
+        totals = (self.weights.sum(axis=0) + 0.1).reshape(-1, *[1] * (values.ndim - 1))
+        return (self.weights.T @ values + 0.1 * values.mean(axis=0)) / totals
 
     @cached_property
     def mean(self) -> Any:

@@ -42,11 +42,11 @@ class Formula:
     categorical: frozenset[str]
 
     def __or__(self, other: "Formula") -> "Formula":
-        merged: list[Any] = [
+        terms, splines, groups, columns = (
             tuple(dict.fromkeys(getattr(self, name) + getattr(other, name)))
             for name in ("terms", "splines", "groups", "columns")
-        ]
-        return Formula(merged[0], merged[1], merged[2], merged[3], self.categorical | other.categorical)
+        )
+        return Formula(terms, splines, groups, columns, self.categorical | other.categorical)
 
 
 def _expression(text: str) -> tuple[Any, dict[str, str]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.arrays import Bools, Ints
+from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.data.frames import folded, refuse
 from bayes_hmm.errors import DataError
 
@@ -66,12 +66,22 @@ def match(labels: Sequence[Any], known: Sequence[Any]) -> Ints:
     return np.array(places, dtype=np.int64)
 
 
+def match_rows(column: pd.Series, known: Sequence[Any]) -> Ints:
+    """`match` for a whole column, with -1 where it is missing."""
+    codes, labels = pd.factorize(column)
+    return np.append(match(labels.tolist(), known), -1)[codes]
+
+
 def encode(column: pd.Series, known: Sequence[Any], remedy: str) -> Ints:
     """Each row's place among `known`, -1 where missing. Any other label is an error."""
-    codes, labels = pd.factorize(column)
-    places = np.append(match(labels.tolist(), known), -1)[codes]
+    places = match_rows(column, known)
     refuse(column, places == -2, f"is not one of {list(known)[:20]}", remedy)
     return places
+
+
+def decode(codes: Floats, labels: Array) -> Array:
+    """The label of each code, missing where that is NaN."""
+    return pd.Series(labels[np.nan_to_num(codes).astype(int)]).where(~np.isnan(codes)).to_numpy()
 
 
 def locate(labels: Sequence[Any], known: pd.Index) -> Ints:

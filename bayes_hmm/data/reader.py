@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayes_hmm.arrays import Ints
 from bayes_hmm.data.frames import find_column, folded, to_frame
-from bayes_hmm.data.labels import encode, match
+from bayes_hmm.data.labels import encode, match_rows
 from bayes_hmm.data.records import MAX_ROWS, Records, read_records
 from bayes_hmm.data.times import Grid, read_times
 from bayes_hmm.errors import DataError
@@ -52,8 +52,7 @@ class Reader:
         records = read_records(data, self._observed, self.sequence, self.time, regular=self.regular, grid=self.grid)
         if not self.exact or not self.emitted:
             return records
-        codes, labels = pd.factorize(records.column(self.known))
-        silent = np.append(match(labels.tolist(), self.exact) >= 0, False)[codes]
+        silent = match_rows(records.column(self.known), self.exact) >= 0
         frame = records.frame.copy()
         for name in self.emitted:
             frame[name] = records.column(name).mask(silent)
@@ -109,8 +108,7 @@ class Reader:
         counts = np.bincount(owner, minlength=n_sequences)
         if np.ptp(counts) or steps not in (None, counts[0]):
             raise DataError(f"future must have {steps or 'equally many'} rows for each sequence, but has {counts[:9]}.")
-        row_of = np.arange(len(table)) if records.order is None else records.order
-        last = table.iloc[row_of[np.cumsum(records.lengths) - 1][owner]].reset_index(drop=True)
+        last = table.iloc[records.frame_rows[records.is_last][owner]].reset_index(drop=True)
         present, added = set(map(folded, coming.columns)), pd.DataFrame(index=last.index)
         for name in self.covariates:
             if folded(name) in present:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.data.frames import find_column, folded, numbers, refuse, to_frame
-from bayes_hmm.data.labels import factorize
+from bayes_hmm.data.labels import encode, factorize
 from bayes_hmm.data.times import Grid, count_steps, read_times
 from bayes_hmm.errors import DataError, ImpossibleRow
 
@@ -63,6 +63,11 @@ class Records:
         positions[self.order[self.order >= 0]] = np.flatnonzero(self.order >= 0)
         return positions
 
+    @property
+    def frame_rows(self) -> Ints:
+        """`order`, spelled out if all rows are in order."""
+        return np.arange(self.n_rows) if self.order is None else self.order
+
     def arrange(self, values: Array, missing: Any) -> Array:
         """Values that follow the rows of `frame`, put in order."""
         return values if self.order is None else np.append(values, missing)[self.order]
@@ -73,6 +78,11 @@ class Records:
 
     def numbers(self, name: Hashable) -> Floats:
         return self.arrange(numbers(self.column(name)), np.nan)
+
+    def codes(self, name: Hashable, labels: Sequence[Any], remedy: str) -> Floats:
+        """Each row's place among `labels`, with NaN where it is missing. `labels.decode` is the inverse."""
+        codes = encode(self.column(name), labels, remedy)
+        return self.arrange(np.where(codes < 0, np.nan, codes), np.nan)
 
     def describe(self, row: int) -> str:
         """A row as the caller knows it."""

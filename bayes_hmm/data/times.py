@@ -145,12 +145,3 @@ def _usual_gap(gaps: Floats) -> float:
     short = float(np.sort(gaps)[max(min(4, len(gaps) // 4), len(gaps) // 10)])
     alike = gaps[np.abs(gaps - short) <= _JITTER * short]
     return float(f"{np.median(alike) if np.mean(alike == np.median(alike)) > 0.9 else alike.mean():.12g}")
-
-
-def elapsed(times: pd.Series, origin: Any, unit: Any) -> Floats:
-    """Times as numbers: numeric ones as they are, and others as so many `unit` after `origin`."""
-    if times.dtype.kind not in "mM":
-        return times.to_numpy(dtype=float)
-    if unit is None:
-        raise DataError(f"Column {times.name!r} holds dates, so say what rates are per: unit='days', say.")
-    return ((times - origin) / duration(unit)).to_numpy(dtype=float)

@@ -13,6 +13,7 @@ from bayes_hmm.arrays import Seed
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.results import permuted_groups
 from bayes_hmm.relabel import align, invert, permute
+from bayes_hmm.relabel.draws import densest_draw
 
 
 class Labels(FitBase):
@@ -48,6 +49,6 @@ class Labels(FitBase):
 
         The result reports the switches, losses, ambiguity and convergence, and has `draws` and `plot()`.
         """
-        raw, heights = self.raw_posterior, self._groups.get("sample_stats", xr.Dataset()).get("logp")
-        pivot, draws = None if heights is None else int(heights.values.argmax()), Draws.of(self._process, raw)
+        raw = self.raw_posterior
+        draws, pivot = Draws.of(self._process, raw), densest_draw(self._groups)
         return relabel_again(draws, raw, self._data(), self.symmetry, method, by, pivot, random_seed)

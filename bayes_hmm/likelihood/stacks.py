@@ -4,7 +4,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from bayes_hmm.chains.kinetics import balance
+from bayes_hmm.chains.kinetics import balance_equations
 from bayes_hmm.kernels import stacks
 from bayes_hmm.likelihood.lowering import Lowered, Tensor
 
@@ -48,4 +48,5 @@ def softmax(logits: Tensor) -> Tensor:
 
 def stationary(flows: Tensor) -> Tensor:
     """The laws (stack, K) under which the off-diagonal `flows` (stack, K, K) balance."""
-    return balance(flows, pt, lambda matrices, columns: _Solve.apply(matrices, columns[..., 0])[..., None])
+    matrices, columns = balance_equations(flows, pt)
+    return pt.maximum(_Solve.apply(matrices, columns[..., 0]), 0)

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from bayes_hmm.plots.style import INK, figure_of, grid_of, literal, new_figure, state_colours, unboxed
+from bayes_hmm.plots.style import INK, figure_of, grid_of, literal, state_colours
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,17 +16,9 @@ _BAND = {"color": "0.88", "linewidth": 0}
 _MOST_POINTS = 2000
 
 
-def _grid(axes: Any, rows: int, columns: int) -> Any:
-    if axes is None:
-        axes = [
-            unboxed(ax) for ax in np.ravel(new_figure(3.3 * columns + 0.4, 2.6 * rows + 0.3).subplots(rows, columns))
-        ]
-    return grid_of(axes, rows, columns)
-
-
 def plot_residuals(values: pd.DataFrame, autocorrelation: pd.DataFrame, axes: Any = None) -> "Figure":
     """For each column, on a row of two axes: a normal QQ plot, and the autocorrelation by lag."""
-    grid, [colour] = _grid(axes, values.shape[1], 2), state_colours(1)
+    grid, [colour] = grid_of(axes, values.shape[1], 2, squarish=True), state_colours(1)
     for (name, column), (left, right) in zip(values.items(), grid, strict=True):
         z = np.sort(column.dropna().to_numpy())
         n = len(z)
@@ -45,7 +37,7 @@ def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":
     """Each quantity's `ecdf` of ranks less the uniform's, within the simultaneous band from `lower` to `upper`."""
     n = curves.sizes["quantity"]
     shape = (-(-n // 3), min(n, 3)) if axes is None else (1, max(n, np.size(axes)))
-    grid, level = _grid(axes, *shape).ravel(), curves["level"].values
+    grid, level = grid_of(axes, *shape, squarish=True).ravel(), curves["level"].values
     for ax, name in zip(grid, curves["quantity"].values, strict=False):
         ax.fill_between(level, curves["lower"] - level, curves["upper"] - level, **_BAND)
         ax.plot(level, curves["ecdf"].sel(quantity=name) - level, color=state_colours(1)[0])
@@ -57,7 +49,7 @@ def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":
 
 def plot_study(results: xr.Dataset, axes: Any = None) -> "Figure":
     """Each variable (truth, length, algorithm) against the truths: a row of axes a length, and a line a method."""
-    grid = _grid(axes, results.sizes["length"], len(results.data_vars))
+    grid = grid_of(axes, results.sizes["length"], len(results.data_vars), squarish=True)
     for i, row in enumerate(grid):
         for ax, array in zip(row, results.isel(length=i).values(), strict=True):
             _plot_methods(ax, array)

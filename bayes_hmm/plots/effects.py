@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Floats
-from bayes_hmm.plots.style import INK, figure_of, grid_of, literal, new_figure, state_colours, unboxed
+from bayes_hmm.plots.style import INK, figure_of, grid_of, literal, new_figure, state_colours, state_key, unboxed
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -52,8 +52,6 @@ def plot_effects(bands: xr.Dataset, covariate: str, categorical: bool, axes: Seq
 
     States have their colours. In a panel of moves, the colour is the destination's.
     """
-    from matplotlib.patches import Patch
-
     panels = list(_panels(bands))
     if not 1 <= len(panels) <= MAX_PANELS:
         raise ValueError(f"A figure takes from 1 to {MAX_PANELS} panels, not {len(panels)}. Choose with var_names.")
@@ -76,8 +74,6 @@ def plot_effects(bands: xr.Dataset, covariate: str, categorical: bool, axes: Seq
         ax.set_xlabel(literal(covariate))
     figure = figure_of(ax)
     if states:
-        legend = [Patch(color=colour) for colour in state_colours(len(states))], [literal(state) for state in states]
-        (figure if own else ax).legend(
-            *legend, title="state", frameon=False, loc="outside right upper" if own else "best"
-        )
+        owner = figure if own else ax
+        owner.legend(*state_key(states), title="state", frameon=False, loc="outside right upper" if own else "best")
     return figure

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from bayes_hmm.plots.style import literal, new_figure, state_colours, unboxed
+from bayes_hmm.plots.style import literal, new_figure, state_key, unboxed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,8 +24,6 @@ class Panel(NamedTuple):
 
 
 def arrange(panels: Sequence[Panel], states: Sequence[object], note: str) -> Figure:
-    from matplotlib.patches import Patch
-
     wide, small = [p for p in panels if p.height], [p for p in panels if not p.height]
     rows = -(-len(small) // _ACROSS)
     heights = [h for h in (sum(p.height for p in wide) + 0.5 * bool(wide), _SMALL_HEIGHT * rows) if h]
@@ -44,8 +42,7 @@ def arrange(panels: Sequence[Panel], states: Sequence[object], note: str) -> Fig
     for ax in axes[: len(wide)]:
         ax.label_outer()
     figure.legend(
-        [Patch(color=colour) for colour in state_colours(len(states))],
-        [literal(state if isinstance(state, str) else f"state {state}") for state in states],
+        *state_key([state if isinstance(state, str) else f"state {state}" for state in states]),
         loc="outside upper right",
         ncols=min(len(states), 7 if wide else 2 * across + 1),
         frameon=False,

@@ -54,10 +54,11 @@ def axes_or_new(ax: Axes | None, width: float = 4.5, height: float = 3.2) -> Axe
     return unboxed(new_figure(width, height).add_subplot()) if ax is None else ax
 
 
-def grid_of(axes: Any, rows: int, columns: int) -> Array:
-    """The given axes as (rows, columns), or those of a new figure."""
+def grid_of(axes: Any, rows: int, columns: int, *, squarish: bool = False) -> Array:
+    """The given axes as (rows, columns), or those of a new figure: as wide as a page, unless they are `squarish`."""
     if axes is None:
-        axes = [unboxed(ax) for ax in np.ravel(new_figure(10, 0.6 + 2.3 * rows).subplots(rows, columns))]
+        size = (3.3 * columns + 0.4, 2.6 * rows + 0.3) if squarish else (10, 0.6 + 2.3 * rows)
+        axes = [unboxed(ax) for ax in np.ravel(new_figure(*size).subplots(rows, columns))]
     if np.size(axes) != rows * columns:
         raise ValueError(f"This figure needs {rows * columns} axes, not {np.size(axes)}.")
     return np.reshape(axes, (rows, columns))
@@ -84,10 +85,8 @@ def log_if_spiked(ax: Axes, heights: Array) -> None:
         ax.yaxis.set_major_formatter("{x:g}")
 
 
-def state_legend(ax: Axes, states: Sequence[object] | Array, title: str = "state") -> None:
-    """The states' colours, to the right of the axes."""
+def state_key(names: Sequence[object]) -> tuple[list[Any], list[str]]:
+    """The handles and labels for a legend of the states' colours."""
     from matplotlib.patches import Patch
 
-    handles = [Patch(color=colour) for colour in state_colours(len(states))]
-    names, columns = [literal(state) for state in states], -(-len(states) // 6)
-    ax.legend(handles, names, title=title, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False)
+    return [Patch(color=colour) for colour in state_colours(len(names))], [literal(name) for name in names]

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_hmm.arrays import CHAIN, DRAW
-from bayes_hmm.plots.style import figure_of, grid_of, literal, state_colours, state_legend
+from bayes_hmm.plots.style import figure_of, grid_of, literal, state_colours, state_key
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -28,7 +28,7 @@ def plot_traces(before: xr.DataArray, after: xr.DataArray, axes: Sequence[Axes] 
         ax.set_title(title, loc="left")
         ax.set_ylabel(literal(array.name or ""))
         _mark_chains(ax, array)
-    state_legend(axes[1], states, "state")
+    _legend(axes[1], states, "state")
     return figure_of(axes[0])
 
 
@@ -44,7 +44,7 @@ def plot_permutations(permutations: xr.DataArray, axes: Axes | None = None) -> F
     ax.set_ylabel("state")
     ax.set_title("Permutations", loc="left")
     _mark_chains(ax, permutations)
-    state_legend(ax, states, "sampled as")
+    _legend(ax, states, "sampled as")
     return figure_of(ax)
 
 
@@ -62,6 +62,11 @@ def _state_names(array: xr.DataArray) -> list[str]:
     if len(others) != 1 or array.ndim != 3:
         raise ValueError(f"Expected dimensions (chain, draw, state), not {array.dims}.")
     return [str(name) for name in array[others[0]].values]
+
+
+def _legend(ax: Axes, states: list[str], title: str) -> None:
+    columns = -(-len(states) // 6)
+    ax.legend(*state_key(states), title=title, loc="upper left", bbox_to_anchor=(1, 1), ncols=columns, frameon=False)
 
 
 def _mark_chains(ax: Axes, array: xr.DataArray) -> None:

@@ -1,6 +1,6 @@
 """Draws from any source, seen as the plain arrays that the relabelling methods take."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,8 +14,17 @@ from bayes_hmm.relabel.permutations import permute, permute_labels
 type AnyDraws = xr.DataTree | xr.Dataset | xr.DataArray | Array
 
 
+def densest_draw(groups: Mapping[str, xr.Dataset]) -> int:
+    """The draw of highest log density, counted through the chains in turn, or the first if none is recorded."""
+    statistics = groups.get("sample_stats", xr.Dataset())
+    for name in ("lp", "logp"):
+        if name in statistics:
+            return int(np.nanargmax(statistics[name].transpose(CHAIN, DRAW).values))
+    return 0
+
+
 @dataclass(frozen=True)
-class Draws:
+class DrawSource:
     """A tree, a dataset, a labelled array or a bare array (draw, state, ...), and its state dimensions."""
 
     source: AnyDraws

@@ -10,14 +10,15 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis.draws import Draws
-from bayes_hmm.analysis.labelling import informative_rows, probabilities
-from bayes_hmm.analysis.summary import flatten
+from bayes_hmm.analysis.labelling import informative_rows, mean_smoothed, named_like, probabilities, sampled_labels
+from bayes_hmm.analysis.summary import flatten, interval_levels
 from bayes_hmm.analysis.switching import METHODS, relabel_draws
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats, Ints
 from bayes_hmm.encoding import fingerprint
 from bayes_hmm.fit import Fit
 from bayes_hmm.plots.calibration import plot_study
 from bayes_hmm.relabel import align, compose, permute
+from bayes_hmm.relabel.draws import densest_draw
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def _summary(draws: xr.Dataset, ci_prob: float) -> Floats:
     """The estimate and the ends of the interval, as (3, entry)."""
     entries, values = flatten(draws)
     flat = values.reshape(-1, len(entries))
-    low, median, high = np.quantile(flat, [(1 - ci_prob) / 2, 0.5, (1 + ci_prob) / 2], axis=0, method="inverted_cdf")
+    median, low, high = np.quantile(flat, interval_levels(ci_prob), axis=0, method="inverted_cdf")
     return np.array([np.where(np.char.startswith(entries, "dwell_mean"), median, flat.mean(axis=0)), low, high])
 
 
@@ -122,21 +123,20 @@ class _Replicate:
             raise ValueError("The fit's parameters are not the truth's, as when the data lack a category.")
         raw, symmetry = self._switched(fit, rng), fit.symmetry
         draws = Draws.of(fit._process, raw)
-        reference = truth._draws().mean(lambda d: d.chain.smooth(d.log_emission), truth._data(data), "Smoothing")
+        reference = mean_smoothed(truth._draws(), truth._data(data))
         rows = informative_rows(reference, len(draws))
         p, reference = probabilities(draws, fit._data(), rows), reference[rows]
         evidence = {
             "probabilities": p.reshape(*draws.shape, *p.shape[1:]),
-            "labels": draws.stack(lambda d: d.chain.sample(d.log_emission, d.rng)[rows], fit._data(), "Paths", rng),
-            "pivot": int(fit._groups["sample_stats"]["logp"].values.argmax()),
+            "labels": sampled_labels(draws, fit._data(), rows, rng),
+            "pivot": densest_draw(fit._groups),
             "symmetry": symmetry,
         }
         right, summaries, wrong = align(p, reference, symmetry), [], []
         for method in self.methods:
             labels = _permutations(raw, method, cell.key, evidence)
             # A method can only make the draws agree with each other. One permutation of them all names the states.
-            average = np.take_along_axis(p, labels[:, None], axis=2).mean(axis=0)
-            labels = compose(labels, align(average, reference, symmetry))
+            labels = compose(labels, named_like(reference, p, labels, symmetry))
             summaries.append(_summary(permute(raw[names], labels.reshape(*draws.shape, -1)), self.ci_prob))
             wrong.append((labels != right).any(axis=1).mean())
         return {"summaries": np.array(summaries), "misassignment": np.array(wrong)}
@@ -186,8 +186,7 @@ def _check(truths: Mapping[Any, Any], lengths: Any, methods: Sequence[str], forc
         raise ValueError(f"methods must be a list of any of {_METHODS}, not {methods!r}.")
     if force not in _FORCES:
         raise ValueError(f"force must be one of {_FORCES}, not {force!r}.")
-    if not 0 < ci_prob < 1:
-        raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
+    interval_levels(ci_prob)
 
 
 def label_switching(

@@ -3,9 +3,11 @@
 import datetime
 import hashlib
 import io
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import fields
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -33,6 +35,8 @@ def encode(value: Any) -> Any:
         return value
     if isinstance(value, list | range | pd.Index):
         return [encode(item) for item in value]
+    if isinstance(value, Set):
+        return encode(sorted(value, key=str))
     if isinstance(value, tuple):
         return {"tuple": encode(list(value))}
     if isinstance(value, Mapping):
@@ -45,6 +49,14 @@ def encode(value: Any) -> Any:
         return {"time": pd.Timestamp(value).isoformat()}
     if isinstance(value, datetime.date):
         return {"date": value.isoformat()}
+    if isinstance(value, datetime.time):
+        return {"time of day": value.isoformat()}
+    if isinstance(value, Decimal | UUID):
+        return {"decimal" if isinstance(value, Decimal) else "uuid": str(value)}
+    if isinstance(value, pd.Interval):
+        return {"interval": encode([value.left, value.right, value.closed])}
+    if isinstance(value, pd.Period):
+        return {"period": [value.ordinal, value.freqstr]}
     if value is pd.NA or value is pd.NaT:
         return None
     if isinstance(value, Prior) and value.custom is None:
@@ -61,6 +73,11 @@ _PLAIN: dict[str, Callable[[Any], Any]] = {
     "duration": pd.Timedelta,
     "time": pd.Timestamp,
     "date": datetime.date.fromisoformat,
+    "time of day": datetime.time.fromisoformat,
+    "decimal": Decimal,
+    "uuid": UUID,
+    "interval": lambda parts: pd.Interval(*parts),
+    "period": lambda parts: pd.Period(ordinal=parts[0], freq=parts[1]),
 }
 
 
@@ -79,14 +96,24 @@ def decode(value: Any, classes: Mapping[str, type]) -> Any:
     return _PLAIN[kind](content) if kind in _PLAIN else classes[kind](**content)
 
 
+def encode_labels(labels: Any) -> Any:
+    """As `encode`, for what cannot be handed back at loading as a model can."""
+    encoded = encode(labels)
+    try:
+        decode(encoded, {})
+    except HoldsOwnCode as error:
+        raise TypeError(f"A label or value of type {error} cannot be saved. Use text or numbers for it.") from None
+    return encoded
+
+
 def pack_table(table: pd.DataFrame) -> tuple[Array, Any]:
     """Parquet bytes, which keep dtypes, time zones and categories, and as JSON what Parquet cannot hold."""
     parts = [table.index.to_frame(index=False), table.reset_index(drop=True)]
     flat = pd.concat(parts, axis=1, ignore_index=True).rename(columns=str)
-    mixed = {name: encode(flat[name].tolist()) for name in flat if flat[name].dtype == object}
-    categories = {name: encode(flat[name].cat.categories) for name in flat if flat[name].dtype == "category"}
+    mixed = {name: encode_labels(flat[name].tolist()) for name in flat if flat[name].dtype == object}
+    categories = {name: encode_labels(flat[name].cat.categories) for name in flat if flat[name].dtype == "category"}
     plain = flat.assign(**dict.fromkeys(mixed, 0), **{name: flat[name].cat.codes for name in categories})
-    rest = {"index": encode(list(table.index.names)), "columns": encode(table.columns), "mixed": mixed}
+    rest = {"index": encode_labels(list(table.index.names)), "columns": encode_labels(table.columns), "mixed": mixed}
     rest |= {"categories": categories, "range": isinstance(table.index, pd.RangeIndex)}
     return np.frombuffer(plain.to_parquet(index=False), dtype=np.uint8), rest
 

@@ -7,13 +7,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.process import Observed, Process
 from bayes_hmm.components.pymc_process import PymcProcess
-from bayes_hmm.encoding import encode, pack_table
+from bayes_hmm.encoding import encode, encode_labels, pack_table
 from bayes_hmm.replicates import replacing
 
 FORMAT_VERSION = 1
@@ -24,10 +25,10 @@ TABLES = "bayes_hmm_tables"
 def _storable(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
     """The dataset with labels that netCDF can hold, and the labels that had to be written as text, as JSON."""
     odd = {dim: index for dim, index in dataset.indexes.items() if index.dtype.kind not in "iuf"}
-    attrs = {name: value for name, value in dataset.attrs.items() if isinstance(value, str | int | float)}
+    attrs = {name: value for name, value in dataset.attrs.items() if isinstance(value, str | int | float | np.number)}
     stored = dataset.assign_coords({dim: list(map(str, index)) for dim, index in odd.items()}).drop_encoding()
     stored.attrs = attrs
-    return stored, {str(dim): encode(index) for dim, index in odd.items()}
+    return stored, {str(dim): encode_labels(index) for dim, index in odd.items()}
 
 
 def _sources(process: Process, fitted: Observed | None) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:

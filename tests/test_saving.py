@@ -1,8 +1,12 @@
 """Saved fits: they come back whole, survive a failed write, run no code, and stay readable."""
 
+import datetime
 import json
 import pickle
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
+from uuid import UUID
 
 import arviz as az
 import h5netcdf
@@ -88,6 +92,43 @@ def test_fixed_values_without_data(tmp_path):
         initial=[1, 0], transition=np.full((2, 2), 0.5), y_p=[[0.2, 0.3, 0.5], [1, 0, 0]]
     )
     assert round_trip(fit, tmp_path).log_likelihood([2, 0]).item() == pytest.approx(np.log(0.5 * 0.6))
+
+
+VALUES = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.2, 0.8]], "y_mu": [0, 3], "y_sigma": 1}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.cut([1, 1, 5, 5], [0, 2, 9]),
+        pd.Categorical(pd.period_range("2020-01", periods=2, freq="M").repeat(2)),
+        np.repeat([UUID(int=1), UUID(int=2)], 2),
+        np.repeat([Decimal("1.5"), Decimal("2.5")], 2),
+        np.repeat([datetime.time(8), datetime.time(9, 30)], 2),
+    ],
+)
+def test_the_labels_that_pandas_and_databases_make(labels, tmp_path):
+    fit = bh.HMM(2, {"y": bh.Normal()}, sequence="id").fix({"y": [0.0, 1, 3, 2], "id": labels}, **VALUES)
+    xr.testing.assert_identical(round_trip(fit, tmp_path).log_likelihood(), fit.log_likelihood())
+
+
+def test_labels_that_could_not_be_loaded_are_not_saved(tmp_path):
+    fit = TWO.fix(pd.DataFrame({"y": [0.0, 1]}, [Fraction(1, 2), Fraction(1, 3)]), **VALUES)
+    with pytest.raises(TypeError, match="Fraction cannot be saved"):
+        fit.save(tmp_path / "fit.nc")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_sets_among_the_options(tmp_path):
+    model = bh.HMM(2, {"y": bh.Normal()}, allowed={(0, 1), (1, 0)}, known="k", codes={"either": {0, 1}})
+    loaded = round_trip(model.fix(**VALUES), tmp_path).model
+    assert (sorted(loaded.allowed), loaded.codes) == ([(0, 1), (1, 0)], {"either": [0, 1]})
+
+
+def test_a_loaded_fit_is_saved_whole(plain, tmp_path):
+    statistics = plain._groups["sample_stats"].assign_attrs(interrupted=1)
+    stopped = plain._with_groups(plain._groups | {"sample_stats": statistics})
+    assert "interrupted" in round_trip(round_trip(stopped, tmp_path), tmp_path).diagnose().kinds
 
 
 def test_own_code_is_handed_back(tmp_path):

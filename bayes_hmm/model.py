@@ -159,6 +159,8 @@ class Model(Specification, Preformatted):
             raise ValueError(f"The model has no parameter {unknown[0]!r}; fix needs {[p.label for p in process.free]}.")
         if missing := [p.label for p in process.free if p.label not in parameters]:
             raise ValueError(f"fix needs a value for {missing}.")
+        for name, value in parameters.items():
+            self._require_state_order(name, value)
         values = {by_label[name].name: by_label[name].check(value)[None, None] for name, value in parameters.items()}
         return self.fit_class(self, process, observed, {"posterior": posterior_dataset(process, values)}, "fixed")
 
@@ -167,6 +169,8 @@ class Model(Specification, Preformatted):
 
         `data` scales the default priors and lends its design.
         """
+        if not isinstance(draws, int | np.integer) or draws < 1:
+            raise ValueError(f"draws must be a whole number from 1, not {draws!r}.")
         target = self._target(data)
         values = draw_prior(target, draws, np.random.default_rng(random_seed))
         groups = {"posterior": posterior_dataset(target.process, values)}

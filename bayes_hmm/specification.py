@@ -1,13 +1,14 @@
 """The options of a model: checking them, and binding them to data as a process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set, ValuesView
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayes_hmm.arrays import Bools
 from bayes_hmm.components.assembly import Assembly, Description
@@ -23,6 +24,8 @@ from bayes_hmm.data.labels import pair_mask
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.inference.results import check_order_by
 from bayes_hmm.kernels.compiling import MAX_STATES
+
+_MATRICES = ("transition", "generator", "jump")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,6 +48,7 @@ class Specification(ABC):
     process_class: ClassVar[type[Assembly]] = Assembly
 
     def __post_init__(self) -> None:
+        initial = self.initial
         for field in fields(self):
             value = getattr(self, field.name)
             if field.name == "priors":
@@ -53,6 +57,10 @@ class Specification(ABC):
                 value = dict(value) if isinstance(value, Mapping) else value or {}
             elif isinstance(value, np.ndarray | pd.Index | pd.Series):
                 value = value.tolist()
+            elif isinstance(value, xr.DataArray):
+                value = value.values.tolist()
+            elif isinstance(value, Iterator | Set | ValuesView):
+                value = list(value)
             elif isinstance(value, list | dict):
                 value = deepcopy(value)
             object.__setattr__(self, field.name, value)
@@ -68,6 +76,19 @@ class Specification(ABC):
             )
         self._reader()
         self._allowed()
+        self._require_state_order("initial", initial)
+
+    def _require_state_order(self, name: str, value: Any) -> None:
+        """Values are read by position, so labels that list the states in another order would mislead."""
+        states = self._state_names
+        axes = value.axes if isinstance(value, pd.Series | pd.DataFrame) else []
+        if isinstance(value, xr.DataArray):
+            axes = list(value.indexes.values())
+        if any(
+            set(labels) == set(states) and list(labels) != list(states)
+            for labels in axes[: 2 if name in _MATRICES else 1]
+        ):
+            raise ValueError(f"{name} lists the states in another order than the model's, {list(states)}. Reorder it.")
 
     @property
     def _state_names(self) -> pd.Index:

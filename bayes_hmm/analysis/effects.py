@@ -23,7 +23,7 @@ from bayes_hmm.components.continuous import ContinuousDynamics
 from bayes_hmm.components.process import Observed
 from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.design import Design
-from bayes_hmm.data.frames import folded, to_frame
+from bayes_hmm.data.frames import to_frame
 from bayes_hmm.data.records import read_records
 from bayes_hmm.display import Preformatted
 from bayes_hmm.errors import DataError
@@ -185,7 +185,7 @@ def dwell_survival(draws: Draws, path: Any) -> xr.DataArray:
     process = _assembly(draws)
     reader, dynamics = process.reader, process.dynamics
     frame = to_frame(path, reader.covariates)
-    timed = not reader.regular or folded(reader.time) in map(folded, frame.columns)
+    timed = not reader.regular or reader.among(reader.time, frame.columns)
     records = read_records(frame, (), None, reader.time if timed else None, regular=reader.regular, grid=reader.grid)
     if records.n_rows > len(frame):
         raise DataError("The path skips a step. It needs the covariates of every step.")

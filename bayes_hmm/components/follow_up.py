@@ -18,7 +18,7 @@ from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import MAX_ROWS, Records
-from bayes_hmm.data.times import duration
+from bayes_hmm.data.times import duration, is_plain_number
 from bayes_hmm.errors import DataError
 
 _ROUNDING = 1e-9
@@ -28,7 +28,7 @@ def read_follow_up(given: Any) -> Any:
     """A finite number, a column's name, a date in ISO form, or None."""
     if isinstance(given, date | np.datetime64):
         return pd.Timestamp(given).isoformat()
-    if isinstance(given, int | float | np.number) and np.isfinite(given):
+    if is_plain_number(given) and np.isfinite(given):
         return float(given)
     if given is None or isinstance(given, str):
         return given
@@ -62,7 +62,7 @@ class ContinuousAssembly(Assembly):
 
     def table(self, observed: Observed) -> pd.DataFrame:
         table, records = super().table(observed), observed.records
-        if _is_column(self.follow_up) and folded(self.follow_up) in map(folded, records.frame.columns):
+        if _is_column(self.follow_up) and self.reader.among(self.follow_up, records.frame.columns):
             table[self.follow_up] = records.column(self.follow_up).array
         return table
 

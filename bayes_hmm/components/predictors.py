@@ -60,6 +60,7 @@ class Predictor:
         centred: bool = False,
     ) -> None:
         self.name = name = base.name
+        effects = [effect for effect in effects if effect.formula.terms or effect.formula.columns]  # not "~ 1"
         self.base = replace(base, name=f"{name}_typical", public=name) if effects or centred else base
         self.parameters = [self.base]
         self.coords: dict[str, Any] = {}

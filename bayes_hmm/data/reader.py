@@ -1,7 +1,9 @@
 """Which columns a model reads, and frames that have those columns: for forecasts and for simulation."""
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,20 +38,34 @@ class Reader:
     def _observed(self) -> tuple[Hashable, ...]:
         return self.emitted if self.known is None else (*self.emitted, self.known)
 
+    @property
+    def _names(self) -> list[Hashable]:
+        return [n for n in (self.sequence, self.time, *self.covariates, *self._observed, *self.others) if n is not None]
+
+    @cached_property
+    def _twins(self) -> list[Hashable]:
+        """Names such as t and T, which must be matched exactly lest one column be read for the other."""
+        spellings = Counter(map(folded, set(self._names)))
+        return [name for name in self._names if spellings[folded(name)] > 1]
+
+    def among(self, name: Hashable, columns: Iterable[Hashable]) -> bool:
+        """Whether one of the columns is the model's column `name`."""
+        return name in list(columns) if name in self._twins else folded(name) in map(folded, columns)
+
     def frame(self, data: Any) -> pd.DataFrame:
         return to_frame(data, self._observed)
 
     def columns(self, records: Records) -> pd.DataFrame:
         """The part of the frame that is read, as the user gave it."""
-        names = [
-            n for n in (self.sequence, self.time, *self.covariates, *self._observed, *self.others) if n is not None
-        ]
-        present = set(map(folded, (*records.frame.columns, *records.frame.index.names)))
-        columns = {name: records.column(name).array for name in names if folded(name) in present}
+        present = [*records.frame.columns, *records.frame.index.names]
+        columns = {name: records.column(name).array for name in self._names if self.among(name, present)}
         return pd.DataFrame(columns, self.index(records))
 
     def read(self, data: Any) -> Records:
-        records = read_records(data, self._observed, self.sequence, self.time, regular=self.regular, grid=self.grid)
+        frame = self.frame(data)
+        if lacking := [name for name in self._twins if name not in (*frame.columns, *frame.index.names)]:
+            raise DataError(f"There is no column {lacking[0]!r}. The model reads {self._twins}, so case matters.")
+        records = read_records(frame, self._observed, self.sequence, self.time, regular=self.regular, grid=self.grid)
         if not self.exact or not self.emitted:
             return records
         silent = match_rows(records.column(self.known), self.exact) >= 0
@@ -60,8 +76,7 @@ class Reader:
 
     def read_design(self, frame: pd.DataFrame) -> tuple[Records, bool]:
         """Records in which observed columns that the frame lacks are empty, and whether all are to be drawn."""
-        present = set(map(folded, frame.columns))
-        lacking = [name for name in self._observed if folded(name) not in present]
+        lacking = [name for name in self._observed if not self.among(name, frame.columns)]
         frame = frame.copy()
         for name in lacking:
             frame[name] = np.nan
@@ -109,9 +124,9 @@ class Reader:
         if np.ptp(counts) or steps not in (None, counts[0]):
             raise DataError(f"future must have {steps or 'equally many'} rows for each sequence, but has {counts[:9]}.")
         last = table.iloc[records.frame_rows[records.is_last][owner]].reset_index(drop=True)
-        present, added = set(map(folded, coming.columns)), pd.DataFrame(index=last.index)
+        added = pd.DataFrame(index=last.index)
         for name in self.covariates:
-            if folded(name) in present:
+            if self.among(name, coming.columns):
                 added[name] = find_column(coming, name).array
             elif table[name].groupby(records.sequence_of_row[records.positions]).nunique().max() <= 1:
                 added[name] = last[name]
@@ -135,14 +150,14 @@ class Reader:
             )
         named = self.covariates if self.regular else (self.time, *self.covariates)
         coming = pd.DataFrame(index=pd.RangeIndex(steps or 0)) if future is None else to_frame(future, named)
-        if self.sequence is not None and folded(self.sequence) in map(folded, coming.columns):
+        if self.sequence is not None and self.among(self.sequence, coming.columns):
             owner = encode(find_column(coming, self.sequence), records.sequences.tolist(), "It has no history in data.")
             return coming[owner >= 0], owner[owner >= 0]
         n = len(records.lengths)
         return coming.iloc[np.tile(np.arange(len(coming)), n)], np.repeat(np.arange(n), len(coming))
 
     def _coming_times(self, records: Records, last: pd.Series, coming: pd.DataFrame, owner: Ints) -> Any:
-        if folded(self.time) in map(folded, coming.columns):
+        if self.among(self.time, coming.columns):
             times = read_times(find_column(coming, self.time)).reset_index(drop=True)
             if (times <= last).any():
                 raise DataError(

@@ -19,9 +19,16 @@ _JITTER = 0.05
 """How far from a grid point, in steps, a time may be: enough for rounding and for a logger's drift."""
 
 
+def is_plain_number(value: Any) -> bool:
+    """NumPy counts a `timedelta64` among its numbers, and this does not."""
+    return isinstance(value, int | float | np.number) and not isinstance(value, np.timedelta64)
+
+
 def duration(unit: Any) -> pd.Timedelta:
     """A unit such as "days", "30s" or "years" (of 365.25 days) as a length of time."""
     try:
+        if is_plain_number(unit):  # pandas would take it as nanoseconds
+            raise ValueError(unit)
         if isinstance(unit, str) and not unit[:1].isdigit():
             return _LONG_UNITS.get(unit.lower().removesuffix("s")) or pd.Timedelta(f"1{unit}")
         return pd.Timedelta(unit)
@@ -82,13 +89,17 @@ class Grid:
 
     @classmethod
     def of(cls, step: Any) -> "Grid":
-        if isinstance(step, int | float | np.number):
-            grid = cls("number", float(step))
-        else:
-            grid = cls("seconds", duration(step) / _SECOND)
+        grid = cls("number", float(step)) if is_plain_number(step) else cls("seconds", duration(step) / _SECOND)
         if not grid.size > 0:
             raise ValueError(f"step must be positive, not {step!r}.")
         return grid
+
+    def size_on(self, scale: str) -> float | None:
+        """The step on a scale that can measure it. A whole number of average months is that many of the calendar's."""
+        if scale.endswith(self.scale.split()[-1]):
+            return self.size
+        months = self.size / (_LONG_UNITS["month"] / _SECOND)
+        return months if (self.scale, scale) == ("seconds", "months") and months.is_integer() else None
 
     def length(self, unit: Any) -> float:
         """One step in `unit`, which is "time" for the numbers of a numeric time column."""
@@ -122,21 +133,20 @@ def count_steps(times: pd.Series, opens: Bools, grid: Grid | None) -> tuple[Ints
         return steps, grid
     bad = None
     for scale, values in _scales(times):
-        if grid is not None and not scale.endswith(grid.scale.split()[-1]):
-            continue
         gaps = np.diff(values)[~opens[1:]]
-        size = grid.size if grid else _usual_gap(gaps)
+        if (size := grid.size_on(scale) if grid else _usual_gap(gaps)) is None:
+            continue
         whole = np.rint(gaps / size) if size > 0 else np.zeros_like(gaps)
         bad = np.zeros(len(times), dtype=bool)
         bad[~opens] = (whole < 1) | (np.abs(gaps - whole * size) > _JITTER * size)
         if not bad.any():
             steps[~opens] = np.minimum(whole, 2.0**40)
             return steps, Grid(scale, size)
+        tried = f"{size:g}" if scale == "number" else f"{size:g} {scale.split()[-1]}"
     if bad is None:
         raise DataError(f"Column {times.name!r} does not hold the kind of time that the step, {grid}, measures.")
     remedy = "Round the times to a grid and give step=, or use CTHMM for irregular times."
-    unit = "" if scale == "number" else f" {scale.split()[-1]}"
-    refuse(times, bad, f"is not a whole number of steps ({size:g}{unit}) after the row before", remedy)
+    refuse(times, bad, f"is not a whole number of steps ({tried}) after the row before", remedy)
     raise AssertionError("a grid that does not fit has a bad row")
 
 

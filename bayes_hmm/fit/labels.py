@@ -21,7 +21,7 @@ class Labels(FitBase):
     def permutations(self) -> xr.DataArray:
         """(chain, draw, state): the raw label that became each state."""
         if "relabelling" not in self._groups:
-            raise ValueError("Fixed values are not relabelled.")
+            raise ValueError("Only the results of fit(), fit_mle() and from_pymc() record a relabelling.")
         return self._groups["relabelling"]["permutation"]
 
     @property
@@ -36,7 +36,12 @@ class Labels(FitBase):
         permutations, symmetry = np.asarray(permutations), self.symmetry
         if not all(map(symmetry.contains, np.unique(permutations.reshape(-1, permutations.shape[-1]), axis=0))):
             raise ValueError("That permutation would change the posterior: allowed, known or the priors forbid it.")
-        return self._with_groups(permuted_groups(self._groups, permutations, self._process.state_dims))
+        groups = permuted_groups(self._groups, permutations, self._process.state_dims)
+        if (permutations != np.arange(len(self.states))).any():
+            groups |= {
+                k: v.assign_attrs(order="by permute() or align()") for k, v in groups.items() if "order" in v.attrs
+            }
+        return self._with_groups(groups)
 
     def align(self, other: FitBase, data: Any = None) -> Self:
         """The fit with its states labelled like those of another fit, or of the truth from `fix`, on the same data."""

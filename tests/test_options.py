@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -78,3 +79,21 @@ def test_a_permuted_fit_no_longer_claims_its_first_order():
     estimate = bh.HMM(STATES, EMISSIONS).fit_mle(bh.datasets.earthquakes(), starts=2, random_seed=1)
     assert "rising count_mu" in repr(estimate.permute([0, 1]))
     assert "rising count_mu" not in repr(estimate.permute([1, 0]))
+
+
+def test_a_cut_uniform_prior_keeps_its_own_ends():
+    for upper in (5, 50):
+        target = bh.HMM(2, {"y": bh.Normal()}, priors={"y_sigma": pm.Uniform.dist(-1, upper)})._target(COUNTS)
+        x = np.zeros(target.size)
+        chain, log_emission = target.process.evaluate(target.constrain(x), target.observed)
+        assert target.density(0.0)(x)[0] == pytest.approx(chain.loglik(log_emission).sum())
+
+
+def test_an_online_row_is_not_read_for_another_that_differs_in_case():
+    with pytest.raises(bh.DataError, match="no column 'count'"):
+        fixed(time="Count", step=1).online().update({"Count": 3})
+
+
+def test_a_table_of_dwell_lengths_cannot_order_the_states():
+    with pytest.raises(ValueError, match="order_by must be one of"):
+        bh.HSMM(2, EMISSIONS, dwell=bh.dwell.FreePmf(maximum=3), order_by="dwell_p").describe(COUNTS)

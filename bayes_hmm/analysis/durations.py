@@ -22,7 +22,7 @@ from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
 from bayes_hmm.components.process import Observed, Process
 from bayes_hmm.data.frames import folded
-from bayes_hmm.data.labels import factorize, match
+from bayes_hmm.data.labels import factorize, match, match_rows
 from bayes_hmm.data.records import HIDDEN_STATE
 from bayes_hmm.errors import DataError, ImpossibleRow
 from bayes_hmm.kernels.compiling import MAX_STATES
@@ -92,8 +92,7 @@ class _Rule:
         return answer.reindex(index) if shuffled and index.isin(answer.index).all() else answer
 
     def _codes(self, answer: pd.Series, observed: Observed) -> Ints:
-        codes, labels = pd.factorize(answer)
-        return observed.records.arrange(np.append(match(labels.tolist(), self.labels.tolist()), -1)[codes], -1)
+        return observed.records.arrange(match_rows(answer, self.labels.tolist()), -1)
 
 
 def _measure(runs: Runs, n_states: int, edges: Ints, statistics: list[Callable[[Ints], float]]) -> list[Floats]:

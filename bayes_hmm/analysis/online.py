@@ -21,7 +21,7 @@ from bayes_hmm.components.dwell import MAX_AGES
 from bayes_hmm.components.dwell_process import HORIZON, SemiMarkovProcess, with_inputs
 from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.components.semi_markov import LIMITS
-from bayes_hmm.data.frames import find_column, folded
+from bayes_hmm.data.frames import find_column
 from bayes_hmm.data.labels import match
 from bayes_hmm.data.records import naming_rows
 from bayes_hmm.errors import DataError, ImpossibleRow
@@ -144,15 +144,15 @@ class OnlineFilter:
         sequence label starts a sequence. After an error the filter is as it was.
         """
         given, sequence = dict(row), self._reader.sequence
-        label = 0 if sequence is None else _cell(given, sequence)
+        label = 0 if sequence is None else self._cell(given, sequence)
         if label not in self._tracks and (place := match([label], labels := list(self._tracks))[0]) >= 0:
             label = labels[place]
         track = self._tracks.get(label)
         entry = {name: track.rows[-1][name] for name in self._opening} if track else {}
         entry |= {} if sequence is None else {sequence: label}
-        if (known := self._reader.known) is not None and folded(known) not in map(folded, given):
+        if (known := self._reader.known) is not None and not self._reader.among(known, given):
             entry[known] = None
-        entry |= {name: _cell(given, name) for name in self._columns if name not in entry}
+        entry |= {name: self._cell(given, name) for name in self._columns if name not in entry}
         rows = [*(track.rows if track else []), entry]
         records = self._reader.read(pd.DataFrame(rows, index=np.arange(1 - len(rows), 1) + self._count))
         places = np.arange(records.n_rows)[records.positions]
@@ -169,6 +169,7 @@ class OnlineFilter:
         if self._tracks.pop(sequence, None) is None:
             raise KeyError(f"The filter is not following a sequence {sequence!r}.")
 
-
-def _cell(row: dict[Any, Any], name: Hashable) -> Any:
-    return row[name] if name in row else find_column(pd.DataFrame([row]), name).iloc[0]
+    def _cell(self, row: dict[Any, Any], name: Hashable) -> Any:
+        if not self._reader.among(name, row):
+            raise DataError(f"There is no column {name!r}. The row has {list(row)}.")
+        return row[name] if name in row else find_column(pd.DataFrame([row]), name).iloc[0]

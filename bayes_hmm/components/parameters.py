@@ -157,6 +157,7 @@ class Parameter:
             return {}
         own = dict(zip(("from", "to"), map(self._per_slot, self.prior.family_support), strict=True))
         cuts = {name: end for name, end in self._ends.items() if np.any(end != own[name])}
+        cuts = self._ends if cuts and self.prior.family == "Uniform" else cuts
         numbers = {name: self._per_slot(value) for name, value in self.prior.numbers.items()} | cuts
         numbers = {name: v.reshape(self.sampled_shape) for name, v in numbers.items()}
         numbers |= {} if self.prior.basis is None else {"basis": self.prior.basis}

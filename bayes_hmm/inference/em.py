@@ -13,7 +13,7 @@ import xarray as xr
 from scipy.optimize import minimize
 from scipy.special import xlogy
 
-from bayes_hmm.analysis.draws import Draws, naming_rows
+from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arrays import Floats
 from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.chains.markov import MarkovChain
@@ -26,6 +26,7 @@ from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.components.rates import Rates
 from bayes_hmm.components.roles import Sample
 from bayes_hmm.components.stream import Stream
+from bayes_hmm.data.records import naming_rows
 from bayes_hmm.inference.optimise import Peak
 from bayes_hmm.inference.results import posterior_dataset
 from bayes_hmm.inference.target import Target

@@ -62,11 +62,8 @@ def canonical_order(
 
 
 def check_order_by(process: Assembly, order_by: str | None) -> None:
-    names = [
-        p.label
-        for p in process.free
-        if p.dims[:1] == (STATE,) and (len(p.dims) == 1 or p.label.endswith(("_p", "_mu")))
-    ]
+    located = [f"{stream.name}_{key}" for stream in process.streams for key in ("p", "mu")]
+    names = [p.label for p in process.free if p.dims[:1] == (STATE,) and (len(p.dims) == 1 or p.label in located)]
     names += [] if process.dynamics.varies else ["dwell_mean"]
     if order_by is not None and order_by.removeprefix("-") not in names:
         raise ValueError(f"order_by must be one of {names}, with a leading '-' for falling order, not {order_by!r}.")

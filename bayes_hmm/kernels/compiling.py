@@ -10,6 +10,7 @@ import hashlib
 import inspect
 import platform
 import re
+import secrets
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from pathlib import Path
@@ -21,6 +22,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import IndexDataCacheFile
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin
 
@@ -53,6 +55,10 @@ _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean, None: t
 if platform.libc_ver()[0] == "glibc":
     for _option, _megabytes in ((-1, 256), (-2, 64), (-3, 32)):
         ctypes.CDLL(None).mallopt(_option, _megabytes * 2**20)
+
+# Numba numbers a function's cache files 1, 2, ... without a lock, so processes that save it for different types or CPUs
+# at once pick the same number, and one's index entry keeps the other's code. PyTensor's graphs are cached that way too.
+IndexDataCacheFile._data_name = lambda self, _: self._data_name_pattern.format(number=secrets.randbits(63))
 
 _jit = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
 

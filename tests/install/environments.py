@@ -33,7 +33,7 @@ def run(python, code, folder, *, user=None, **variables):
     """What the code prints, which must include no warning. By default `folder` is home, and there is no compiler."""
     variables = {"HOME": folder, "TMPDIR": folder, "PATH": python.parent} | variables
     done = call(python, "-I", "-W", "default", "-c", code, cwd=folder, env=variables, user=user)
-    assert [line for line in done.stderr.splitlines() if not PROGRESS.fullmatch(line.strip())] == []
+    assert all(PROGRESS.fullmatch(line.strip()) for line in done.stderr.splitlines()), done.stderr
     return done.stdout
 
 
@@ -41,6 +41,6 @@ def run_example(python, folder, **options):
     """Run the README's example. The rates are the maximum-likelihood ones in Zucchini, MacDonald and Langrock."""
     printed = run(python, EXAMPLE, folder, **options)
     for state, rate in {"low": 13.13, "middle": 19.71, "high": 29.71}.items():
-        assert abs(float(re.search(rf"count_mu\[{state}\] +(\S+)", printed)[1]) - rate) < 0.4
-    assert "No problems found" in printed
+        assert abs(float(re.search(rf"count_mu\[{state}\] +(\S+)", printed)[1]) - rate) < 0.4, printed
+    assert "No problems found" in printed, printed
     assert (folder / "fit.png").read_bytes().startswith(b"\x89PNG")

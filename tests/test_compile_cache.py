@@ -29,7 +29,7 @@ def our_kernel():
 
 def pytensors_graph():
     x = pt.dmatrix()
-    return jitted([x], [x[1, 0]])[0]
+    return jitted([x], [x[1, 0]])
 
 
 @pytest.mark.parametrize("dispatcher", [our_kernel, pytensors_graph])

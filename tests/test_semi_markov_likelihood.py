@@ -23,7 +23,6 @@ from bayes_hmm.kernels.semi_markov_ages import ENTRY, EQUILIBRIUM, GIVEN
 from bayes_hmm.kernels.semi_markov_filter import FILTERED, LEFT_OUT, PREDICTED
 from bayes_hmm.likelihood import hsmm_loglik
 from bayes_hmm.likelihood.semi_markov import SEMI_MARKOV, semi_markov_arrays
-from bayes_hmm.likelihood.semi_markov_graph import log_mean_dwell
 from tests import oracles
 
 BACKENDS = ["NUMBA", "JAX"]
@@ -285,8 +284,6 @@ def test_the_worked_dwell_law():
     by_age = equilibrium.age_filter(in_a, [0])
     for law in (by_age, equilibrium.remaining(by_age, [0], 3)):
         np.testing.assert_allclose(law[0, 0], [1 / 3, 1 / 3, 1 / 4, 1 / 12])
-    means = log_mean_dwell(np.array([TWO_TO_FOUR, logit([0.1] * 4), [0, 0, 0, -np.inf]])).eval(mode="JAX")
-    np.testing.assert_allclose(np.exp(means), [3, 10, np.inf])
 
 
 def test_equilibrium_gives_the_last_age_its_whole_tail_and_an_absorbing_state_nothing_else():

@@ -47,6 +47,24 @@ def test_states():
     assert_allclose(fit.pairwise(READINGS).sum("obs").sel(from_state="A"), [1.750681, 0.303830], atol=1e-6)
 
 
+def test_the_path_of_several_draws_is_their_likeliest_on_average():
+    rng = np.random.default_rng(0)
+    laws = [
+        {
+            name: np.array(value) * 0.6 + 0.4 * rng.dirichlet([1, 1], np.shape(value)[:-1])
+            for name, value in SENSOR.items()
+        }
+        for _ in range(7)
+    ]
+    fits = [sensor(law, sequence="id") for law in laws]
+    data = pd.DataFrame({"reading": rng.choice(["low", "high"], 60), "id": np.arange(60) // 4})
+    candidates = np.array([fit.viterbi(data).values for fit in fits])
+    chances = np.array([sum(fit.path_probability(path, data).values for fit in fits) for path in candidates])
+    expected = candidates[chances.argmax(axis=0)[data["id"]], np.arange(60)]
+    assert not any((expected == path).all() for path in candidates)
+    assert (with_draws(fits).viterbi(data).values == expected).all()
+
+
 def test_a_costly_miss_lowers_the_threshold():
     cost = pd.DataFrame({"alarm": [0, 1], "wait": [3.5, 0]}, index=["B", "A"])
     assert sensor().decide(cost, READINGS).values.tolist() == ["alarm", "alarm", "wait", "alarm"]

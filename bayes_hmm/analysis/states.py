@@ -1,6 +1,6 @@
 """What the data say about the hidden states, carrying the uncertainty of the parameters."""
 
-from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -98,11 +98,27 @@ def sample_paths(draws: Draws, observed: Observed, seed: Seed) -> xr.DataArray:
     return by_draw(named(paths, states), draws, "path", obs=row_labels(records))
 
 
-def _log_posterior(draw: Draw, starts: Ints) -> Callable[[Ints], Floats]:
-    """A function from a path to each sequence's log probability of it, given the data and the draw."""
-    loglik, flat = draw.chain.loglik(draw.log_emission), draw.log_emission.ravel()
-    offsets = np.arange(0, flat.size, draw.log_emission.shape[1])
-    return lambda path: draw.chain.log_prior(path) + np.add.reduceat(flat[offsets + path], starts) - loglik
+def _likeliest(paths: Array, draws: Draws, observed: Observed) -> Ints:
+    """For each sequence, which of `paths` has the most posterior probability, summed over draws.
+
+    The paths agree on most rows, whose emissions are added up once, and in many sequences, which need no weighing.
+    """
+    records, n_states = observed.records, len(draws.process.states)
+    rows = np.flatnonzero((paths != paths[0]).any(axis=0))
+    contested, firsts = np.unique(records.sequence_of_row[rows], return_index=True)
+    disputed_cells, cells = rows * n_states + paths[:, rows], np.arange(records.n_rows) * n_states + paths[0]
+    wide = paths.astype(np.int64)
+
+    def weigh(draw: Draw) -> Floats:
+        agreed = draw.log_emission.take(cells)
+        agreed[rows] = 0.0
+        shared = np.add.reduceat(agreed, records.starts) - draw.chain.loglik(draw.log_emission)
+        own = np.add.reduceat(draw.log_emission.take(disputed_cells), firsts, axis=1)
+        return own + shared[contested] + [draw.chain.log_prior(path)[contested] for path in wide]  # type: ignore[no-any-return]
+
+    winner = np.zeros_like(records.lengths)
+    winner[contested] = reduce(np.logaddexp, draws.map(weigh, observed, "Weighing paths")).argmax(axis=0)
+    return winner
 
 
 def viterbi(draws: Draws, observed: Observed, thinned: bool) -> xr.DataArray:
@@ -114,17 +130,11 @@ def viterbi(draws: Draws, observed: Observed, thinned: bool) -> xr.DataArray:
     if len(draws) == 1:
         return by_row(named(next(paths), states), records, "viterbi", states)
     small = _small(len(states))
-    candidates: list[Array] = [
-        np.frombuffer(path, small) for path in dict.fromkeys(path.astype(small).tobytes() for path in paths)
-    ]
-
-    def weigh(draw: Draw) -> Floats:
-        return np.array(list(map(_log_posterior(draw, records.starts), candidates)))
-
-    total = np.full((len(candidates), len(records.lengths)), -np.inf)
-    for weights in draws.map(weigh, observed, "Weighing paths") if len(candidates) > 1 else ():
-        total = np.logaddexp(total, weights)
-    best = np.array(candidates)[total.argmax(axis=0)[records.sequence_of_row], np.arange(records.n_rows)]
+    candidates = np.array(
+        [np.frombuffer(path, small) for path in dict.fromkeys(p.astype(small).tobytes() for p in paths)]
+    )
+    winner = _likeliest(candidates, draws, observed) if len(candidates) > 1 else np.zeros_like(records.lengths)
+    best = candidates[winner[records.sequence_of_row], np.arange(records.n_rows)]
     return by_row(named(best.astype(np.int64), states), records, "viterbi", states)
 
 
@@ -148,7 +158,7 @@ def path_probability(draws: Draws, observed: Observed, path: Any, log: bool) -> 
 def decide(probabilities: xr.DataArray, cost: Any) -> xr.DataArray:
     """The decision of least expected cost at each row."""
     states = probabilities.indexes[STATE]
-    table = cost.loc[states] if isinstance(cost, pd.DataFrame) else pd.DataFrame(np.atleast_2d(cost))
+    table = cost.reindex(states) if isinstance(cost, pd.DataFrame) else pd.DataFrame(np.atleast_2d(cost))
     if len(table) != len(states) or not np.isfinite(table.to_numpy(dtype=float)).all():
         raise ValueError(
             f"cost needs finite numbers, a row for each of the {len(states)} states and a column for each decision."

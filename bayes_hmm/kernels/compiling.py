@@ -126,7 +126,8 @@ def routine[F: Callable[..., Any]](function: F) -> F:
     symbol = f"{function.__module__}.{function.__name__}"
     binding.add_symbol(f"{symbol}.addresses", addresses.ctypes.data)
     binding.add_symbol(f"{symbol}.resolve", ctypes.cast(resolve, ctypes.c_void_p).value)
-    call.__dict__.update(resolve=resolve, key=symbol + source_key(Path(inspect.getfile(function))))
+    # A caller holds none of the routine's code, so its cache key needs only the way that it calls.
+    call.__dict__.update(resolve=resolve, key=f"{symbol}{signature}{per_width}{source_key(Path(__file__))}")
 
     @lower_builtin(call, *arguments)
     def call_by_address(context: Any, builder: Any, _: Any, args: Any) -> Any:

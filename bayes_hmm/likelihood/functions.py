@@ -32,8 +32,9 @@ def translated(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: b
     add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs])
     invalid = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
     get_mode("NUMBA").including(invalid).optimizer.rewrite(graph)
-    function, key = numba_funcify_and_cache_key(graph)
-    return function, key and f"{key}_fastmath{pytensor.config.numba__fastmath:d}"
+    # With fastmath, fresh code and the same code from the cache round differently, and a seed would not repeat.
+    with pytensor.config.change_flags(numba__fastmath=False):
+        return numba_funcify_and_cache_key(graph)  # type: ignore[no-any-return]
 
 
 def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> Any:
@@ -41,7 +42,7 @@ def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool 
     function, key = translated(inputs, outputs, checks=checks)
     scope = {"__name__": __name__, "function": function}
     entry = compile_numba_function_src("def graph(*args): return function(*args)", "graph", scope, cache_key=key)
-    return numba_njit(entry, final_function=True, cache=key is not None, nogil=True)
+    return numba_njit(entry, fastmath=False, final_function=True, cache=key is not None, nogil=True)
 
 
 def interpreted(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:

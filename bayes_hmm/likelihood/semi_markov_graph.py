@@ -23,27 +23,14 @@ def _log_sigmoid(x: Tensor) -> Tensor:
     return pt.switch(pt.isinf(x), pt.switch(x > 0, 0.0, -np.inf), -pt.softplus(-finite_or_zero(x)))
 
 
-def _log_occupancy(logit_hazard: Tensor) -> tuple[Tensor, Tensor]:
-    """log P(D >= d) by age, with the whole tail in the last; and where that tail is reached and never left.
-
-    There, the last age holds only log P(D >= d).
-    """
+def _log_equilibrium(logit_hazard: Tensor) -> Tensor:
+    """log P(age), in proportion to P(D >= age). The last age holds the whole tail, and all if that is never left."""
     log_stay, log_end = _log_sigmoid(-logit_hazard), _log_sigmoid(logit_hazard[..., -1, None])
     log_survival = pt.cumsum(pt.zeros_like(log_stay)[..., 1:].set(log_stay[..., :-1]), axis=-1)
     absorbing = pt.isinf(log_end) & ~pt.isinf(log_survival[..., -1, None])
-    return log_survival[..., -1].inc(-finite_or_zero(log_end[..., 0])), absorbing
-
-
-def log_mean_dwell(logit_hazard: Any) -> Tensor:
-    """log E[D], for ages along the last axis and a geometric tail. It is inf if an episode may never end."""
-    log_occupancy, absorbing = _log_occupancy(pt.as_tensor(logit_hazard))
-    return pt.switch(absorbing[..., 0], np.inf, log_sum(log_occupancy, axis=-1))
-
-
-def _log_equilibrium(logit_hazard: Tensor) -> Tensor:
-    last = logit_hazard.shape[-1] - 1
-    log_occupancy, absorbing = _log_occupancy(logit_hazard)
-    log_occupancy = pt.switch(absorbing & (pt.arange(logit_hazard.shape[-1]) < last), -np.inf, log_occupancy)
+    log_occupancy = log_survival[..., -1].inc(-finite_or_zero(log_end[..., 0]))
+    n_ages = logit_hazard.shape[-1]
+    log_occupancy = pt.switch(absorbing & (pt.arange(n_ages) < n_ages - 1), -np.inf, log_occupancy)
     return log_occupancy - log_sum(log_occupancy, axis=-1)[..., None]
 
 

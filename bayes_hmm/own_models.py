@@ -46,9 +46,9 @@ class PymcFit(Fit):
         return Diagnosis((*super()._diagnosis.findings, *[unmoved] * trivial))
 
     def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
-        if by == "row" and self._process.lags:
+        if by == "row" and self._process.derived:
             raise ValueError(
-                f"{self._process.lags[0].name!r} is made from the observations, so a row that is left out would still "
+                f"{self._process.derived[0]!r} is made from the observations, so a row that is left out would still "
                 "inform the rows after it. Use loo(by='sequence'), or log_likelihood() of later data."
             )
         return super().loo(by, draws=draws)
@@ -61,6 +61,7 @@ def from_pymc(
     var_name: str | None = None,
     states: Sequence[Any] | None = None,
     order_by: str | None = None,
+    exogenous: Sequence[str] = (),
 ) -> Fit:
     """Relabel the draws of a model that has a hidden-chain distribution, and give them every method of `Fit`.
 
@@ -79,6 +80,8 @@ def from_pymc(
     order_by : str
         A variable with one number for each state, with a leading "-" for falling order. By default states rise
         with the first observed column.
+    exogenous : names of `pm.Data`
+        Covariates to hold fixed, although they match a function of the observations exactly.
     """
     posterior = idata["posterior"].to_dataset().transpose(CHAIN, DRAW, ...)
     if lacking := [rv.name for rv in model.free_RVs if rv.name not in posterior]:
@@ -90,7 +93,7 @@ def from_pymc(
     if hasattr(model, "built_from"):
         fit = _from_built(model, posterior, kept, order_by)
     else:
-        fit = _from_own(model, posterior, kept, var_name, states, order_by)
+        fit = _from_own(model, posterior, kept, var_name, states, order_by, exogenous)
     _require_one_mode(fit)
     if not fit.diagnose().ok:
         warnings.warn(f"\n{fit.diagnose()!r}", FitWarning, stacklevel=2)
@@ -134,6 +137,7 @@ def _from_own(
     var_name: str | None,
     states: Sequence[Any] | None,
     order_by: str | None,
+    exogenous: Sequence[str],
 ) -> Fit:
     chains = [rv for rv in model.observed_RVs if isinstance(rv.owner.op, HiddenChainRV) and var_name in (None, rv.name)]
     if len(chains) != 1:
@@ -147,12 +151,12 @@ def _from_own(
     labels = pd.RangeIndex(matrices.shape[-1]) if names is None else pd.Index(list(names))
     if len(labels) != matrices.shape[-1]:
         raise ValueError(f"The chain has {matrices.shape[-1]} states, but their names are {labels.tolist()}.")
-    process = PymcProcess(model, chains[0], labels)
+    process = PymcProcess(model, chains[0], labels, exogenous)
     draws, observed = Draws.of(process, posterior), process.fitted
 
     axes, symmetry = find_axes_and_symmetry(model, posterior, (matrices != 0).any(axis=0))
     process.state_dims = tuple({STATE, *(str(posterior[name].dims[axis]) for name in axes for axis in axes[name])})
-    process.options = {"var_name": var_name, "states": states, "order_by": order_by}
+    process.options = {"var_name": var_name, "states": states, "order_by": order_by, "exogenous": list(exogenous)}
     permutations = stephens_permutations(draws, observed, symmetry)
     free = {rv.name: posterior[rv.name].values for rv in model.free_RVs}
     aligned = _with_values(model, posterior, permuted(free, permutations, axes))

@@ -201,10 +201,11 @@ def test_the_gradient_of_a_symbolic_emission_covers_every_row():
     np.testing.assert_allclose(slope({"beta": beta}), finite_differences(lambda b: logp({"beta": b}), beta), atol=1e-6)
 
 
-def fit_at(model, **values):
+def fit_at(model, options=None, **values):
     """A fit whose one draw is these values."""
     arrays = {k: (("chain", "draw", f"{k}_0")[: 2 + np.ndim(v)], np.array([[v]], float)) for k, v in values.items()}
-    return bh.from_pymc(model, xr.DataTree.from_dict({"posterior": xr.Dataset(arrays, {"chain": [0], "draw": [0]})}))
+    idata = xr.DataTree.from_dict({"posterior": xr.Dataset(arrays, {"chain": [0], "draw": [0]})})
+    return bh.from_pymc(model, idata, **options or {})
 
 
 def test_observed_data_can_be_set_to_another_length():
@@ -226,14 +227,15 @@ def test_observed_data_can_be_set_to_another_length():
 
 
 SERIES = np.random.default_rng(2).normal(size=2001)
+WEEKLY = pd.Series(SERIES[:-1]).rolling(5, min_periods=1).mean().to_numpy()
 
 
-def autoregression(y, previous):
+def autoregression(y, previous, **options):
     """Both states have the same law, so that it has a closed form."""
     with pm.Model() as model:
         phi = pm.Normal("phi", shape=2)
         bh.HiddenMarkov("y", *SENSOR, pm.Normal.dist(phi * previous()[:, None], 1), observed=y)
-    return fit_at(model, phi=[0.8, 0.8])
+    return fit_at(model, options, phi=[0.8, 0.8])
 
 
 @pytest.mark.parametrize(
@@ -259,6 +261,27 @@ def test_simulations_and_forecasts_feed_on_their_own_lags(previous):
         fit.loo()
 
 
+def test_a_lag_that_was_squared_beforehand_is_followed():
+    with pm.Model() as model:
+        variance = 1 + pm.HalfNormal("alpha", shape=2) * pm.Data("x", SERIES[:-1] ** 2)[:, None]
+        bh.HiddenMarkov("y", *SENSOR, pm.Normal.dist(0, variance**0.5), observed=SERIES[1:])
+    y = fit_at(model, alpha=[0.8, 0.8]).simulate(random_seed=1)["y"]
+    assert stats.kstest((y / np.sqrt(1 + 0.8 * y.shift() ** 2)).dropna(), "norm").pvalue > 0.01
+    assert y.abs().autocorr() > 0.3
+
+
+def test_an_average_is_followed_inside_the_model_and_held_if_declared_exogenous():
+    def average():
+        return pm.math.concatenate([np.zeros(2), ((y := pm.Data("y_data", SERIES))[1:-1] + y[:-2]) / 2])
+
+    y = autoregression(SERIES, average).simulate(random_seed=1)["y"]
+    assert stats.kstest((y - 0.8 * y.rolling(2).mean().shift()).dropna(), "norm").pvalue > 0.01
+    with pytest.raises(ValueError, match="a row that is left out would still inform"):
+        autoregression(SERIES[1:], lambda: pm.Data("x", WEEKLY)).loo()
+    y = autoregression(SERIES[1:], lambda: pm.Data("x", WEEKLY), exogenous=["x"]).simulate(random_seed=1)["y"]
+    assert stats.kstest(y - 0.8 * WEEKLY, "norm").pvalue > 0.01
+
+
 def test_new_observations_do_not_meet_old_lags():
     fit = autoregression(SERIES[1:], lambda: pm.Data("previous", SERIES[:-1]))
     with pytest.raises(bh.DataError, match="'previous' is made from the observations"):
@@ -278,6 +301,7 @@ def test_lags_that_cannot_be_followed_are_refused():
         (fit_at(model, slope=1.0), "moves the hidden chain"),
         (autoregression(SERIES[1:], lambda: pm.Data("x", np.tanh(SERIES[:-1]))), "not a plain or rescaled lag"),
         (autoregression(SERIES[1:], lambda: pm.Data("x", SERIES)[:-1]), "not a plain or rescaled lag"),
+        (autoregression(SERIES[1:], lambda: pm.Data("x", WEEKLY)), "not a plain or rescaled lag"),
     ):
         for use in (fit.simulate, fit.check_durations, lambda fit=fit: fit.forecast(1)):
             with pytest.raises(bh.DataError, match=f"'x' is made from the observations.*{cause}"):
@@ -305,5 +329,7 @@ def test_replicates_are_given_the_exact_deaths():
     )
     with pytest.raises(bh.DataError, match="times of exact rows are outcomes"):
         fit.simulate()
+    with pytest.raises(ValueError, match="times of exact rows are outcomes"):
+        pm.sample_prior_predictive(1, model=model)
     planned = {"y": np.zeros((3 * n, 2)), "exact": np.zeros(3 * n, dtype=bool)}
     assert fit.simulate(like=planned, random_seed=1)["y_1"][1::3].mean() == pytest.approx(step[0, 2], abs=0.025)

@@ -1,7 +1,7 @@
 """The process behind a hidden-chain distribution in a user's own PyMC model."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import fields, replace
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,24 +9,19 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
-from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, ancestors, clone_replace
 
 from bayes_hmm.arrays import SEQUENCE, Array, Bools, Floats, Ints
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.components.process import Observed, Process, Values
-from bayes_hmm.components.pymc_lags import MOST_STEPS, find_lags
+from bayes_hmm.components.pymc_graph import VALUE, ChainGraph
 from bayes_hmm.data.frames import to_frame
 from bayes_hmm.data.records import read_records
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.distributions import emitted, log_emissions
-from bayes_hmm.likelihood.functions import evaluate, interpreted, jitted, sampler
+from bayes_hmm.likelihood.functions import interpreted, jitted, sampler
 from bayes_hmm.likelihood.lowering import Tensor
 
-_VALUE = "observed value"
-_DESIGN = ("lengths", "times", "index", "exact")
 _MOST_PASSES = 2000
 _PASS_IT = "Hold it in a pm.Data, and pass its new value in a dict beside the observations."
 
@@ -41,56 +36,20 @@ class PymcProcess(Process):
     A dict may also hold `lengths`, any of the distribution's `times`, `index` and `exact`, and the model's
     `pm.Data` by name. What it leaves out keeps its fitted value.
 
-    `lags` are the data that were found to be made from the observations. They follow any other observations.
+    `derived` names the data that were found to be made from the observations. Those that are lags follow any others.
     """
 
     options: dict[str, Any]
 
-    def __init__(self, model: pm.Model, rv: Tensor, states: pd.Index) -> None:
-        self.states, self.priors, self._form = states, {}, rv.owner.op.form
-        arrays, components = rv.owner.op.split(rv.owner.inputs)
-        value = np.asarray(evaluate(model.rvs_to_values[rv]), dtype=float)
-        self._rank, self._fields = value.ndim, [field.name for field in fields(self._form.chain)]
-        upstream = set(ancestors([rv]))
-        self._free = [free for free in model.free_RVs if free in upstream]
-        self.variables = [free.name for free in self._free]
-
-        self._data = {_VALUE: pt.tensor(shape=(None, *value.shape[1:]))}
-        components = [change_dist_size(c, (self._data[_VALUE].shape[0], len(states))) for c in components]
-
-        # Data become inputs: the distribution's own arrays under their names, and whatever else has a row each.
-        design = {name: a for name, a in zip(self._fields, arrays, strict=True) if name in _DESIGN}
-        design = {name: a for name, a in design.items() if set(self._free).isdisjoint(ancestors([a]))}
-        blockers, leaves = [*self._free, *design.values()], {}
-        for leaf in ancestors([*arrays, *components], blockers):
-            if isinstance(leaf, SharedVariable) and leaf in model.data_vars:
-                leaves[leaf.name] = leaf
-            elif isinstance(leaf, Constant) and isinstance(leaf, pt.TensorVariable) and leaf not in blockers:
-                n_rows = len(leaf.data) if leaf.ndim else 0
-                if n_rows > len(states) and abs(n_rows - len(value)) <= MOST_STEPS:
-                    leaves[f"unnamed array {len(leaves)}"] = leaf
-        named = design | leaves
-        self._fitted = {name: np.array(evaluate(tensor)) for name, tensor in named.items()} | {_VALUE: value}
-        self._by_row = [name for name in named if self._fitted[name].shape[:1] == (len(value),) and name != "lengths"]
-        self._complete_end = "edges" in self._fields and bool(evaluate(arrays[self._fields.index("edges")])[1])
-
-        lengths = self._fitted["lengths"]
-        age = np.arange(len(value)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        covariates = {name: v for name, v in self._fitted.items() if name in (*leaves, "index") and v.ndim and v.size}
-        covariates = {name: v for name, v in covariates.items() if abs(len(v) - len(value)) <= MOST_STEPS}
-        self.lags, of_dynamics = list(find_lags(covariates, value, age)), set(ancestors(arrays, blockers))
-        self._feedback = [lag.name for lag in self.lags if named[lag.name] in of_dynamics]
-
-        for name, tensor in named.items():
-            resizable = name in self._by_row or name == "lengths"
-            self._data[name] = tensor.type.clone(shape=(None, *tensor.type.shape[1:]))() if resizable else tensor.type()
-        self._values = [free.type() for free in self._free]
-        replacements = dict(zip(self._free, self._values, strict=True)) | {
-            t: self._data[name] for name, t in named.items()
-        }
-        graph = clone_replace([*arrays, *components], replacements, rebuild_strict=False)
-        self._arrays, self._components = graph[: len(arrays)], graph[len(arrays) :]
-
+    def __init__(self, model: pm.Model, rv: Tensor, states: pd.Index, exogenous: Collection[str]) -> None:
+        self._graph = graph = ChainGraph(model, rv, len(states))
+        if unknown := [name for name in exogenous if name not in graph.covariates]:
+            raise ValueError(f"exogenous names {unknown[0]!r}, but the chain's data are {graph.covariates}.")
+        self.states, self.priors, self.variables = states, {}, [free.name for free in graph.free]
+        self._fitted, self._by_row = graph.fitted, graph.by_row
+        self._lags, self._obstacles = graph.feedback(exogenous)
+        self.derived = [*(lag.name for lag in self._lags), *self._obstacles]
+        value, components = graph.fitted[VALUE], graph.components
         self.emitted = [rv.name] if value.ndim == 1 else [f"{rv.name}_{i}" for i in range(value.shape[1])]
         univariate = all(component.ndim == 2 for component in components)
         self.discrete = [n for n, c in zip(self.emitted, components, strict=False) if univariate and "int" in c.dtype]
@@ -98,16 +57,8 @@ class PymcProcess(Process):
         self._name = rv.name
 
     @property
-    def _inputs(self) -> list[Tensor]:
-        return [*self._values, *self._data.values()]
-
-    def _arguments(self, draw: Values, observed: Observed) -> list[Array]:
-        values = [np.asarray(draw[free.name], dtype=free.dtype) for free in self._free]
-        return [*values, *(observed.inputs[name] for name in self._data)]
-
-    @property
     def fitted(self) -> Observed:
-        return self.read({self._name: self._fitted[_VALUE]})
+        return self.read({self._name: self._fitted[VALUE]})
 
     def read(self, data: Any) -> Observed:
         given = {}
@@ -116,7 +67,7 @@ class PymcProcess(Process):
             data = data[self._name] if self._name in data else {k: v for k, v in data.items() if k not in given}
         frame = to_frame(data, self.emitted)
         lengths = given.get(
-            "lengths", self._fitted["lengths"] if len(frame) == len(self._fitted[_VALUE]) else [len(frame)]
+            "lengths", self._fitted["lengths"] if len(frame) == len(self._fitted[VALUE]) else [len(frame)]
         )
         if SEQUENCE not in frame:
             if np.sum(lengths) != len(frame) or np.min(lengths) < 1:
@@ -125,14 +76,15 @@ class PymcProcess(Process):
         records = read_records(frame, self.emitted, SEQUENCE)
         given = {name: frame[name].to_numpy() for name in self._by_row if name in frame} | given
         values = {name: records.numbers(name) for name in self.emitted}
-        inputs = self._fitted | given | {_VALUE: self._joined(values), "lengths": records.lengths}
-        is_fitted = np.array_equal(inputs[_VALUE], self._fitted[_VALUE], equal_nan=True)
-        for lag in self.lags:
-            if lag.steps == 0 and lag.line is not None:  # the observations themselves, which `with_values` fills in
-                if len(inputs[lag.name]) != records.n_rows:
-                    inputs[lag.name] = self._filler(lag.name, records.n_rows)
-            elif lag.name not in given and not is_fitted:
-                raise DataError(f"{lag.name!r} is made from the observations, so new ones need it too. {_PASS_IT}")
+        inputs = self._fitted | given | {VALUE: self._joined(values), "lengths": records.lengths}
+        is_fitted = np.array_equal(inputs[VALUE], self._fitted[VALUE], equal_nan=True)
+        for name in self.derived:
+            # An array of nothing but the observations themselves is filled in by `with_values`.
+            if sum(lag.name == name and lag.steps == 0 for lag in self._lags) == self._fitted[name][0].size:
+                if len(inputs[name]) != records.n_rows:
+                    inputs[name] = self._filler(name, records.n_rows)
+            elif name not in given and not is_fitted:
+                raise DataError(f"{name!r} is made from the observations, so new ones need it too. {_PASS_IT}")
         for name in self._by_row:
             if len(inputs[name]) != records.n_rows:
                 raise DataError(
@@ -147,28 +99,27 @@ class PymcProcess(Process):
         return np.repeat(self._fitted[name][:1], n_rows, axis=0)
 
     def _joined(self, values: dict[Hashable, Floats]) -> Floats:
-        return np.column_stack(list(values.values())) if self._rank == 2 else np.array(values[self._name])
+        return np.column_stack(list(values.values())) if self._fitted[VALUE].ndim == 2 else np.array(values[self._name])
 
     def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:
-        inputs = observed.inputs | {_VALUE: self._joined(values)}
-        for lag in self.lags:
-            if lag.line is not None:
-                inputs[lag.name] = lag.refreshed(inputs[lag.name], inputs[_VALUE], observed.records.age)
+        inputs = observed.inputs | {VALUE: self._joined(values)}
+        for lag in self._lags:
+            inputs[lag.name] = lag.refreshed(inputs[lag.name], inputs[VALUE], observed.records.age)
         return replace(observed, values=values, inputs=inputs)
 
     @cached_property
     def _evaluate(self) -> Any:
-        log_emission = log_emissions(self._components, self._data[_VALUE])
-        return jitted(self._inputs, [log_emission, *self._arrays], checks=True)[0]
+        log_emission = log_emissions(self._graph.components, self._graph.data[VALUE])
+        return jitted(self._graph.inputs, [log_emission, *self._graph.arrays], checks=True)[0]
 
     def evaluate(self, draw: Values, observed: Observed) -> tuple[Chain, Floats]:
-        log_emission, *arrays = self._evaluate(*self._arguments(draw, observed))
-        return self._form.chain(*arrays), log_emission
+        log_emission, *arrays = self._evaluate(*self._graph.arguments(draw, observed))
+        return self._graph.form.chain(*arrays), log_emission
 
     @cached_property
     def _emit(self) -> Any:
         path = pt.lvector()
-        return sampler([*self._inputs, path], [emitted(self._components, path, True).astype("float64")])
+        return sampler([*self._graph.inputs, path], [emitted(self._graph.components, path, True).astype("float64")])
 
     def emit(
         self, draw: Values, observed: Observed, path: Ints, new: Bools | None, rng: np.random.Generator
@@ -180,30 +131,25 @@ class PymcProcess(Process):
         self._require_simulable()
         seed, current = rng.integers(2**63), observed
         for _ in range(_MOST_PASSES):
-            [drawn] = self._emit(np.random.default_rng(seed), *self._arguments(draw, current), path)
+            [drawn] = self._emit(np.random.default_rng(seed), *self._graph.arguments(draw, current), path)
             pairs = zip(observed.values.items(), drawn.T, strict=True)
             values = {name: np.where(~np.isnan(y) if new is None else new, column, y) for (name, y), column in pairs}
-            if not self.lags:
+            if not self._lags:
                 return values
-            before, current = current.inputs[_VALUE], self.with_values(observed, values)
-            if np.allclose(current.inputs[_VALUE], before, rtol=1e-12, atol=1e-9 * drawn.std(axis=0), equal_nan=True):
+            before, current = current.inputs[VALUE], self.with_values(observed, values)
+            if np.allclose(current.inputs[VALUE], before, rtol=1e-12, atol=1e-9 * drawn.std(axis=0), equal_nan=True):
                 return values
         raise DataError(
-            f"{self.lags[0].name!r} is a lag of the observations, and simulated values did not settle in "
+            f"{self._lags[0].name!r} is a lag of the observations, and simulated values did not settle in "
             f"{_MOST_PASSES:,} passes. Simulate fewer rows at a time."
         )
 
     def _require_simulable(self) -> None:
-        causes = [f"{name!r} is made from the observations and moves the hidden chain" for name in self._feedback]
-        causes += [
-            f"{lag.name!r} is made from the observations, but is not a plain or rescaled lag with a row for each"
-            for lag in self.lags
-            if lag.line is None
-        ]
-        if causes:
+        for name, obstacle in self._obstacles.items():
             raise DataError(
-                f"{causes[0]}, so checks, simulations and forecasts would be wrong. They need lags to be held as they "
-                "are in a pm.Data, transformed inside the model, and used only in the emission."
+                f"{name!r} is made from the observations, {obstacle}, so checks, simulations and forecasts would be "
+                "wrong. Hold the observations or their plain lags in a pm.Data, transform them inside the model, and "
+                f"use them only in the emission. If it is not made from them, give from_pymc exogenous=[{name!r}]."
             )
 
     def replicate(
@@ -232,15 +178,17 @@ class PymcProcess(Process):
     @cached_property
     def _cdfs(self) -> list[Any]:
         y = pt.dvector()
-        return [interpreted([*self._inputs, y], [pt.exp(pm.logcdf(c, y[:, None]))]) for c in self._components]
+        return [
+            interpreted([*self._graph.inputs, y], [pt.exp(pm.logcdf(c, y[:, None]))]) for c in self._graph.components
+        ]
 
     def cdf(self, draw: Values, observed: Observed, column: Hashable, y: Floats) -> Floats:
-        return self._cdfs[self.emitted.index(column)](*self._arguments(draw, observed), y)[0]  # type: ignore[no-any-return]
+        return self._cdfs[self.emitted.index(column)](*self._graph.arguments(draw, observed), y)[0]  # type: ignore[no-any-return]
 
     def extend(self, observed: Observed, steps: int | None, future: Any) -> tuple[Observed, Ints]:
         """`future` is a dict of coming rows, for each array with a row each: for all sequences, or each in turn."""
         self._require_simulable()
-        if self._complete_end:
+        if self._graph.complete_end:
             raise DataError("With end='complete' the last episode ends with the data, so there is nothing to continue.")
         records = observed.records
         given = {name: np.asarray(v) for name, v in dict({} if future is None else future).items()}
@@ -250,7 +198,7 @@ class PymcProcess(Process):
         if not isinstance(steps, int | np.integer) or steps < 1:
             raise ValueError(f"steps must be a whole number from 1, not {steps!r}.")
         to_go = records.lengths[records.sequence_of_row] - records.age
-        for lag in self.lags:
+        for lag in self._lags:
             needed = observed.values[self.emitted[lag.source]][to_go <= lag.steps]
             if np.isnan(needed).any() or records.lengths.min() < lag.steps:
                 raise DataError(
@@ -259,25 +207,25 @@ class PymcProcess(Process):
         coming = {"exact": np.zeros(steps, dtype=bool)} | self._blank(steps) | given
         at = np.repeat(np.cumsum(records.lengths), steps)
         data = observed.inputs | {"lengths": records.lengths + steps}
-        for name in (*self._by_row, _VALUE):
+        for name in (*self._by_row, VALUE):
             if len(coming.get(name, ())) not in (steps, len(at)):
                 raise DataError(
                     f"A forecast needs {steps} coming rows of {name!r}: hold it in a pm.Data, and pass them in future=."
                 )
             data[name] = np.insert(data[name], at, np.resize(coming[name], (len(at), *data[name].shape[1:])), axis=0)
-        return self.read({self._name: data.pop(_VALUE)} | data), (at + np.arange(len(at))).reshape(-1, steps)
+        return self.read({self._name: data.pop(VALUE)} | data), (at + np.arange(len(at))).reshape(-1, steps)
 
     def _blank(self, n_rows: int) -> dict[str, Array]:
         """Missing observations, and a start for the arrays that hold nothing but their lags."""
-        names = [lag.name for lag in self.lags]
+        names = [lag.name for lag in self._lags]
         lagged = {name: self._filler(name, n_rows) for name in names if names.count(name) == self._fitted[name][0].size}
-        return lagged | {_VALUE: np.full((n_rows, *self._fitted[_VALUE].shape[1:]), np.nan)}
+        return lagged | {VALUE: np.full((n_rows, *self._fitted[VALUE].shape[1:]), np.nan)}
 
     def template(self, n: Any, like: Any) -> tuple[Observed, Bools | None]:
         self._require_simulable()
         if like is None:
             blank = self._blank(int(np.sum(n)))
-            observed = self.read({self._name: blank.pop(_VALUE), "lengths": np.atleast_1d(n)} | blank)
+            observed = self.read({self._name: blank.pop(VALUE), "lengths": np.atleast_1d(n)} | blank)
         else:
             observed = self.read(like)
         if _has_exact(observed):
@@ -298,16 +246,16 @@ class PymcProcess(Process):
 
     @cached_property
     def _dynamics(self) -> Any:
-        return jitted(self._inputs, self._arrays)[0]
+        return jitted(self._graph.inputs, self._graph.arrays)[0]
 
     def kinetics(self, values: Values, at: pd.DataFrame | None) -> Kinetics:
         """Where the dynamics are a stack, `at` picks entries of it by a column `index`."""
         fitted, lead = self.fitted, next((v.shape[:2] for v in values.values()), (1, 1))
-        names = [name for name in ("transition", "generator", "jump", "logit_hazard") if name in self._fields]
+        names = [name for name in ("transition", "generator", "jump", "logit_hazard") if name in self._graph.fields]
         stacks: dict[str, list[Floats]] = {name: [] for name in names}
         for i in np.ndindex(lead):
             draw = {name: v[(*i, ...)] for name, v in values.items()}
-            arrays = dict(zip(self._fields, self._dynamics(*self._arguments(draw, fitted)), strict=True))
+            arrays = dict(zip(self._graph.fields, self._dynamics(*self._graph.arguments(draw, fitted)), strict=True))
             if len(arrays.get("ages", ())):  # a state's last column in use holds for all later ages
                 used = np.minimum(np.arange(arrays["logit_hazard"].shape[-1]), arrays["ages"][:, None] - 1)
                 arrays["logit_hazard"] = np.take_along_axis(arrays["logit_hazard"], used[None], axis=-1)

@@ -17,6 +17,7 @@ from pymc.distributions.distribution import (
 from pymc.distributions.shape_utils import _change_dist_size, change_dist_size, convert_shape
 from pymc.logprob.abstract import _logprob
 from pymc.util import check_dist_not_registered
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.op import RNGConsumerOp
 
 from bayes_hmm.likelihood.continuous import CONTINUOUS, continuous_arrays
@@ -179,6 +180,8 @@ class _HiddenChain(Distribution):
         rng = pt.random.shared_rng(seed=None)
         inner = [x.type() for x in (rng, *fields, *components)]
         next_rng, path = cls.form.draw_path(*inner[: 1 + len(fields)])
+        if cls.form is CONTINUOUS:
+            path = _PLANNED(path, ~inner[len(fields)].any())
         as_columns = len(components) > 1 or components[0].ndim == 3 or (shape is not None and len(shape) == 2)
         value = emitted(inner[1 + len(fields) :], path, as_columns)
         outputs = [next_rng, value.astype("float64") if floats else value]
@@ -188,6 +191,11 @@ class _HiddenChain(Distribution):
         return op(rng, *fields, *components)
 
 
+_PLANNED = CheckAndRaise(
+    ValueError,
+    "The times of exact rows are outcomes, so nothing can be drawn at them. Use the checks of from_pymc, or set the "
+    "data to the planned visits, with exact false throughout.",
+)
 _UNKNOWN_LENGTH = pt.lscalar("the number of rows, which shape= or lengths= gives")
 
 
@@ -224,7 +232,7 @@ class HiddenMarkov(_HiddenChain):
 
 
 class ContinuousHiddenMarkov(_HiddenChain):
-    """As `HiddenMarkov`, with the arguments of `ctmc_loglik`. Draws are at the given times, and ignore `exact`."""
+    """As `HiddenMarkov`, with the arguments of `ctmc_loglik`. Draws are at the given times, so none may be `exact`."""
 
     form = CONTINUOUS
 

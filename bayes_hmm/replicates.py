@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from bayes_hmm.arrays import Array, Seed
@@ -48,6 +50,19 @@ class Schedule:
     progressbar: bool = True
 
 
+@dataclass(frozen=True)
+class _Portable:
+    """A job that reaches other processes although its models hold functions, which `pickle` cannot send."""
+
+    job: Job
+
+    def __call__(self, number: int, rng: np.random.Generator) -> Outcome:
+        return self.job(number, rng)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cloudpickle.loads, (cloudpickle.dumps(self.job),)
+
+
 def _attempt(job: Job, number: int, entropy: int) -> Outcome | str:
     try:
         return job(number, np.random.default_rng([entropy, number]))
@@ -61,14 +76,18 @@ def _entropy(schedule: Schedule, identity: Any) -> int:
     if schedule.checkpoint is None:
         return entropy
     manifest = Path(schedule.checkpoint) / "replicates.json"
-    wanted = {"work": hashlib.sha256(json.dumps(identity).encode()).hexdigest(), "entropy": entropy}
+    work = json.dumps([version("bayes_hmm"), identity])
+    wanted = {"work": hashlib.sha256(work.encode()).hexdigest(), "entropy": entropy}
     if not manifest.exists():
         manifest.parent.mkdir(parents=True, exist_ok=True)
         with replacing(manifest) as file:
             file.write_text(json.dumps(wanted))
     found = json.loads(manifest.read_text())
     if found["work"] != wanted["work"] or (schedule.random_seed is not None and found["entropy"] != entropy):
-        raise ValueError(f"The checkpoint {schedule.checkpoint} holds other work or another seed. Use a new folder.")
+        raise ValueError(
+            f"The checkpoint {schedule.checkpoint} holds other work or another seed, or is from another release. "
+            "Use a new folder."
+        )
     return int(found["entropy"])
 
 
@@ -106,7 +125,7 @@ def _results(
     if executor is None:
         yield from ((number, _attempt(job, number, entropy)) for number in numbers)
         return
-    futures = {executor.submit(_attempt, job, number, entropy): number for number in numbers}
+    futures = {executor.submit(_attempt, _Portable(job), number, entropy): number for number in numbers}
     try:
         yield from ((futures[future], future.result()) for future in as_completed(futures))
     finally:

@@ -10,9 +10,11 @@ import pymc as pm
 import pytest
 import xarray as xr
 from dask.distributed import Client
+from scipy import signal
 
 import bayes_hmm as bh
 from bayes_hmm.replicates import Schedule, run_replicates
+from bayes_hmm.studies.comparison import _error, _time_order
 from tests.test_fitting import QUIET, TWO, simulate
 
 SHORT = {"draws": 100, "tune": 150, "chains": 2, "starts": 4}
@@ -95,6 +97,26 @@ def test_the_numbers_do_not_depend_on_the_executor():
         xr.testing.assert_identical(study(client.get_executor()).results, expected)
 
 
+def test_models_that_hold_functions_reach_other_processes():
+    emissions = {
+        "a": bh.Hurdle(bh.Gamma()),
+        "b": bh.Custom(lambda mu, b: pm.Laplace.dist(mu, b), {"mu": "location", "b": "spread"}),
+    }
+    dwell = bh.dwell.Custom(pm.Wald, {"mu": pm.LogNormal.dist(1, 1), "lam": pm.LogNormal.dist(1, 1)})
+    values = {"a_mu": [1, 5], "a_sigma": 1, "a_psi": 0.7, "b_mu": [0, 3], "b_b": 1, "dwell_mu": 5, "dwell_lam": 3}
+    truth = bh.HSMM(2, emissions, dwell=dwell).fix(initial=[0.5, 0.5], **values)
+
+    def job(number, rng):
+        return {"rows": truth.simulate(20, random_seed=rng)[["a", "b"]].to_numpy()}
+
+    def run(executor):
+        return run_replicates(job, 2, "", None, Schedule(1, executor, progressbar=False))
+
+    expected = run(None)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as processes:
+        np.testing.assert_equal(run(processes), expected)
+
+
 def test_failures_are_counted_and_an_interrupted_run_resumes(tmp_path):
     calls = []
 
@@ -132,6 +154,23 @@ def test_calibration_passes_the_right_model_and_fails_a_wrong_one():
     assert right.ranks["quantity"].values.tolist()[:3] == ["log_likelihood", "y_mu[0]", "y_mu[1]"]
     assert not bh.studies.calibrate(model(0), like, 15, simulate_from=model(25), **options).ok
     assert len(right.plot().axes) == 6
+
+
+def test_comparison_refuses_what_is_no_posterior_before_it_fits():
+    data = simulate([0, 3], 100)
+    for other in (TWO.fit_mle(data, random_seed=1), TRUTHS["apart"]):
+        with pytest.raises(ValueError, match="'other' is not a posterior"):
+            bh.studies.compare({"model": TWO, "other": other}, data)
+
+
+def test_the_error_of_a_difference_allows_for_persistence_in_any_row_order():
+    # The sum of n terms of an AR(1) with unit noise has a standard deviation of sqrt(n) / (1 - phi).
+    n, rng = 20_000, np.random.default_rng(0)
+    data = pd.DataFrame({"t": range(n), "y": signal.lfilter([1], [1, -0.8], rng.normal(size=n))}).sample(
+        frac=1, random_state=rng
+    )
+    fit = replace(TWO, time="t").fix(data, **CHAIN, y_mu=[0, 4], y_sigma=1)
+    assert _error(data["y"].to_numpy(), _time_order(fit, 0)) == pytest.approx(n**0.5 / 0.2, rel=0.1)
 
 
 def test_comparison_prefers_the_right_number_of_states():

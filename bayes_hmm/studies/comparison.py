@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_hmm.analysis.scores import scored_rows
+from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.encoding import fingerprint
 from bayes_hmm.errors import DataError
 from bayes_hmm.fit import Fit
@@ -40,13 +42,32 @@ class _Judge:
             "units": np.array(loo.elpd_i[loo.elpd_i.dims[0]].values, dtype=str),
             "data": np.sort(totals),
             "p_loo": np.array(loo.p),
+            "loo_order": _time_order(fit, 0.0) if self.by == "row" else np.zeros(0),
             "high_k": np.array(int((loo.pareto_k > loo.good_k).sum())),
             "durations_p": np.array(durations),
             "problems": np.array(", ".join(dict.fromkeys(problems))),
         }
         if self.future is not None:
             outcome["future"] = fit.leave_future_out(self.future, random_seed=rng, **self.settings).pointwise.to_numpy()
+            outcome["future_order"] = _time_order(fit, self.future)
         return outcome
+
+
+def _time_order(fit: Fit, start: float) -> Ints:
+    """What puts the terms of the rows after the share `start` of each sequence, as scores give them, in order."""
+    observed = fit._data()
+    records = observed.records
+    kept = scored_rows(fit._draws(), observed) & (records.age / records.lengths[records.sequence_of_row] >= start)
+    return np.argsort(np.arange(records.n_rows)[records.positions][kept[records.positions]])
+
+
+def _error(differences: Floats, order: Ints) -> float:
+    """The standard error of a sum. Terms that have an `order` in time count for less the more they persist."""
+    import arviz_stats  # slow to import
+
+    n, spread = len(differences), differences.std()
+    effective = float(arviz_stats.ess(differences[None, order], method="mean")) if len(order) > 3 and spread else n
+    return float(spread * n / min(effective, n) ** 0.5)
 
 
 def _identity(candidate: Model | Fit, data: Any) -> list[Any]:
@@ -71,7 +92,9 @@ def _table(outcomes: Mapping[int, Outcome], scores: list[str]) -> pd.DataFrame:
         terms = np.array([outcome[score] for outcome in outcomes.values()])
         differences = terms - terms[terms.sum(axis=1).argmax()]
         table[f"elpd_{score}"], table[f"{score}_diff"] = terms.sum(axis=1), differences.sum(axis=1)
-        table[f"{score}_diff_se"] = differences.std(axis=1) * terms.shape[1] ** 0.5
+        table[f"{score}_diff_se"] = [
+            _error(row, outcome[f"{score}_order"]) for row, outcome in zip(differences, outcomes.values(), strict=True)
+        ]
     for column in ("p_loo", "high_k", "durations_p", "problems"):
         table[column] = [outcome[column].item() for outcome in outcomes.values()]
     return table
@@ -90,7 +113,8 @@ def compare(
 
     Extra states absorb misfit such as outliers and wrong dwell laws, so read `durations_p` (small: the lengths of
     runs are wrong) and `problems` (the diagnosis) before the scores. `loo_diff` is the score less the best one,
-    with its standard error, and `high_k` counts terms whose importance weights cannot be trusted.
+    with a standard error that allows for autocorrelation, and `high_k` counts terms whose importance weights
+    cannot be trusted.
 
     Parameters
     ----------
@@ -107,6 +131,16 @@ def compare(
         raise TypeError("models must be a dict of models or fits by name.")
     if data is None and not all(isinstance(candidate, Fit) for candidate in models.values()):
         raise DataError("Models that are not yet fitted need data.")
+    if by not in ("row", "sequence") or not (future is None or 0 < future < 1):
+        raise ValueError(f"by must be 'row' or 'sequence', and future between 0 and 1, not {by!r} and {future!r}.")
+    for name, candidate in models.items():
+        if isinstance(candidate, Fit) and candidate.method != "posterior":
+            raise ValueError(
+                f"{name!r} is not a posterior, which LOO needs. Pass its model with the data, or the result of fit(). "
+                "Maximum-likelihood fits are compared by information_criteria()."
+            )
+        if isinstance(candidate, Fit) and future is not None and not isinstance(candidate.model, Model):
+            raise ValueError(f"future= fits again, so it needs a model class, and {name!r} is a PyMC model.")
     job = _Judge(list(models.values()), data, by, future, dict(fit_options or {}))
     identity = [[_identity(c, data) for c in job.candidates], *fingerprint(by, future, job.settings)]
     outcomes, errors = run_replicates(job, len(models), "Comparing", identity, Schedule(**schedule))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,16 +14,18 @@ import xarray as xr
 from bayes_hmm.analysis.draws import Draws, check_size
 from bayes_hmm.analysis.dwell import AT, DURATION
 from bayes_hmm.analysis.states import by_draw
-from bayes_hmm.analysis.summary import summarise
+from bayes_hmm.analysis.summary import interval_levels, summarise
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE, Floats
 from bayes_hmm.chains.dwell_laws import DiscreteDwell
 from bayes_hmm.chains.kinetics import has_one_stationary_law
 from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.continuous import Clock, ContinuousDynamics
+from bayes_hmm.components.continuous import ContinuousDynamics
 from bayes_hmm.components.process import Observed
+from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.design import Design
-from bayes_hmm.data.frames import folded, to_frame
+from bayes_hmm.data.frames import to_frame
 from bayes_hmm.data.records import read_records
+from bayes_hmm.display import Preformatted
 from bayes_hmm.errors import DataError
 from bayes_hmm.plots.effects import plot_effects
 
@@ -36,7 +37,7 @@ _GRID_POINTS = 41
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Effects:
+class Effects(Preformatted):
     """Quantities against one covariate.
 
     Attributes
@@ -55,8 +56,7 @@ class Effects:
     @cached_property
     def _bands(self) -> xr.Dataset:
         """The median, and the ends of the equal-tailed interval, along a first dimension `quantile`."""
-        levels = [0.5, (1 - self.ci_prob) / 2, (1 + self.ci_prob) / 2]
-        return self.draws.quantile(levels, (CHAIN, DRAW), method="inverted_cdf", skipna=False)
+        return self.draws.quantile(interval_levels(self.ci_prob), (CHAIN, DRAW), method="inverted_cdf", skipna=False)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -78,9 +78,6 @@ class Effects:
         held = ", ".join(f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in self.held.items())
         table = self.table.to_string(float_format="{:.4g}".format, max_rows=40)
         return f"Effects of {self.covariate}{f', with {held}' if held else ''}\n{table}"
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
 
 
 def _assembly(draws: Draws) -> Assembly:
@@ -188,11 +185,11 @@ def dwell_survival(draws: Draws, path: Any) -> xr.DataArray:
     process = _assembly(draws)
     reader, dynamics = process.reader, process.dynamics
     frame = to_frame(path, reader.covariates)
-    timed = not reader.regular or folded(reader.time) in map(folded, frame.columns)
+    timed = not reader.regular or reader.among(reader.time, frame.columns)
     records = read_records(frame, (), None, reader.time if timed else None, regular=reader.regular, grid=reader.grid)
     if records.n_rows > len(frame):
         raise DataError("The path skips a step. It needs the covariates of every step.")
-    frame = records.frame if records.order is None else records.frame.iloc[records.order]
+    frame = records.frame.iloc[records.frame_rows]
     check_size(8 * len(draws) * len(frame) * len(process.states), "The survival curves")
     durations = np.arange(1, len(frame) + 1)
     if isinstance(dynamics, ContinuousDynamics):

@@ -3,7 +3,8 @@
 import numpy as np
 
 from bayes_hmm.kernels.compiling import F2, F3, I1, Out3, routine
-from bayes_hmm.kernels.semi_markov_ages import log_dot, log_start, prepare, shared_entry, slots, start_key
+from bayes_hmm.kernels.rows import aligned
+from bayes_hmm.kernels.semi_markov_ages import log_dot, log_start, prepare, shared_entry, start_key
 from bayes_hmm.kernels.semi_markov_logs import EMIT, TOP, _open, _step, grow_older, log_backward, log_tables
 
 
@@ -22,7 +23,7 @@ def window_episodes(
     offsets, logs, width = model[6], log_tables(model), model[7].shape[1]
     _, log_end, log_stay = logs
     result, marks = np.full((span * span, n_states, n_rows), -np.inf), np.empty((n_rows, TOP + 1, n_states))
-    later, episode, leaving, stop = slots(int(lengths.max()), width), slots(1, width)[0], np.empty(n_states), 0
+    later, episode, leaving, stop = aligned(int(lengths.max()), width), aligned(1, width)[0], np.empty(n_states), 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         log_backward(log_emission, model, logs, start, stop, stop, False, episode, marks, later, 1)

@@ -110,7 +110,7 @@ class PymcProcess(Process):
     @cached_property
     def _evaluate(self) -> Any:
         log_emission = log_emissions(self._graph.components, self._graph.data[VALUE])
-        return jitted(self._graph.inputs, [log_emission, *self._graph.arrays], checks=True)[0]
+        return jitted(self._graph.inputs, [log_emission, *self._graph.arrays], checks=True)
 
     def evaluate(self, draw: Values, observed: Observed) -> tuple[Chain, Floats]:
         log_emission, *arrays = self._evaluate(*self._graph.arguments(draw, observed))
@@ -246,7 +246,7 @@ class PymcProcess(Process):
 
     @cached_property
     def _dynamics(self) -> Any:
-        return jitted(self._graph.inputs, self._graph.arrays)[0]
+        return jitted(self._graph.inputs, self._graph.arrays)
 
     def kinetics(self, values: Values, at: pd.DataFrame | None) -> Kinetics:
         """Where the dynamics are a stack, `at` picks entries of it by a column `index`."""

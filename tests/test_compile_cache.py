@@ -3,6 +3,7 @@
 Two dispatchers of one function share nothing but its cache files, so they stand for two processes.
 """
 
+import tempfile
 from pathlib import Path
 
 import numba
@@ -11,9 +12,10 @@ import pytensor.link.numba.cache
 import pytensor.tensor as pt
 import pytest
 from numba.core.bytecode import FunctionIdentity
+from pytensor.compile.builders import OpFromGraph
 
 from bayes_hmm.kernels import compiling
-from bayes_hmm.likelihood.functions import jitted
+from bayes_hmm.likelihood.functions import interpreted, jitted, translated
 
 BY_ROWS = np.arange(6.0).reshape(2, 3)
 BY_COLUMNS = np.asfortranarray(BY_ROWS)
@@ -57,3 +59,22 @@ def test_symbols_are_not_numbered_by_a_counter_that_each_process_restarts():
     """PyTensor sees to this. Equal names from two processes would be merged by the linker."""
     first, second = (FunctionIdentity.from_function(corner).unique_id for _ in range(2))
     assert abs(second - first) > 2**32
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_wide_graph_is_the_same_without_a_c_compiler_and_leaves_no_temporary_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    inputs = [pt.dvector() for _ in range(40)]
+    keys = set()
+    for compiler in ("", "clang++"):
+        with pytensor.config.change_flags(cxx=compiler):
+            keys.add(translated(inputs, [sum(map(pt.exp, inputs))])[1])
+    assert len(keys) == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_interpreting_a_nested_graph_runs_no_c_compiler():
+    x = pt.dvector()
+    nested = OpFromGraph([x], [pt.exp(x).sum()])
+    with pytensor.config.change_flags(cxx="/no/such/clang++"):
+        assert interpreted([x], [nested(x)])(np.zeros(3))[0] == 3.0

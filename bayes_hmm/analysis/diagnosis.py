@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from html import escape
 from textwrap import fill
 
 import numpy as np
@@ -10,6 +9,7 @@ import xarray as xr
 
 from bayes_hmm.analysis.summary import convergence
 from bayes_hmm.arrays import CHAIN, MODE
+from bayes_hmm.display import Preformatted
 
 R_HAT_LIMIT = 1.01
 ESS_PER_CHAIN = 100
@@ -29,7 +29,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Preformatted):
     """The findings of `Fit.diagnose`. `ok` is true if none of them is a problem."""
 
     findings: tuple[Finding, ...]
@@ -49,9 +49,6 @@ class Diagnosis:
         lines = [f"{'Problem' if f.problem else 'Note'}: {f}" for f in self.findings]
         wrapped = [fill(line, 100, initial_indent="- ", subsequent_indent="  ") for line in lines]
         return "\n".join(["No problems found." if self.ok else "This fit has problems.", *wrapped])
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{escape(repr(self))}</pre>"
 
 
 def sampling_findings(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:

@@ -20,6 +20,15 @@ from bayes_hmm.arrays import Array
 from bayes_hmm.likelihood.lowering import Tensor
 
 _INTERPRET = Mode(linker="py", optimizer="minimum_compile")
+_FLAGS_LOCK = threading.RLock()
+_FLAGS = {
+    # With fastmath, fresh code and the same code from the cache round differently, and a seed would not repeat.
+    "numba__fastmath": False,
+    # Never run, but with none named PyTensor warns and leaves loops of over 32 operands unfused, even for numba.
+    "cxx": pytensor.config.cxx or "clang++",
+    # With none named, each process leaves its generated source in the temporary folder.
+    "generated_src_dir": pytensor.config.generated_src_dir or str(pytensor.config.base_compiledir / "sources"),
+}
 
 
 def translated(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> tuple[Any, str | None]:
@@ -31,9 +40,8 @@ def translated(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: b
     graph = FunctionGraph(list(inputs), list(outputs), clone=True)
     add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs])
     invalid = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
-    get_mode("NUMBA").including(invalid).optimizer.rewrite(graph)
-    # With fastmath, fresh code and the same code from the cache round differently, and a seed would not repeat.
-    with pytensor.config.change_flags(numba__fastmath=False):
+    with _FLAGS_LOCK, pytensor.config.change_flags(**_FLAGS):
+        get_mode("NUMBA").including(invalid).optimizer.rewrite(graph)
         return numba_funcify_and_cache_key(graph)  # type: ignore[no-any-return]
 
 
@@ -47,7 +55,8 @@ def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool 
 
 def interpreted(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
     """The graph as a function that NumPy runs op by op, one thread at a time."""
-    function = pytensor.function(inputs, list(outputs), mode=_INTERPRET, on_unused_input="ignore")
+    with _FLAGS_LOCK, pytensor.config.change_flags(cxx=""):  # or nested graphs, such as logsumexp's, are compiled as C
+        function = pytensor.function(inputs, list(outputs), mode=_INTERPRET, on_unused_input="ignore")
     lock = threading.Lock()
 
     def run(*args: Any) -> list[Array]:

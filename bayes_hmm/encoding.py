@@ -11,6 +11,7 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
+from pytensor.graph import Constant, Variable, ancestors
 
 from bayes_hmm.arrays import Array
 from bayes_hmm.components.dwell import DwellLaw
@@ -27,20 +28,35 @@ def public_name(kind: type) -> str:
     return f"dwell.{kind.__name__}" if issubclass(kind, DwellLaw) else kind.__name__
 
 
-def encode(value: Any) -> Any:
-    """JSON in which everything but lists and scalars is an object with one key, its kind."""
+def _name(own: Any) -> str:
+    return getattr(own, "__name__", getattr(own, "family", type(own).__name__))
+
+
+def _content(own: Any) -> str:
+    """A user's distribution as its graph, and a function as its instructions and numbers."""
+    own = own.custom if isinstance(own, Prior) else own
+    if isinstance(own, Variable):
+        steps = [str(v.owner.op) for v in ancestors([own]) if v.owner]
+        return str([steps, [np.asarray(v.data).tolist() for v in ancestors([own]) if isinstance(v, Constant)]])
+    if code := getattr(own, "__code__", None):
+        return str([code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, int | float | str)]])
+    return _name(own)
+
+
+def encode(value: Any, own: Callable[[Any], str] = _name) -> Any:
+    """JSON in which everything but lists and scalars is an object with one key, its kind. `own` tells of own code."""
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, list | range | pd.Index):
-        return [encode(item) for item in value]
+        return [encode(item, own) for item in value]
     if isinstance(value, Set):
         return encode(sorted(value, key=str))
     if isinstance(value, tuple):
-        return {"tuple": encode(list(value))}
+        return {"tuple": encode(list(value), own)}
     if isinstance(value, Mapping):
-        return {"dict": [encode([key, item]) for key, item in value.items()]}
+        return {"dict": [encode([key, item], own) for key, item in value.items()]}
     if isinstance(value, np.ndarray | pd.Series):
         return {"array": encode(value.tolist())}
     if isinstance(value, datetime.timedelta | np.timedelta64):
@@ -62,8 +78,8 @@ def encode(value: Any) -> Any:
     if isinstance(value, Prior) and value.custom is None:
         return {"Prior": encode({field.name: getattr(value, field.name) for field in fields(value)})}
     if type(value).__module__.startswith("bayes_hmm.") and hasattr(value, "arguments"):
-        return {public_name(type(value)): encode(value.arguments())}
-    return {OWN_CODE: getattr(value, "__name__", getattr(value, "family", type(value).__name__))}
+        return {public_name(type(value)): encode(value.arguments(), own)}
+    return {OWN_CODE: own(value)}
 
 
 _PLAIN: dict[str, Callable[[Any], Any]] = {
@@ -137,6 +153,6 @@ def fingerprint(*values: Any) -> list[Any]:
     def one(value: Any) -> Any:
         if isinstance(value, pd.DataFrame):
             return hashlib.sha256(value.to_csv().encode()).hexdigest()
-        return encode(value)
+        return encode(value, _content)
 
     return [one(value) for value in values]

@@ -226,22 +226,31 @@ def thin_case(seed):
 
 class TestStepsThatUnderflow:
     @pytest.mark.parametrize(("rate", "gap"), [(1e3, 2), (1, 620), (1, 730), (1, 1e6), (1e3, 1e6)])
-    def test_survival_agrees_with_closed_forms(self, rate, gap):
+    @pytest.mark.parametrize("backend", BACKENDS)
+    def test_survival_agrees_with_closed_forms(self, backend, rate, gap):
         generator, close = rate * generator_of([[0, 0.75, 0.25], [0, 0, 2], [0, 0, 0]]), 1e-12 + 1e-14 * rate * gap
-        value, slope = one_step("NUMBA", generator, gap, 0, 0)
+        value, slope = one_step(backend, generator, gap, 0, 0)
         assert value == pytest.approx(-rate * gap, rel=1e-14)
         np.testing.assert_allclose(np.diag(slope), [gap, 0, 0], rtol=close)
-        value, slope = one_step("NUMBA", generator, gap, 0, 1)  # the illness began 1 / rate before the end
+        value, slope = one_step(backend, generator, gap, 0, 1)  # the illness began 1 / rate before the end
         assert value == pytest.approx(np.log(0.75) - rate * gap, rel=1e-14)
         np.testing.assert_allclose(
             [*np.diag(slope), slope[0, 1]], np.array([rate * gap - 1, 1, 0, 4 / 3]) / rate, close
         )
-        value, slope = one_step("NUMBA", generator, gap, 1, 2, exact=True)
+        value, slope = one_step(backend, generator, gap, 1, 2, exact=True)
         assert value == pytest.approx(np.log(2 * rate) - 2 * rate * gap, rel=1e-14)
         np.testing.assert_allclose(slope[1, 1:], [gap, 0.5 / rate], rtol=close)
-        value, slope = one_step("NUMBA", generator, gap, 1, 0)
+        value, slope = one_step(backend, generator, gap, 1, 0)
         assert value == -np.inf
         assert not slope.any()
+
+    @pytest.mark.parametrize("seed", range(4))
+    def test_the_kernel_computes_what_the_graph_defines(self, seed):
+        args = arguments(*thin_case(seed))
+        for kernel, graph in zip(compiled("NUMBA")(*args), compiled("JAX")(*args), strict=True):
+            held = abs(graph) < 1e250  # the slope in a rate of 0 may be beyond any float
+            assert held.all() or not args[1][~held].any()
+            np.testing.assert_allclose(kernel[held], graph[held], rtol=1e-9, atol=1e-9)
 
     @given(st.integers(0, 10**6), st.sampled_from([-6, -120]), st.sampled_from([-3, -150]))
     def test_no_reachable_move_is_lost(self, seed, slowest, shortest):

@@ -13,6 +13,7 @@ from dask.distributed import Client
 from scipy import signal
 
 import bayes_hmm as bh
+from bayes_hmm.encoding import fingerprint
 from bayes_hmm.replicates import Schedule, run_replicates
 from bayes_hmm.studies.comparison import _error, _time_order
 from tests.test_fitting import QUIET, TWO, simulate
@@ -141,6 +142,14 @@ def test_failures_are_counted_and_an_interrupted_run_resumes(tmp_path):
     for other in ({"identity": "other"}, {"random_seed": 4}):
         with pytest.raises(ValueError, match="other work or another seed"):
             run(checkpoint=tmp_path, **other)
+
+
+def test_a_checkpoint_tells_own_priors_and_functions_apart():
+    def prior(alpha):
+        return fingerprint(replace(TWO, priors={"y_mu": pm.SkewNormal.dist(alpha=alpha, mu=0, sigma=1)}))
+
+    assert prior(1) == prior(1) != prior(2)
+    assert fingerprint(lambda mu: pm.Laplace.dist(mu, 1)) != fingerprint(lambda mu: pm.Laplace.dist(mu, 2))
 
 
 def test_calibration_passes_the_right_model_and_fails_a_wrong_one():

@@ -5,27 +5,35 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor.conditional.op import ifelse
 from pytensor.graph import Apply
 
 from bayes_hmm.chains.continuous import NO_EXACT, ContinuousChain
 from bayes_hmm.kernels import continuous
 from bayes_hmm.kernels.continuous_steps import MAX_HALVINGS, ROW_SUM_TOLERANCE
 from bayes_hmm.likelihood.form import Form
-from bayes_hmm.likelihood.graphs import floats, layout, sequence_rows, stack_entries
+from bayes_hmm.likelihood.graphs import floats, layout, log_sum, safe_log, sequence_rows, stack_entries
 from bayes_hmm.likelihood.lowering import Lowered, Tensor
-from bayes_hmm.likelihood.markov import MARKOV, MarkovGradient, MarkovLoglik
+from bayes_hmm.likelihood.markov import MARKOV, Recursions, slope
 
 _TIMES = 5
 _EXTRA_TERMS = 18  # 1 / 19! is below rounding
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    """Row by row products of small matrices."""
-    return (a[:, :, :, None] * b[:, None, :, :]).sum(axis=2)
+    """Row by row products of small matrices, in logarithms."""
+    return log_sum(a[:, :, :, None] + b[:, None, :, :], axis=2)
+
+
+def _add(a: Tensor, b: Tensor) -> Tensor:
+    return log_sum(pt.stack([a, b]), axis=0)
 
 
 class _Steps:
-    """The move out of each row, by a series in Q + r I and repeated squaring. A last row's gap is 0."""
+    """The move out of each row, by a series in Q + r I and repeated squaring. A last row's gap is 0.
+
+    No term is negative, so all is done in logarithms, and no move is too improbable to count.
+    """
 
     def __init__(self, generator: Tensor, lengths: Tensor, index: Tensor, times: Tensor, exact: Tensor) -> None:
         self.generator, self.entries = generator, stack_entries(times, generator, index)
@@ -39,25 +47,28 @@ class _Steps:
         self.exact = (self.continues & ends_in_jump)[:, None, None]
 
     def _exponential(self, *direction: Tensor) -> list[Tensor]:
-        """exp(Q t) and, if a direction for Q t is given, the derivative along it."""
+        """The logs of exp(Q t) and, if the log of a direction for Q t is given, of the derivative along it."""
         leaving, diagonal = self.jumps.sum(axis=2), (self.rates * self.identity).sum(axis=2)
         conservative = pt.all(abs(leaving + diagonal) <= ROW_SUM_TOLERANCE * leaving, axis=1)[:, None, None]
         rate = pt.maximum(abs(leaving), abs(diagonal)).max(axis=1)[:, None, None]
         halvings = pt.ceil(pt.log2(pt.maximum(rate * self.gaps, 1.0)))
         share = pt.switch((halvings <= MAX_HALVINGS) & (self.gaps >= 0), 2.0**-halvings, np.nan)
-        shifted = (self.rates + rate * self.identity) * self.gaps * share
+        log_share, log_identity = -np.log(2) * halvings, safe_log(self.identity)
+        shifted = safe_log(self.rates + rate * self.identity) + safe_log(self.gaps) + log_share
 
-        def horner(n: Tensor, value: Tensor, *slope: Tensor) -> list[Tensor]:
+        def horner(n: Tensor, value: Tensor, *along: Tensor) -> list[Tensor]:
             slopes = [
-                (_product(shifted, s) + _product(d * share, value)) / n for s, d in zip(slope, direction, strict=True)
+                _add(_product(shifted, s), _product(d + log_share, value)) - pt.log(n)
+                for s, d in zip(along, direction, strict=True)
             ]
-            return [self.identity + _product(shifted, value) / n, *slopes]
+            return [_add(pt.zeros_like(shifted) + log_identity, _product(shifted, value) - pt.log(n)), *slopes]
 
-        def square(level: Tensor, value: Tensor, *slope: Tensor) -> list[Tensor]:
+        def square(level: Tensor, value: Tensor, *along: Tensor) -> list[Tensor]:
             squared = _product(value, value)
-            squared /= pt.switch(conservative, squared.sum(axis=2, keepdims=True), 1.0)
-            slopes = [pt.switch(level < halvings, _product(value, s) + _product(s, value), s) for s in slope]
-            return [pt.switch(level < halvings, squared, value), *slopes]
+            squared -= pt.switch(conservative, log_sum(squared, axis=2)[:, :, None], 0.0)
+            before, after = [value, *along], [squared, *(_add(_product(value, s), _product(s, value)) for s in along)]
+            after = [pt.switch(level < halvings, new, old) for new, old in zip(after, before, strict=True)]
+            return ifelse((level < halvings).any(), after, before)  # type: ignore[no-any-return]
 
         def repeat(step: Any, counter: Tensor, state: list[Tensor]) -> list[Tensor]:
             traces = pytensor.scan(step, counter, outputs_info=state, n_steps=counter.shape[0], return_updates=False)
@@ -65,22 +76,26 @@ class _Steps:
 
         n_states = self.generator.shape[1]
         orders = 1 + pt.concatenate([pt.arange(n_states), n_states + np.arange(_EXTRA_TERMS)])[::-1]
-        series = repeat(horner, orders, [pt.zeros_like(shifted)] * (1 + len(direction)))
-        decay = pt.exp(-rate * self.gaps * share)
-        return repeat(square, pt.arange(MAX_HALVINGS), [decay * part for part in series])
+        series = repeat(horner, orders, [pt.full_like(shifted, -np.inf)] * (1 + len(direction)))
+        return repeat(square, pt.arange(MAX_HALVINGS), [part - rate * self.gaps * share for part in series])
 
-    def matrices(self) -> Tensor:
+    def log_matrices(self) -> Tensor:
         [moves] = self._exponential()
-        return pt.switch(self.exact, _product(moves, self.jumps), moves)
+        return pt.switch(self.exact, _product(moves, safe_log(self.jumps)), moves)
 
-    def generator_gradient(self, d_steps: Tensor) -> Tensor:
-        d_moves = pt.switch(self.exact, _product(d_steps, self.jumps.mT), d_steps)
-        moves, slope = self._exponential(d_moves.mT * self.gaps)
-        d_jumps = pt.switch(self.exact, _product(moves.mT, d_steps) * (1 - self.identity), 0.0)
-        return pt.zeros_like(self.generator)[self.entries].inc(slope.mT + d_jumps)
+    def leaving(self, weight: Tensor, log_slopes: Tensor) -> tuple[Tensor, Tensor]:
+        """What `Recursions.gradients` gives for the move into each row, for the move out of it."""
+        return weight[self.following] * self.continues[:, None, None], log_slopes[self.following]
 
-    def times_gradient(self, steps: Tensor, d_steps: Tensor) -> Tensor:
-        d_gaps = (d_steps * _product(self.rates, steps)).sum(axis=(1, 2)) * self.continues
+    def generator_gradient(self, weight: Tensor, log_slopes: Tensor) -> Tensor:
+        d_moves = pt.switch(self.exact, _product(log_slopes, safe_log(self.jumps).mT), log_slopes)
+        moves, along = self._exponential(d_moves.mT + safe_log(self.gaps))
+        d_jumps = pt.switch(self.exact, slope(_product(moves.mT, log_slopes)) * (1 - self.identity), 0.0)
+        return pt.zeros_like(self.generator)[self.entries].inc(weight * (slope(along.mT) + d_jumps))
+
+    def times_gradient(self, log_steps: Tensor, weight: Tensor, log_slopes: Tensor) -> Tensor:
+        terms = pt.sign(self.rates) * slope(safe_log(abs(self.rates)) + _product(log_slopes, log_steps.mT))
+        d_gaps = (weight * terms).sum(axis=(1, 2))
         return (-d_gaps)[self.following].inc(d_gaps)
 
 
@@ -89,13 +104,15 @@ class StepMatrices(Lowered):
     gufunc_signature = "(m,c,d),(s),(i),(n),(e)->(n,c,d)"
 
     def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
-        return [_Steps(*inputs).matrices()]
+        return [pt.exp(_Steps(*inputs).log_matrices())]
 
 
-def _discrete(initial: Tensor, generator: Tensor, lengths: Tensor, *rest: Tensor) -> list[Tensor]:
-    """The arrays of the discrete chain, with one matrix for each row."""
-    steps = StepMatrices.apply(generator, lengths, *rest)
-    return [initial, steps, *layout(None, lengths, None)]
+def _discrete(
+    log_emission: Tensor, initial: Tensor, generator: Tensor, lengths: Tensor, *rest: Tensor
+) -> tuple[_Steps, Recursions]:
+    """The steps, and the discrete chain that has one matrix for each row."""
+    steps = _Steps(generator, lengths, *rest)
+    return steps, Recursions(log_emission, initial, steps.log_matrices(), *layout(None, lengths, None))
 
 
 class ContinuousGradient(Lowered):
@@ -103,9 +120,9 @@ class ContinuousGradient(Lowered):
     gufunc_signature = "(n,k),(a,b),(m,c,d),(s),(i),(t),(e),(w)->(s),(n,k),(a,b),(m,c,d)"
 
     def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
-        log_emission, *arrays, weights = inputs
-        *results, d_steps = MarkovGradient.apply(log_emission, *_discrete(*arrays), weights)
-        return [*results, _Steps(*arrays[1:]).generator_gradient(d_steps)]
+        steps, recursions = _discrete(*inputs[:-1])
+        d_emission, d_initial, *moves = recursions.gradients(inputs[-1])
+        return [recursions.loglik, d_emission, d_initial, steps.generator_gradient(*steps.leaving(*moves))]
 
 
 class TimesGradient(Lowered):
@@ -113,14 +130,13 @@ class TimesGradient(Lowered):
     gufunc_signature = "(n,k),(a,b),(m,c,d),(s),(i),(t),(e),(w)->(t)"
 
     def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
-        log_emission, *arrays, weights = inputs
-        discrete = _discrete(*arrays)
-        *_, d_steps = MarkovGradient.apply(log_emission, *discrete, weights)
-        return [_Steps(*arrays[1:]).times_gradient(discrete[1], d_steps)]
+        steps, recursions = _discrete(*inputs[:-1])
+        _, _, *moves = recursions.gradients(inputs[-1])
+        return [steps.times_gradient(recursions.log_transition, *steps.leaving(*moves))]
 
 
 class ContinuousLoglik(Lowered):
-    """`MarkovLoglik` of `StepMatrices`. Its kernel joins the two, so that equal steps can share a matrix."""
+    """The discrete recursion on the step matrices. Its kernel joins the two, so that equal steps can share a matrix."""
 
     routine = staticmethod(continuous.value)
     gufunc_signature = "(n,k),(a,b),(m,c,d),(s),(i),(t),(e)->(s)"
@@ -128,7 +144,7 @@ class ContinuousLoglik(Lowered):
     n_differentiable = 3
 
     def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
-        return [MarkovLoglik.apply(inputs[0], *_discrete(*inputs[1:]))]
+        return [_discrete(*inputs)[1].loglik]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         pattern = super().connection_pattern(node)
@@ -159,8 +175,9 @@ def continuous_arrays(
     ]
 
 
-def _draw_path(rng: Tensor, *arrays: Tensor) -> Any:
-    return MARKOV.draw_path(rng, *_discrete(*arrays[:-1], pt.as_tensor(NO_EXACT)))
+def _draw_path(rng: Tensor, initial: Tensor, generator: Tensor, lengths: Tensor, *rest: Tensor) -> Any:
+    steps = StepMatrices.apply(generator, lengths, *rest[:-1], pt.as_tensor(NO_EXACT))
+    return MARKOV.draw_path(rng, initial, steps, *layout(None, lengths, None))
 
 
 CONTINUOUS = Form(ContinuousChain, ContinuousLoglik.apply, _draw_path)
@@ -218,9 +235,6 @@ def ctmc_loglik(
     -----
     A step too improbable for a float is done in logarithms. If its probability is exp(-x), the gradient has a
     relative error of about 1e-16 x. A slope above exp(600), as in a rate of 0, is cut off there.
-
-    The JAX backend holds all steps as probabilities. There one below exp(-600), such as a stay of 600 mean
-    sojourns between two rows, gets too small a gradient, and one below exp(-708) counts as impossible.
     """
     log_emission = floats(log_emission, "log_emission", 2)
     arrays = continuous_arrays(log_emission.shape[0], initial, generator, times, lengths, index, exact)

@@ -22,18 +22,21 @@ from bayes_hmm.likelihood.graphs import (
 from bayes_hmm.likelihood.lowering import Kernel, Lowered, Tensor
 
 
-class _Recursions:
+def slope(log_slope: Tensor) -> Tensor:
+    return pt.exp(pt.minimum(log_slope, LARGEST_LOG_SLOPE))
+
+
+class Recursions:
     """The forward algorithm in logarithms, and the backward pass that is its adjoint."""
 
     def __init__(
-        self, log_emission: Tensor, initial: Tensor, transition: Tensor, lengths: Tensor, index: Tensor
+        self, log_emission: Tensor, initial: Tensor, log_transition: Tensor, lengths: Tensor, index: Tensor
     ) -> None:
-        self.log_emission, self.initial, self.transition = log_emission, initial, transition
-        self.log_transition = safe_log(transition)
+        self.log_emission, self.initial, self.log_transition = log_emission, initial, log_transition
         self.opens, self.sequence = sequence_rows(log_emission, lengths)
         self.law = pt.minimum(self.sequence, initial.shape[0] - 1)
         self.previous = pt.maximum(pt.arange(log_emission.shape[0]) - 1, 0)
-        self.arrival = stack_entries(log_emission, transition, index)[self.previous]
+        self.arrival = stack_entries(log_emission, log_transition, index)[self.previous]
 
         def step(emission: Tensor, opens: Tensor, start: Tensor, m: Tensor, before: Tensor, moves: Tensor) -> Any:
             joint = pt.switch(opens, start, log_sum(before[:, None] + moves[m], axis=0)) + emission
@@ -51,6 +54,8 @@ class _Recursions:
         self.loglik = by_sequence(self.scores, self.sequence, lengths)
 
     def gradients(self, weights: Tensor) -> list[Tensor]:
+        """The slopes in `log_emission` and `initial`; then, for the move into each row, a weight and log slopes."""
+
         def step(emission: Tensor, opens: Tensor, m: Tensor, log_beta: Tensor, moves: Tensor) -> Any:
             earlier = log_sum(moves[m] + emission + log_beta, axis=1)
             return pt.switch(opens, 0.0, earlier), log_beta.copy()
@@ -67,15 +72,12 @@ class _Recursions:
         log_beta = log_beta[::-1]
         weight = pt.switch(pt.isinf(self.loglik), 0.0, weights)[self.sequence][:, None]
 
-        def slope(log_slope: Tensor) -> Tensor:
-            return pt.exp(pt.minimum(log_slope, LARGEST_LOG_SLOPE))
-
         ahead = scaled + log_beta
-        pairs = slope(self.log_filter[self.previous][:, :, None] + ahead[:, None, :])
         return [
             weight * slope(self.log_filter + log_beta),
             pt.zeros_like(self.initial)[self.law].inc(weight * self.opens[:, None] * slope(ahead)),
-            pt.zeros_like(self.transition)[self.arrival].inc((weight * ~self.opens[:, None])[:, None] * pairs),
+            (weight * ~self.opens[:, None])[:, None],
+            self.log_filter[self.previous][:, :, None] + ahead[:, None, :],
         ]
 
 
@@ -84,8 +86,11 @@ class MarkovGradient(Lowered):
     gufunc_signature = "(n,k),(a,b),(m,c,d),(s),(i),(w)->(s),(n,k),(a,b),(m,c,d)"
 
     def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
-        recursions = _Recursions(*inputs[:-1])
-        return [recursions.loglik, *recursions.gradients(inputs[-1])]
+        log_emission, initial, transition, lengths, index, weights = inputs
+        recursions = Recursions(log_emission, initial, safe_log(transition), lengths, index)
+        *gradients, weight, log_slopes = recursions.gradients(weights)
+        d_transition = pt.zeros_like(transition)[recursions.arrival].inc(weight * slope(log_slopes))
+        return [recursions.loglik, *gradients, d_transition]
 
 
 class MarkovLoglik(Lowered):
@@ -95,7 +100,8 @@ class MarkovLoglik(Lowered):
     n_differentiable = 3
 
     def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
-        return [_Recursions(*inputs).loglik]
+        log_emission, initial, transition, lengths, index = inputs
+        return [Recursions(log_emission, initial, safe_log(transition), lengths, index).loglik]
 
 
 def markov_arrays(n_rows: Tensor, initial: Any, transition: Any, lengths: Any, index: Any) -> list[Tensor]:

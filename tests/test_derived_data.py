@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayes_hmm.components.pymc_derived import Covariate, find_derived
+from bayes_hmm.components.derived import Covariate, find_derived
 
 N = 500
 RNG, TIME = np.random.default_rng(0), np.arange(N)

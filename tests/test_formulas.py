@@ -199,3 +199,14 @@ def test_effects_can_be_limited_to_some_moves_and_tied_between_them():
 def test_code_in_a_formula_is_refused(formula):
     with pytest.raises(ValueError, match="Cannot use the formula"):
         bh.HMM(2, {"y": bh.Normal()}, transitions=formula)
+
+
+def test_a_shifted_copy_of_an_observed_column_is_not_held_fixed_in_checks():
+    y, other = np.random.default_rng(0).normal(size=(2, 201))
+    data = pd.DataFrame({"y": y[1:], "x": y[:-1]})
+    known = {"y_mu": [0, 1], "y_mu_coef": [0.5, 0.5], "y_sigma": 1, "initial": [1, 0], "transition": [[0.5] * 2] * 2}
+    fit = bh.HMM(2, {"y": bh.Normal(mu="~ x")}).fix(data, **known)
+    for check in (fit.check_durations, fit.check_observations):
+        with pytest.raises(bh.DataError, match="'x' is made from the observations"):
+            check(draws=20)
+        assert check(data.assign(x=other[1:]), draws=20).n_replicates == 20

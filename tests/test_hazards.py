@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.special import expit, log_expit, logit, logsumexp
 
 from bayes_hmm.likelihood import hazards
+from bayes_hmm.likelihood.functions import interpreted
 
 FUNCTIONS = {
     "geometric": lambda x, mean, _: hazards.geometric(x, mean),
@@ -161,3 +162,13 @@ def test_scalar_parameters_broadcast_against_a_grid_for_each_state():
     grids = np.arange(1, 21) - np.array([[1], [4]])
     for name, rows in zip(("negative_binomial", "gamma"), logits(grids, 15.0), strict=True):
         np.testing.assert_allclose(rows, [run(name, grid, [(15, 5)])[0][0] for grid in grids], rtol=1e-10)
+
+
+def test_numpy_runs_elementwise_ops_on_whole_arrays_with_the_same_values():
+    x, values = pt.dvector(), np.array([-np.inf, -800, -30, -0.7, -0.6, -1e-20, 0])
+    graphs = [pt.softplus(x), pt.softplus(-x), pt.log1mexp(x), pt.clip(x, -5, -0.65), pt.second(x, 2.0)]
+    graphs.append(pt.maximum(x, -9).astype("int64"))
+    with np.errstate(all="ignore"):
+        by_element = pytensor.function([x], graphs, mode=pytensor.Mode("py", None))(values)
+    for found, expected in zip(interpreted([x], graphs)(values), by_element, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-15, strict=True)

@@ -16,6 +16,7 @@ from bayes_hmm.chains.base import NO_INDEX
 from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.errors import ImpossibleRow
 from bayes_hmm.kernels.compiling import source_key
+from bayes_hmm.kernels.logarithms import take_logs
 from bayes_hmm.likelihood import hmm_loglik
 from bayes_hmm.likelihood.lowering import Kernel
 from tests import oracles
@@ -269,6 +270,14 @@ def test_value_and_gradient_come_from_one_kernel_call():
     assert [node.op.routine.__name__ for node in graph.apply_nodes if isinstance(node.op, Kernel)] == [
         "value_and_gradient"
     ]
+
+
+@given(st.lists(st.floats(0, allow_infinity=True) | st.floats(0.5, 2), max_size=40))
+def test_logarithms_by_eights_agree_with_numpy(numbers):
+    values = np.array(numbers * 3, dtype=float)
+    expected = oracles.log(values)
+    take_logs(values)
+    np.testing.assert_allclose(values, expected, rtol=5e-16, atol=5e-16)
 
 
 def test_the_cache_key_follows_imported_kernel_source(tmp_path: Path):

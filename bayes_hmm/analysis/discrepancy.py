@@ -26,6 +26,7 @@ def replicates[R](
     """`measure(draw, replicate, its hidden path)` for n evenly spaced draws, which repeat if there are fewer."""
     if not (isinstance(n, int | np.integer) and n >= FEWEST_REPLICATES):
         raise ValueError(f"draws must be a whole number from {FEWEST_REPLICATES}, or no check could fail; not {n!r}.")
+    draws.process.require_fixed_covariates(observed, "a predictive check")
     picked = np.divmod((2 * np.arange(n) + 1) * len(draws) // (2 * n), draws.shape[1])
     values = {name: v[picked][None] for name, v in draws.values.items()}
 

@@ -38,7 +38,7 @@ def _advanced(chain: Chain, log_emission: Floats, before: Floats | None, done: i
     else:
         assert isinstance(chain, MarkovChain)
         log_jump, logit_hazard, ages = (
-            chain._log_arrays[1],
+            chain.log_arrays[1],
             np.full((1, n_states, 1), np.inf),
             np.ones(n_states, np.int64),
         )
@@ -83,8 +83,9 @@ class OnlineFilter:
             raise DataError("The time between rows is not known yet. Give the model step=, or pass some history.")
         named = (reader.sequence, reader.time, *reader.emitted, *reader.covariates, reader.known)
         self._columns = list(dict.fromkeys(name for name in named if name is not None))
-        parts: list[Any] = [process.dynamics, *process.streams]
-        designs = [p.design for part in parts for p in part.predictors.values() if p.design and p.name != "initial"]
+        designs = [
+            p.design for part in process.parts for p in part.predictors.values() if p.design and p.name != "initial"
+        ]
         ongoing = {reader.sequence, reader.time, *(name for design in designs for name in design.formula.columns)}
         ongoing |= {name for stream in process.streams for name in stream.family.extra_columns}
         self._opening = [name for name in reader.covariates if name not in ongoing]  # read at a first row only

@@ -67,6 +67,7 @@ def pointwise(draws: Draws, observed: Observed, by: str) -> xr.DataArray:
         return log_likelihood(draws, observed)
     if by != "row":
         raise ValueError(f"by must be 'row' or 'sequence', not {by!r}.")
+    draws.process.require_fixed_covariates(observed, "leaving a row out")
     records, terms = observed.records, leave_out_terms(draws, observed)
     kept = scored_rows(draws, observed)[records.positions]
     rows = np.arange(records.n_rows)[records.positions][kept]

@@ -27,13 +27,13 @@ class LogChain(MarkovChain):
     log_transition: Floats
 
     @cached_property
-    def _log_arrays(self) -> tuple[Floats, Floats, Ints, Ints]:
+    def log_arrays(self) -> tuple[Floats, Floats, Ints, Ints]:
         return log(self.initial), self.log_transition, self.lengths, self.index
 
     def _run(self, log_emission: Floats) -> tuple[Floats, Floats]:
         markov.check(len(log_emission), log_emission.shape[1], *self._arrays)
         loglik, every = np.empty(len(self.lengths)), np.ones(len(self.lengths), dtype=bool)
-        return loglik, log_passes(log_emission, self.initial, *self._log_arrays[1:], every, loglik)
+        return loglik, log_passes(log_emission, self.initial, *self.log_arrays[1:], every, loglik)
 
     def _passes(self, log_emission: Floats) -> Floats:
         return self._possible(log_emission, *self._run(log_emission))

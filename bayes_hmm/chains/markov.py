@@ -25,7 +25,7 @@ class MarkovChain(Chain):
         return self.initial, self.transition, self.lengths, self.index
 
     @cached_property
-    def _log_arrays(self) -> tuple[Floats, Floats, Ints, Ints]:
+    def log_arrays(self) -> tuple[Floats, Floats, Ints, Ints]:
         return log(self.initial), log(self.transition), self.lengths, self.index
 
     @cached_property
@@ -74,7 +74,7 @@ class MarkovChain(Chain):
         return (self.transition * self._backward(log_emission, GRADIENT)[1]).sum(axis=0)
 
     def viterbi(self, log_emission: Floats) -> Ints:
-        return self._possible(log_emission, *markov_paths.best_path(log_emission, *self._log_arrays))
+        return self._possible(log_emission, *markov_paths.best_path(log_emission, *self.log_arrays))
 
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
         uniforms = rng.random(len(log_emission))
@@ -89,4 +89,4 @@ class MarkovChain(Chain):
         return markov_paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
 
     def log_prior(self, path: Ints) -> Floats:
-        return markov_paths.path_log_prior(*self._log_arrays, path)
+        return markov_paths.path_log_prior(*self.log_arrays, path)

@@ -16,6 +16,7 @@ from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
 from bayes_hmm.chains.base import NO_INDEX, Chain
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.chains.markov import MarkovChain
+from bayes_hmm.components.derived import Covariate, find_derived
 from bayes_hmm.components.dynamics import Dynamics
 from bayes_hmm.components.known import Known
 from bayes_hmm.components.predictors import Setting
@@ -58,8 +59,8 @@ class Assembly(Process):
             streams,
             known,
         )
-        parts: list[Any] = [*streams, dynamics]
-        defaults = [parameter for part in parts for parameter in part.parameters]
+        self.parts: list[Any] = [*streams, dynamics]
+        defaults = [parameter for part in self.parts for parameter in part.parameters]
         names = [p.name for p in defaults]
         if repeated := [name for name in names if names.count(name) > 1 or name == "dwell_mean"]:
             raise ValueError(f"Two parameters would be named {repeated[0]}. Rename the column behind one of them.")
@@ -69,7 +70,7 @@ class Assembly(Process):
         self.parameters = [p.with_prior(priors[p.label]) if p.label in priors else p for p in defaults]
         self.free = [p for p in self.parameters if p.size]
         self.variables = [p.name for p in self.free]
-        self.coords = dict.fromkeys(STATE_DIMS, states) | {k: v for part in parts for k, v in part.coords.items()}
+        self.coords = dict.fromkeys(STATE_DIMS, states) | {k: v for part in self.parts for k, v in part.coords.items()}
         self.emitted = [stream.column for stream in streams]
         self.discrete = [stream.column for stream in streams if stream.family.support.discrete]
         self.continuous = [stream.column for stream in streams if stream.family.has_density]
@@ -126,6 +127,16 @@ class Assembly(Process):
         chain = MarkovChain(np.ones((1, len(reach))), reach[None] / len(reach), observed.records.lengths, NO_INDEX)
         with naming_rows(observed.records):
             chain.filter(observed.inputs["known_log"])
+
+    def require_fixed_covariates(self, observed: Observed, name: str) -> None:
+        records, values = observed.records, [observed.values[column] for column in self.emitted]
+        numeric = [c for c in self.reader.covariates if pd.api.types.is_numeric_dtype(records.column(c))]
+        covariates = [Covariate(str(column), records.numbers(column), in_emission=True) for column in numeric]
+        for column in find_derived(covariates, np.column_stack(values), records.age) if values and covariates else ():
+            raise DataError(
+                f"The covariate {column!r} is made from the observations, and {name} would hold it fixed. Use ar=, or "
+                "a PyMC model that computes it. Scores by sequence and leave_future_out() are not affected."
+            )
 
     def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:
         inputs: dict[str, Any] = {}
@@ -266,8 +277,7 @@ class Assembly(Process):
 
     def derived(self, values: Values) -> dict[str, tuple[tuple[str, ...], Array]]:
         """What is reported beside the sampled parameters, with its dimensions."""
-        parts: list[Any] = [*self.streams, self.dynamics]
-        return {name: entry for part in parts for name, entry in part.derived(self.complete(values)).items()}
+        return {name: entry for part in self.parts for name, entry in part.derived(self.complete(values)).items()}
 
 
 def _arrays(inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class DwellLaw(Declared):
     """The law of the number of steps that an episode lasts.
 
     A law declares the `roles` of its parameters and its `logits(x, ...)`, the logit hazards on a grid of X.
-    If it has `mean` and `square`, they give E[X] as a graph, and E[X^2] in NumPy to within half a squared step.
+    If it has `mean` and `square`, they give E[X] as a graph, and E[X^2] in NumPy: exactly if X is `counted`,
+    and to within half a squared step if it is the whole part of a continuous variable.
 
     Parameters
     ----------
@@ -52,6 +53,7 @@ class DwellLaw(Declared):
     logits: Callable[..., Tensor]
     mean: ClassVar[Callable[..., Tensor] | None] = None
     square: ClassVar[Callable[..., Floats] | None] = None
+    counted: ClassVar[bool] = False
     own_ages: int | None = None
     """How many values of X have a hazard of their own, the last holding from there on. None is all."""
 
@@ -96,7 +98,7 @@ class Poisson(DwellLaw):
     """X is Poisson with mean `mu`."""
 
     roles = dict(mu=_MEAN)
-    logits = staticmethod(hazards.poisson)
+    logits, counted = staticmethod(hazards.poisson), True
     mean, square = staticmethod(lambda mu: mu), staticmethod(lambda mu: mu + mu**2)
 
 
@@ -104,7 +106,7 @@ class NegativeBinomial(DwellLaw):
     """X is negative binomial with mean `mu` and variance mu + mu^2 / alpha. At `alpha` 1 it is geometric."""
 
     roles = dict(mu=_MEAN, alpha=shape(2.0, 1.5, lambda _: 1.0))
-    logits = staticmethod(hazards.negative_binomial)
+    logits, counted = staticmethod(hazards.negative_binomial), True
     mean, square = staticmethod(lambda mu, alpha: mu), staticmethod(lambda mu, alpha: mu + mu**2 * (1 + 1 / alpha))
 
 

@@ -67,6 +67,9 @@ class DrawnDwell(DiscreteDwell):
             if group.law.extent is None and group.law.square is not None:
                 square = group.law.square(**self._table.own(group, self._values))
                 formula[:, group.states] = square - (mean[:, group.states] - group.law.minimum) ** 2
+        if all(group.law.extent is not None or group.law.counted for group in self._table.groups):
+            tabulated = self._ask(lambda law: law.variance, self._all, _LIMITS[0])
+            return self._shaped(np.where(self._table.limited, formula, tabulated))
         return self._settled(lambda law: law.variance, formula)
 
     def _limit_for(self, durations: Floats) -> int:

@@ -90,6 +90,9 @@ class Process(ABC):
     def require_follow_up(self, observed: Observed, name: str) -> None:  # noqa: B027
         """Refuse `name` if replicates of these data would be biased. Only exact deaths can make them so."""
 
+    def require_fixed_covariates(self, observed: Observed, name: str) -> None:  # noqa: B027
+        """Refuse `name`, which changes or hides observations, if that should change a covariate too."""
+
     def unit_length(self, unit: Any) -> float:
         """The model's own unit of time, or step, in another unit."""
         raise ValueError("unit needs a model with a time column and data. Give the length of a step with step=.")

@@ -11,9 +11,9 @@ from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors, clone_replace
 
 from bayes_hmm.arrays import Array
+from bayes_hmm.components.derived import Covariate, find_derived
+from bayes_hmm.components.lags import MOST_STEPS, Lag, as_columns, find_lag
 from bayes_hmm.components.process import Observed, Values
-from bayes_hmm.components.pymc_derived import Covariate, find_derived
-from bayes_hmm.components.pymc_lags import MOST_STEPS, Lag, as_columns, find_lag
 from bayes_hmm.likelihood.functions import evaluate
 from bayes_hmm.likelihood.lowering import Tensor
 

@@ -44,6 +44,7 @@ def bootstrap(
     process = draws.process
     assert isinstance(process, Assembly)
     process.require_follow_up(observed, "The bootstrap")
+    process.require_fixed_covariates(observed, "the bootstrap")
     identity = fingerprint("bootstrap", model, process.table(observed), draws.values, starts)
     outcomes, failures = run_replicates(
         _Refit(model, process, observed, draws[0], symmetry, starts), n, "Bootstrapping", identity, schedule

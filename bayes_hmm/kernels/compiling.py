@@ -95,6 +95,22 @@ def _numba_type(annotation: Any) -> Any:
     return get_args(annotation)[1] if get_origin(annotation) is Annotated else _SCALARS[annotation]
 
 
+def _holds_arrays(kind: Any) -> bool:
+    return any(map(_holds_arrays, kind)) if isinstance(kind, types.BaseTuple) else isinstance(kind, types.Array)
+
+
+def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Arrays with no owner, for a callee that cannot keep them. Counting references to them then costs nothing."""
+    if isinstance(kind, types.BaseTuple):
+        items = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
+        return context.make_tuple(builder, kind, [_borrowed(context, builder, *item) for item in items])
+    if isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, value)
+        array.meminfo = array.meminfo.type(None)
+        return array._getvalue()
+    return value
+
+
 def routine[F: Callable[..., Any]](function: F) -> F:
     """Compile a function for the types in its annotations. Python and compiled code can both call it."""
     *arguments, returned = map(_numba_type, function.__annotations__.values())
@@ -150,6 +166,8 @@ def routine[F: Callable[..., Any]](function: F) -> F:
                 context.call_conv.return_user_exc(builder, RuntimeError, (f"{symbol} did not compile",))
         prototype = context.call_conv.get_function_type(returned, arguments)
         callee = builder.inttoptr(builder.load(slot), prototype.as_pointer())
+        if not _holds_arrays(returned):
+            args = [_borrowed(context, builder, *pair) for pair in zip(arguments, args, strict=True)]
         status, value = context.call_conv.call_function(builder, callee, returned, arguments, args)
         with cgutils.if_unlikely(builder, status.is_error):
             context.call_conv.return_status_propagate(builder, status)

@@ -12,6 +12,7 @@ ever comes within rounding of the filter is done again in logarithms.
 import numpy as np
 
 from bayes_hmm.kernels.compiling import B1, F1, F2, F3, I1, WIDTH, Out1, Out2, Out3, OutBools, routine
+from bayes_hmm.kernels.logarithms import take_logs
 from bayes_hmm.kernels.markov_logs import FILTER, GRADIENT, LEAVE_OUT, log_passes
 from bayes_hmm.kernels.rows import aligned, check_initial, check_rows, entry, scale_emissions
 from bayes_hmm.kernels.simd import add_outer, any_above, load, store, total, vecmat, zeros
@@ -57,8 +58,9 @@ def _forward(
             all_doubt += doubt
             store(alphas, t * WIDTH, alpha)
         loglik[s], masses[s], in_logs[s] = log_scale, total(alpha), not total(all_doubt) < _HARMLESS_DOUBT
+    take_logs(masses)
     for s in range(len(lengths)):
-        loglik[s] += np.log(masses[s])
+        loglik[s] += masses[s]
     return emission
 
 

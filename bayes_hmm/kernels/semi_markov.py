@@ -11,16 +11,20 @@ from bayes_hmm.kernels.rows import aligned, scale_emissions
 from bayes_hmm.kernels.semi_markov_ages import (
     Model,
     Slopes,
+    add_start_gradient,
     by_column,
     hazard_tables,
     log_start,
     prepare,
     probabilities,
+    shared_entry,
     start_key,
 )
 from bayes_hmm.kernels.semi_markov_logs import EMIT, PAIRWISE, TOP, VALUE, log_passes, log_tables
 from bayes_hmm.kernels.semi_markov_scaled import (
     LEFT_OPEN,
+    POSTERIOR,
+    SLOPE,
     add_flow_gradient,
     backward,
     forward,
@@ -53,7 +57,10 @@ def _scaled_passes(
         if key != held:
             held, law = key, probabilities(log_start(model, key))
         log_scale, floor = backward(emission, model, ending, staying, start, stop, work, marks, floors)
-        mass = open_sequence(model, s, key, law, marks[start, EMIT], task, weights[s], work, slopes)
+        mass = open_sequence(marks[start, EMIT], model, s, law, weights[s], work, slopes[1])
+        if task == GRADIENT:
+            m = shared_entry(model[3], len(logits), start)
+            add_start_gradient(model, key, law, work[SLOPE], work[POSTERIOR], ending[m], staying[m], slopes)
         doubt = forward(marks, model, ending, staying, start, stop, task, weights[s], work, floors, slopes)
         loglik[s] = log_scale + np.log(mass) if doubt + floor / mass < _HARMLESS_DOUBT else np.nan
     if task == GRADIENT and len(logits) == 1:

@@ -12,8 +12,9 @@ The first slot of its last vector holds every older age.
 import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, inlined, routine
+from bayes_hmm.kernels.logarithms import log1p
 from bayes_hmm.kernels.rows import aligned, check_initial, check_rows, entry
-from bayes_hmm.kernels.simd import Vector, exp, largest, load, maximum, store, total, zeros
+from bayes_hmm.kernels.simd import exp, largest, load, maximum, store, total, zeros
 
 ENTRY, EQUILIBRIUM, GIVEN = range(3)
 LOWEST = -1e308
@@ -105,16 +106,6 @@ def by_column(by_slot: F2, sizes: I1, offsets: I1, n_columns: int) -> Out3:
     return result
 
 
-@inlined
-def log1p(x: Vector) -> Vector:
-    """For x from 0 to 1."""
-    z = x / (x + 2.0)
-    square, series = z * z + 1e-200, zeros(8)
-    for order in range(33, 0, -2):
-        series = series * square + 2.0 / order
-    return series * z
-
-
 @routine
 def hazard_tables(logits: F2, in_logs: bool) -> tuple[Out2, Out2]:
     """The probabilities of ending and of going on, or their logarithms."""
@@ -198,22 +189,26 @@ def probabilities(logs: F1) -> Out1:
 
 
 @routine
-def add_start_gradient(model: Model, key: int, law: F1, slope: F1, posterior: F1, slopes: Slopes) -> None:
-    """Pass on a sequence's gradient in its first ages' `law`, which is `slope`, or `posterior` in its log."""
-    _, _, start_ages, _, edges, sizes, offsets, logits = model
+def add_start_gradient(
+    model: Model, key: int, law: F1, slope: F1, posterior: F1, ending: F1, staying: F1, slopes: Slopes
+) -> None:
+    """Pass on a sequence's gradient in its first ages' `law`, which is `slope`, or `posterior` in its log.
+
+    `ending` and `staying` are the hazard tables of its first row.
+    """
+    _, _, start_ages, _, edges, sizes, offsets, _ = model
     _, _, _, d_logits, d_start = slopes
     if edges[0] == GIVEN:
         for k in range(len(sizes)):
             for d in range(start_ages.shape[2]):
                 d_start[key, k, d] += slope[offsets[k] + min(d, sizes[k] - 1)]
     elif edges[0] == EQUILIBRIUM:
-        ending, staying = hazard_tables(logits[key : key + 1], False)
         for k in range(len(sizes)):
             low, last, in_state = offsets[k], offsets[k] + sizes[k] - 1, 0.0
             for at in range(low, last + 1):
                 in_state += posterior[at]
             older = posterior[last] - in_state * law[last]
-            d_logits[key, last] -= staying[0, last] * older
+            d_logits[key, last] -= staying[last] * older
             for at in range(last - 1, low - 1, -1):
-                d_logits[key, at] -= ending[0, at] * older
+                d_logits[key, at] -= ending[at] * older
                 older += posterior[at] - in_state * law[at]

@@ -8,6 +8,7 @@ later rows if one begins here (ENTER). The scaled pass adds the tail's weight an
 import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, inlined, routine
+from bayes_hmm.kernels.logarithms import log1p
 from bayes_hmm.kernels.markov_logs import GRADIENT, LARGEST_LOG_SLOPE, LEAVE_OUT
 from bayes_hmm.kernels.rows import aligned, log_add
 from bayes_hmm.kernels.semi_markov_ages import (
@@ -17,7 +18,6 @@ from bayes_hmm.kernels.semi_markov_ages import (
     add_start_gradient,
     by_column,
     hazard_tables,
-    log1p,
     log_dot,
     log_start,
     prepare,
@@ -156,7 +156,9 @@ def _add_left_edge(model: Model, s: int, key: int, law: F1, ahead: F2, weight: f
         for at in range(offsets[k], offsets[k + 1]):
             slope[at] = weight * np.exp(min(log_initial + ahead[0, at], LARGEST_LOG_SLOPE))
             posterior[at] = weight * np.exp(log_initial + ahead[0, at] + law[at])
-    add_start_gradient(model, key, probabilities(law), slope, posterior, slopes)
+    m = min(key, len(model[7]) - 1)
+    ending, staying = hazard_tables(model[7][m : m + 1], False)
+    add_start_gradient(model, key, probabilities(law), slope, posterior, ending[0], staying[0], slopes)
 
 
 @routine

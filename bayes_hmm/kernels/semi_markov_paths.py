@@ -7,6 +7,7 @@ A path does not show its first episode's age, so that episode's length has a law
 import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, Out1, Out2, Out3, OutInts, inlined, routine
+from bayes_hmm.kernels.logarithms import take_logs
 from bayes_hmm.kernels.markov_paths import pick
 from bayes_hmm.kernels.rows import aligned, check_path, log_add
 from bayes_hmm.kernels.semi_markov import passes
@@ -113,7 +114,7 @@ def _choose(scores: Out1, best: bool, uniform: float) -> tuple[int, float]:
     if best:
         return choice, top
     for i in range(len(scores)):
-        scores[i] = np.exp(scores[i] - top)
+        scores[i] = np.exp(scores[i] - top) if scores[i] > top - 60 else 0.0
     return pick(scores, len(scores), uniform), top
 
 
@@ -186,15 +187,13 @@ def find_path(
         in_logs = np.ones(len(lengths), dtype=np.bool_)
     else:
         result, in_logs, marks, _ = passes(log_emission, model, lengths, np.ones(len(lengths)), VALUE)
-    stop = 0
+    stop, flat, per_row = 0, marks.reshape(-1), marks.shape[1] * n_states
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         if best:
             result[s] = log_backward(log_emission, model, logs, start, stop, stop, True, beta[0], marks, beta, 0)
-        for t in range(stop if in_logs[s] else start, stop):
-            for mark in (EMIT, LEAVE, ENTER):
-                for k in range(n_states):
-                    marks[t, mark, k] = np.log(marks[t, mark, k])
+        if not in_logs[s]:
+            take_logs(flat[start * per_row : stop * per_row])
         result[s] += _trace(marks, model, logs, first, start, stop, uniforms, path)
     return result, path
 

@@ -15,13 +15,14 @@ import numpy as np
 
 from bayes_hmm.kernels.compiling import F1, F2, F3, I1, WIDTH, Out1, Out2, Out3, OutInts, inlined, routine
 from bayes_hmm.kernels.markov_logs import GRADIENT
-from bayes_hmm.kernels.semi_markov_ages import Model, Slopes, add_start_gradient, shared_entry
+from bayes_hmm.kernels.semi_markov_ages import Model, Slopes, shared_entry
 from bayes_hmm.kernels.semi_markov_logs import EMIT, ENTER, LEAVE, PAIRWISE, TAIL, TOP
 from bayes_hmm.kernels.simd import (
     any_above,
     largest,
     load,
     maximum,
+    on_stack,
     shift_down,
     shift_up,
     store,
@@ -86,21 +87,19 @@ def backward(
 
 
 @routine
-def open_sequence(
-    model: Model, s: int, key: int, law: F1, emit: F1, task: int, weight: float, work: Out2, slopes: Slopes
-) -> float:
+def open_sequence(emit: F1, model: Model, s: int, law: F1, weight: float, work: Out2, d_initial: Out2) -> float:
     """Set `alpha` and the posterior at sequence s's first row. Returns the scaled likelihood."""
-    initial, _, _, _, _, sizes, offsets, _ = model
+    initial, _, _, _, _, _, offsets, _ = model
     zero, width, row = zeros(8), len(law), min(s, len(initial) - 1)
-    in_state, mass = np.empty(len(sizes)), 0.0
-    for k in range(len(sizes)):
+    in_state, mass = on_stack(WIDTH, 0.0), 0.0
+    for k in range(WIDTH):
         terms = zero
         for at in range(offsets[k], offsets[k + 1], 8):
             terms += load(zero, law, at) * load(zero, work, at)
         in_state[k] = total(terms) * emit[k]
         mass += initial[row, k] * in_state[k]
-    for k in range(len(sizes)):
-        slopes[1][row, k] += weight * in_state[k] / mass
+    for k in range(WIDTH):
+        d_initial[row, k] += weight * in_state[k] / mass
         factor = initial[row, k] * (emit[k] / mass)
         for at in range(offsets[k], offsets[k + 1], 8):
             slope = load(zero, work, at) * (factor * weight)
@@ -109,8 +108,6 @@ def open_sequence(
             store(work, SLOPE * width + at, slope)
             store(work, POSTERIOR * width + at, posterior)
             store(work, OPENED * width + at, load(zero, work, OPENED * width + at) + posterior)
-    if task == GRADIENT:
-        add_start_gradient(model, key, law, work[SLOPE], work[POSTERIOR], slopes)
     return mass
 
 
@@ -143,8 +140,8 @@ def forward(
     zero, width = zeros(8), work.shape[1]
     alphas, posteriors, ended = ALPHA * width, POSTERIOR * width, ENDED * width
     by_row = task == GRADIENT and len(ending) > 1
-    entering, entered, in_state, leaving = np.empty(WIDTH), np.empty(WIDTH), np.zeros(WIDTH), np.empty(WIDTH)
-    live, doubt = np.empty(WIDTH, dtype=np.int64), 0.0
+    entering, entered, in_state = on_stack(WIDTH, 0.0), on_stack(WIDTH, 0.0), on_stack(WIDTH, 0.0)
+    leaving, live, doubt = on_stack(WIDTH, 0.0), on_stack(WIDTH, 0), 0.0
     for k in range(WIDTH):
         low, live[k] = offsets[k], offsets[k + 1] - 8
         entering[k], entered[k] = work[ALPHA, low], work[POSTERIOR, low]

@@ -183,6 +183,23 @@ def zeros(_: Any, width: Any) -> Any:
     return kind(width), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
 
 
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, length: Any, fill: Any) -> Any:
+    """A short array of `fill`, which costs no allocation and must not outlive its routine. `length` is a constant."""
+    kind = types.Array(types.unliteral(fill), 1, "C")
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        n, size = length.literal_value, _WORD(8)
+        data = cgutils.alloca_once(builder, args[1].type, n)
+        for i in range(n):
+            builder.store(args[1], builder.gep(data, [_WORD(i)]))
+        array = context.make_array(kind)(context, builder)
+        context.populate_array(array, data=data, shape=[_WORD(n)], strides=[size], itemsize=size, meminfo=None)
+        return array._getvalue()
+
+    return kind(length, kind.dtype), lower
+
+
 @_operation()
 def load(builder: Any, like: Parts, data: Any, offset: Any) -> Parts:
     """As many consecutive entries as `like` has lanes."""
@@ -262,6 +279,28 @@ def _exp(builder: Any, x: Any) -> Any:
     scale = builder.bitcast(builder.shl(exponent, _filled(x, 52, _WORD)), x.type)
     negligible = builder.fcmp_ordered("<", x, _filled(x, EXP_CUTOFF))
     return builder.select(negligible, _filled(x, 0.0), builder.fmul(series, scale))
+
+
+@_operation()
+def exponent(builder: Any, v: Parts) -> Parts:
+    """The whole part of log2(x), for normal x > 0."""
+
+    def of(x: Any) -> Any:
+        bits = builder.lshr(builder.bitcast(x, _filled(x, 0, _WORD).type), _filled(x, 52, _WORD))
+        return builder.sitofp(builder.sub(bits, _filled(x, 1023, _WORD)), x.type)
+
+    return [of(part) for part in v]
+
+
+@_operation()
+def mantissa(builder: Any, v: Parts) -> Parts:
+    """x / 2**exponent(x), from 1 to 2."""
+
+    def of(x: Any) -> Any:
+        fraction = builder.and_(builder.bitcast(x, _filled(x, 0, _WORD).type), _filled(x, 2**52 - 1, _WORD))
+        return builder.bitcast(builder.or_(fraction, _filled(x, 1023 << 52, _WORD)), x.type)
+
+    return [of(part) for part in v]
 
 
 def _register_arithmetic(function: Any, instruction: str) -> None:

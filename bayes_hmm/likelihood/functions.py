@@ -11,6 +11,7 @@ from pymc.pytensorf import collect_default_updates
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph import FunctionGraph, clone_replace
+from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key, numba_njit
 from pytensor.tensor.extra_ops import broadcast_shape
@@ -18,8 +19,9 @@ from pytensor.tensor.random.type import random_generator_type
 
 from bayes_hmm.arrays import Array
 from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.whole_arrays import on_whole_arrays
 
-_INTERPRET = Mode(linker="py", optimizer="minimum_compile")
+_INTERPRET = Mode(linker="py", optimizer="minimum_compile").register((dfs_rewriter(on_whole_arrays), 100))
 _FLAGS_LOCK = threading.RLock()
 _FLAGS = {
     # With fastmath, fresh code and the same code from the cache round differently, and a seed would not repeat.

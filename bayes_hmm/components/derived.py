@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import orth
 
 from bayes_hmm.arrays import Bools, Floats, Ints
-from bayes_hmm.components.pymc_lags import FEWEST_ROWS, MOST_STEPS, SHAPES, as_columns, find_lag
+from bayes_hmm.components.lags import FEWEST_ROWS, MOST_STEPS, SHAPES, as_columns, find_lag
 from bayes_hmm.running import one_blas_thread
 
 _LONGEST_WINDOW, _MOST_ROWS = 260, 1000

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,7 @@ type Statistics = Mapping[str, Callable[[Ints], float]]
 
 _LEVELS = {"q10": 0.1, "median": 0.5, "q90": 0.9}
 _FEWEST_AT_RISK = 3
+_ROWS_AT_ONCE = 200_000
 _NAMES = ("episodes", "mean", "cv", *_LEVELS, "single_steps", "longest")
 _DECODERS: dict[str, tuple[str, Callable[[Chain, Floats, np.random.Generator], Ints]]] = {
     "viterbi": ("the Viterbi path", lambda chain, log_emission, _: chain.viterbi(log_emission)),
@@ -95,10 +97,12 @@ class _Rule:
         return observed.records.arrange(match_rows(answer, self.labels.tolist()), -1)
 
 
-def _measure(runs: Runs, n_states: int, edges: Ints, statistics: list[Callable[[Ints], float]]) -> list[Floats]:
-    """By state: the statistics, how many runs reach each edge, and the steps that runs spend before it."""
-    span = max(edges[-1], runs.length.max(initial=0) + 1)
-    keys = np.sort(runs.state * span + runs.length)  # by state, and within a state by length
+def _measure(records: Sequence[Runs], n_labels: int, edges: Ints, statistics: Statistics) -> list[Floats]:
+    """By record and state: the statistics, how many runs reach each edge, and the steps that runs spend before it."""
+    state = np.concatenate([number * n_labels + runs.state for number, runs in enumerate(records)])
+    length, n_states = np.concatenate([runs.length for runs in records]), len(records) * n_labels
+    span = max(edges[-1], length.max(initial=0) + 1)
+    keys = np.sort(state * span + length)  # by record and state, and within a state by length
     lengths = np.append(keys % span, 0).astype(float)
     bounds = np.searchsorted(keys, np.arange(n_states + 1) * span)
     first, end, count = bounds[:-1], bounds[1:], np.diff(bounds)
@@ -110,11 +114,13 @@ def _measure(runs: Runs, n_states: int, edges: Ints, statistics: list[Callable[[
         cv = np.sqrt(np.maximum((squares[end] - squares[first]) / count / mean**2 - 1, 0))
         quantiles = lengths[first + np.ceil(np.multiply.outer(list(_LEVELS.values()), count) - 1e-9).astype(int) - 1]
         rows = [count, mean, cv, *quantiles, (count - reaching[:, 1]) / count, lengths[end - 1]]
-    for statistic in statistics:
-        rows.append([statistic(runs.length[runs.state == k]) if count[k] else np.nan for k in range(n_states)])
+    for statistic in statistics.values():
+        chosen = (runs.length[runs.state == k] for runs in records for k in range(n_labels))
+        rows.append([statistic(own) if len(own) else np.nan for own in chosen])
     table = np.array(rows, dtype=float).T
     table[count == 0, 1:] = np.nan
-    return [table, reaching, sums[shorter] - sums[first, None] + reaching * (edges - 1)]
+    exposure = sums[shorter] - sums[first, None] + reaching * (edges - 1)
+    return [part.reshape(len(records), n_labels, -1) for part in (table, reaching, exposure)]
 
 
 def _curves(reaching: Floats, exposure: Floats, edges: Ints) -> dict[str, Floats]:
@@ -154,12 +160,13 @@ def check_durations(
                 ) from None
         return [find_runs(p, record.records.starts) for p, record in zip(paths, (observed, replicate), strict=True)]
 
+    pairs = replicates(draws, observed, n, decode, "Checking durations", seed)
     measured = [
-        [_measure(runs, len(labels), edges, list(statistics.values())) for runs in pair]
-        for pair in replicates(draws, observed, n, decode, "Checking durations", seed)
+        [_measure(side, len(labels), edges, statistics) for side in zip(*some, strict=True)]
+        for some in batched(pairs, 1 + _ROWS_AT_ONCE // observed.records.n_rows)
     ]
     (real, *real_counts), (replicated, *replicated_counts) = (
-        [np.array(part) for part in zip(*side, strict=True)] for side in zip(*measured, strict=True)
+        [np.concatenate(part) for part in zip(*side, strict=True)] for side in zip(*measured, strict=True)
     )
     index = pd.MultiIndex.from_product([labels, [*_NAMES, *statistics]], names=[STATE, STATISTIC])
     table, p_value = compare(real.reshape(n, -1), replicated.reshape(n, -1), index)

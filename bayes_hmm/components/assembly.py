@@ -171,8 +171,8 @@ class Assembly(Process):
     def _constant_tensors(self) -> dict[str, Tensor]:
         return {name: pt.as_tensor(value) for name, value in self.constants.items()}
 
-    def _function(self, name: Hashable, make: Any, graph: Any, observed: Observed, *more: Tensor) -> Any:
-        """`graph(values, data, *more)` as a function of `_arguments` and then `more`."""
+    def _function(self, name: Hashable, make: Any, graph: Any, observed: Observed, *types: Any) -> Any:
+        """`graph(values, data, *more)` as a function of `_arguments` and then `more`, which have these `types`."""
 
         def build() -> Any:
             shapes = {
@@ -180,6 +180,7 @@ class Assembly(Process):
             }
             values = {name: pt.tensor(shape=shape) for name, shape in shapes.items()}
             data = {k: pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for k, v in _data(observed).items()}
+            more = [kind() for kind in types]
             return make([*values.values(), *data.values(), *more], graph(self._constant_tensors | values, data, *more))
 
         return self.compiled(name, build)
@@ -209,7 +210,7 @@ class Assembly(Process):
 
         records, values = observed.records, dict(observed.values)
         if self.streams:
-            function = self._function("emit", sampler, graph, observed, pt.lvector(), pt.lvector())
+            function = self._function("emit", sampler, graph, observed, pt.lvector, pt.lvector)
             # An autoregression runs on through rows that are not new, so only a forecast may skip its history.
             skip = new is not None and not new[records.starts].any()
             at = np.flatnonzero(new) if new is not None and skip else np.arange(len(path))
@@ -229,7 +230,7 @@ class Assembly(Process):
     def cdf(self, draw: Values, observed: Observed, column: Hashable, y: Floats) -> Floats:
         stream = self.streams[self.emitted.index(column)]
         function = self._function(
-            ("cdf", column), interpreted, lambda *args: [stream.cdf(*args)], observed, pt.dvector()
+            ("cdf", column), interpreted, lambda *args: [stream.cdf(*args)], observed, pt.dvector
         )
         return function(*self._arguments(draw, observed), y)[0]  # type: ignore[no-any-return]
 

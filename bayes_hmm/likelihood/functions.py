@@ -21,7 +21,11 @@ from bayes_hmm.arrays import Array
 from bayes_hmm.likelihood.lowering import Tensor
 from bayes_hmm.likelihood.whole_arrays import on_whole_arrays
 
-_INTERPRET = Mode(linker="py", optimizer="minimum_compile").register((dfs_rewriter(on_whole_arrays), 100))
+_INTERPRET = (
+    Mode(linker="py", optimizer="minimum_compile")
+    .including("random_make_inplace")
+    .register((dfs_rewriter(on_whole_arrays), 100))
+)
 _FLAGS_LOCK = threading.RLock()
 _FLAGS = {
     # With fastmath, fresh code and the same code from the cache round differently, and a seed would not repeat.
@@ -55,10 +59,12 @@ def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool 
     return numba_njit(entry, fastmath=False, final_function=True, cache=key is not None, nogil=True)
 
 
-def interpreted(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
-    """The graph as a function that NumPy runs op by op, one thread at a time."""
+def interpreted(
+    inputs: Sequence[Any], outputs: Sequence[Tensor], *, trusted: bool = False
+) -> Callable[..., list[Array]]:
+    """The graph as a function that NumPy runs op by op, one thread at a time. `trusted` arguments are not checked."""
     with _FLAGS_LOCK, pytensor.config.change_flags(cxx=""):  # or nested graphs, such as logsumexp's, are compiled as C
-        function = pytensor.function(inputs, list(outputs), mode=_INTERPRET, on_unused_input="ignore")
+        function = pytensor.function(inputs, list(outputs), _INTERPRET, on_unused_input="ignore", trust_input=trusted)
     lock = threading.Lock()
 
     def run(*args: Any) -> list[Array]:
@@ -74,12 +80,12 @@ def evaluate(tensor: Tensor) -> Array:
 
 
 def sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
-    """A random graph as an interpreted function of a NumPy generator and the inputs."""
+    """A random graph as an interpreted function of a NumPy generator, which it advances, and arrays."""
     shared = list(collect_default_updates(list(outputs), inputs=inputs))
     generators = [random_generator_type() for _ in shared]
     outputs = clone_replace(list(outputs), dict(zip(shared, generators, strict=True)), rebuild_strict=False)
-    function = interpreted([*generators, *inputs], outputs)
-    return lambda rng, *args: function(*map(np.random.default_rng, rng.integers(2**63, size=len(shared))), *args)
+    function = interpreted([*(pytensor.In(x, mutable=True) for x in generators), *inputs], outputs, trusted=True)
+    return lambda rng, *args: function(*[rng] * len(generators), *args)
 
 
 def sized_for(dist: Tensor, values: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from bayes_hmm.kernels.compiling import source_key
 from bayes_hmm.kernels.logarithms import take_logs
 from bayes_hmm.likelihood import hmm_loglik
 from bayes_hmm.likelihood.lowering import Kernel
+from bayes_hmm.likelihood.stacks import softmax
 from tests import oracles
 
 BACKENDS = ["NUMBA", "JAX"]
@@ -180,7 +181,7 @@ def test_wide_models_agree_with_a_plain_loop(n_states):
 @pytest.mark.parametrize("own_initial", [False, True])
 def test_many_sequences_get_what_each_gets_alone(stack, own_initial):
     rng = np.random.default_rng(0)
-    lengths = rng.integers(1, 80, 200)
+    lengths = rng.integers(1, 300, 200)
     n_rows, starts = lengths.sum(), np.cumsum(lengths) - lengths
     initial = rng.dirichlet(np.ones(3), len(lengths) if own_initial else 1)
     transition = rng.dirichlet(np.ones(3), ({"one": 1, "indexed": 7, "by row": n_rows}[stack], 3)) * np.tri(3)
@@ -222,13 +223,32 @@ def student_gradient():
     return pytensor.function([y, theta], [total, pt.grad(total, theta)])
 
 
-def test_only_graphs_with_a_kernel_are_rewritten():
-    def routines(function):
-        return {node.op.routine.__name__ for node in function.maker.fgraph.apply_nodes if isinstance(node.op, Kernel)}
+@pytest.mark.parametrize("n_rows", [1, 16, 75])
+def test_sums_along_a_stack_of_matrices_keep_their_gradient(n_rows):
+    x, log_emission = np.random.default_rng(n_rows).normal(size=(2, n_rows, 2))
+    function, routines = covariate_gradient()
+    assert "row_sums" in routines
+    expected = oracles.finite_differences(lambda base: function(base, x[:, 0], log_emission)[0], SENSOR)
+    np.testing.assert_allclose(function(SENSOR, x[:, 0], log_emission)[1], expected, rtol=1e-6, atol=1e-9)
 
+
+def kernels_in(function):
+    return {node.op.routine.__name__ for node in function.maker.fgraph.apply_nodes if isinstance(node.op, Kernel)}
+
+
+@cache
+def covariate_gradient():
+    base, x, log_emission = pt.tensor(shape=(2, 2)), pt.dvector(), pt.dmatrix()
+    transition = softmax(base[..., None] + np.eye(2)[..., None] * x).transpose(2, 0, 1)
+    total = hmm_loglik([0.5, 0.5], transition, log_emission).sum()
+    function = pytensor.function([base, x, log_emission], [total, pt.grad(total, base)])
+    return function, kernels_in(function)
+
+
+def test_only_graphs_with_a_kernel_are_rewritten():
     table, scale = pt.dmatrix(), pt.dvector()
-    assert "column_sums" in routines(student_gradient())
-    assert not routines(pytensor.function([table, scale], (table / scale).sum(axis=0)))
+    assert "column_sums" in kernels_in(student_gradient())
+    assert not kernels_in(pytensor.function([table, scale], (table / scale).sum(axis=0)))
 
 
 def test_impossible_data_name_their_row():

@@ -49,7 +49,7 @@ class _Column:
             y, lags = f"{stream.name}_values", f"{stream.name}_lags"
             return [stream.log_density(values, {**data, y: data[y] + shift[0], lags: data[lags] + shift[1:]})]
 
-        self._function = process._function(("moved", stream.name), jitted, graph, observed, pt.dmatrix())
+        self._function = process._function(("moved", stream.name), jitted, graph, observed, pt.dmatrix)
         self._arguments = lambda draw: process._arguments(draw.values, observed)
         self._offsets, self._weights = _grid(stream, process.complete(draws.thin(200).values), observed)
         scored = stream.scored(observed.records, observed.values[stream.column])

@@ -229,9 +229,7 @@ class Assembly(Process):
 
     def cdf(self, draw: Values, observed: Observed, column: Hashable, y: Floats) -> Floats:
         stream = self.streams[self.emitted.index(column)]
-        function = self._function(
-            ("cdf", column), interpreted, lambda *args: [stream.cdf(*args)], observed, pt.dvector
-        )
+        function = self._function(("cdf", column), interpreted, lambda *args: [stream.cdf(*args)], observed, pt.dvector)
         return function(*self._arguments(draw, observed), y)[0]  # type: ignore[no-any-return]
 
     def columns(self, values: Mapping[Hashable, Floats]) -> dict[Hashable, Array]:

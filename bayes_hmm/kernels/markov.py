@@ -19,7 +19,7 @@ from bayes_hmm.kernels.simd import add_outer, any_above, load, store, total, vec
 
 _RESCALE_BELOW = 1e-30
 _HARMLESS_DOUBT = 1e250
-_GROUP_CELLS = 8192
+_GROUP_CELLS = 32_768
 
 
 @routine

@@ -4,7 +4,7 @@ import numpy as np
 
 from bayes_hmm.kernels.compiling import F2, I1, WIDTH, Out1, Out2, routine
 from bayes_hmm.kernels.rows import check_rows
-from bayes_hmm.kernels.simd import load, store, zeros
+from bayes_hmm.kernels.simd import load, store, total, zeros
 
 _ROWS_AT_ONCE = 32
 
@@ -21,6 +21,21 @@ def column_sums(values: F2) -> Out1:
     for t in range(_ROWS_AT_ONCE):
         for k in range(width):
             sums[k] += partial[t, k] + (values[whole + t, k] if whole + t < n_rows else 0.0)
+    return sums
+
+
+@routine
+def row_sums(values: F2) -> Out1:
+    """For a table that is short and wide."""
+    n_rows, width = values.shape
+    whole, sums, zero = width - width % 16, np.empty(n_rows), zeros(16)
+    for i in range(n_rows):
+        partial = zero
+        for at in range(i * width, i * width + whole, 16):
+            partial += load(zero, values, at)
+        sums[i] = total(partial)
+        for j in range(whole, width):
+            sums[i] += values[i, j]
     return sums
 
 

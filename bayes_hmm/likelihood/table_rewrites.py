@@ -3,6 +3,7 @@
 They touch only what leads to a kernel or follows from one, so other PyTensor graphs stay as they are.
 """
 
+import math
 from typing import Any
 
 import pytensor.tensor as pt
@@ -13,10 +14,11 @@ from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
 
-from bayes_hmm.kernels.tables import column_sums
+from bayes_hmm.kernels.tables import column_sums, row_sums
 from bayes_hmm.likelihood.lowering import Kernel, Tensor
 
 _ARITHMETIC = (pt.add, pt.sub, pt.mul, pt.neg, pt.sqr)
+_COLUMN_SUMS, _ROW_SUMS = Kernel(column_sums, "(n,k)->(k)"), Kernel(row_sums, "(k,n)->(k)")
 
 
 def _is_table(x: Tensor) -> bool:
@@ -62,12 +64,16 @@ def _recompute(fgraph: Any, node: Apply) -> list[Tensor] | None:
 
 @node_rewriter([Sum])
 def _sum_by_kernel(fgraph: Any, node: Apply) -> list[Tensor] | None:
-    """PyTensor keeps a sum over rows in memory, where each addition waits for the last: 3 ns a row."""
-    [table] = node.inputs
-    if _is_table(table) and node.op.axis == (0,) and node.outputs[0].dtype == "float64" and _from_kernel(table):
-        return [Kernel(column_sums, "(n,k)->(k)")(table)]
+    """In PyTensor's sum over the rows of the data, each addition waits for the last."""
+    [table], [result] = node.inputs, node.outputs
+    if table.dtype != "float64" or result.dtype != "float64" or table.ndim < 2 or not _from_kernel(table):
+        return None
+    if _is_table(table) and node.op.axis == (0,):
+        return [_COLUMN_SUMS(table)]
+    if table.type.shape[-1] is None and None not in result.type.shape and node.op.axis == (table.ndim - 1,):
+        return [_ROW_SUMS(table.reshape((math.prod(result.type.shape), -1))).reshape(result.type.shape)]
     return None
 
 
-optdb.register("emission_graph", dfs_rewriter(_divide_once, _sum_by_kernel), "numba", position=48.5)
+optdb.register("divide_once_and_sum_by_kernel", dfs_rewriter(_divide_once, _sum_by_kernel), "numba", position=48.5)
 optdb.register("recompute_tables", dfs_rewriter(_recompute, ignore_newtrees=True), "numba", position=48.6)

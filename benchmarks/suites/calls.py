@@ -1,7 +1,9 @@
 """Every public call, for each kind of model and on four shapes of data, in milliseconds. This table has no peers."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -31,7 +33,7 @@ type Calls = Iterator[tuple[str, Callable[[], object]]]
 
 def run(options: Options) -> Iterator[str]:
     columns = {}
-    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
         for kind in ("HMM", "HSMM", "CTHMM"):
             for shape in ("small",) if options.quick else SHAPES:
                 calls = every_call(kind, *SHAPES[shape], Path(folder))
@@ -98,7 +100,7 @@ def fit_calls(kind: str, states: int, frame: pd.DataFrame, folder: Path) -> Call
     fit, maximise = fitting(), partial(model.fit_mle, frame, starts=4, random_seed=1)
     yield "`fit`", fitting
     yield "`fit_mle`, 4 starts", maximise
-    yield "`bootstrap(4)`", partial(maximise().bootstrap, 4, starts=1, random_seed=1)
+    yield "`bootstrap(4)`", partial(maximise().bootstrap, 4, starts=1, random_seed=1, progressbar=False)
     yield "`sample_prior`", partial(model.sample_prior, frame, draws=DRAWS, random_seed=1)
     yield "`build`", partial(model.build, frame)
     for name in (
@@ -111,8 +113,8 @@ def fit_calls(kind: str, states: int, frame: pd.DataFrame, folder: Path) -> Call
     yield "`forecast`, 5 steps", partial(fit.forecast, future={"t": coming}) if timing else partial(fit.forecast, 5)
     yield "`check_durations`", partial(fit.check_durations, draws=DRAWS)
     yield "`check_observations`", partial(fit.check_observations, draws=DRAWS)
-    yield "`online`", fit.online
-    online, later = fit.online(), iter(coming[-1] + np.arange(1e6))
+    yield "`online`, 20 draws", partial(fit.online, draws=20)
+    online, later = fit.online(draws=20), iter(coming[-1] + np.arange(1e6))
     yield "its `update`", lambda: online.update({"y": 0.0, "id": 0, "t": next(later)})
     yield "`plot`, drawn", lambda: fit.plot().savefig(BytesIO())
     yield "`save`", partial(fit.save, folder / "fit.nc")

@@ -17,7 +17,7 @@ from bayes_hmm.analysis.draws import Draw, Draws
 from bayes_hmm.analysis.dwell import DURATION
 from bayes_hmm.analysis.episodes import Runs, find_runs
 from bayes_hmm.analysis.states import named
-from bayes_hmm.arrays import STATE, Floats, Ints, Seed
+from bayes_hmm.arrays import STATE, Array, Floats, Ints, Seed
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
@@ -97,7 +97,7 @@ class _Rule:
         return observed.records.arrange(match_rows(answer, self.labels.tolist()), -1)
 
 
-def _measure(records: Sequence[Runs], n_labels: int, edges: Ints, statistics: Statistics) -> list[Floats]:
+def _measure(records: Sequence[Runs], n_labels: int, edges: Ints, statistics: Statistics) -> list[Array]:
     """By record and state: the statistics, how many runs reach each edge, and the steps that runs spend before it."""
     state = np.concatenate([number * n_labels + runs.state for number, runs in enumerate(records)])
     length, n_states = np.concatenate([runs.length for runs in records]), len(records) * n_labels
@@ -162,12 +162,11 @@ def check_durations(
 
     pairs = replicates(draws, observed, n, decode, "Checking durations", seed)
     measured = [
-        [_measure(side, len(labels), edges, statistics) for side in zip(*some, strict=True)]
+        _measure([runs for pair in some for runs in pair], len(labels), edges, statistics)
         for some in batched(pairs, 1 + _ROWS_AT_ONCE // observed.records.n_rows)
     ]
-    (real, *real_counts), (replicated, *replicated_counts) = (
-        [np.concatenate(part) for part in zip(*side, strict=True)] for side in zip(*measured, strict=True)
-    )
+    parts = [np.concatenate(part) for part in zip(*measured, strict=True)]
+    (real, *real_counts), (replicated, *replicated_counts) = ([part[side::2] for part in parts] for side in (0, 1))
     index = pd.MultiIndex.from_product([labels, [*_NAMES, *statistics]], names=[STATE, STATISTIC])
     table, p_value = compare(real.reshape(n, -1), replicated.reshape(n, -1), index)
 

@@ -10,7 +10,7 @@ import xarray as xr
 from bayes_hmm.analysis.draws import Draws, check_size
 from bayes_hmm.analysis.states import by_draw
 from bayes_hmm.arrays import Floats
-from bayes_hmm.chains.dwell_laws import DiscreteDwell, DwellLaw
+from bayes_hmm.chains.dwell_laws import DiscreteDwell, Dwell
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.data.frames import to_frame
 
@@ -35,7 +35,7 @@ def _single(result: Any, at: Any) -> Any:
     return result.isel({AT: 0}, drop=True) if scalars else result
 
 
-def _default_durations(law: DwellLaw) -> Floats:
+def _default_durations(law: Dwell) -> Floats:
     """A grid that reaches the 99th percentile of the longest-lived state in a typical draw."""
     typical = np.median(law.quantile(np.array([0.99])), axis=(0, 1))
     longest = typical[np.isfinite(typical)].max(initial=0) or 10.0

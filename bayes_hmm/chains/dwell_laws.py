@@ -94,4 +94,4 @@ class ExponentialDwell:
         return -np.log1p(-levels) * self.mean[..., None]
 
 
-type DwellLaw = DiscreteDwell | ExponentialDwell
+type Dwell = DiscreteDwell | ExponentialDwell

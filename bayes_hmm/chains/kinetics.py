@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bayes_hmm.arrays import Bools, Floats
 from bayes_hmm.chains.base import log
-from bayes_hmm.chains.dwell_laws import DiscreteDwell, DwellLaw, ExponentialDwell
+from bayes_hmm.chains.dwell_laws import DiscreteDwell, Dwell, ExponentialDwell
 
 
 def has_one_stationary_law(pattern: Bools) -> bool:
@@ -41,7 +41,7 @@ class Kinetics:
     name: str
     matrix: Floats
     flows: Floats
-    dwell: DwellLaw
+    dwell: Dwell
 
     @classmethod
     def of_transition(cls, transition: Floats) -> "Kinetics":

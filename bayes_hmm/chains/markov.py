@@ -48,7 +48,7 @@ class MarkovChain(Chain):
         return markov.value(log_emission, *self._arrays)
 
     def filter(self, log_emission: Floats) -> Floats:
-        return checked_filter(*markov_paths.filter_states(log_emission, *self._arrays))
+        return checked_filter(*markov_paths.filter_states(log_emission, *self._arrays, self.lengths))
 
     def predict(self, log_emission: Floats) -> Floats:
         filtered = self.filter(log_emission)
@@ -81,7 +81,7 @@ class MarkovChain(Chain):
         return self._possible(log_emission, *markov_paths.sample_path(log_emission, *self._arrays, uniforms))
 
     def ahead(self, log_emission: Floats, rows: Ints, steps: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        law = self.filter(log_emission)[rows]
+        law = self._possible(log_emission, *markov_paths.filter_states(log_emission, *self._arrays, steps))[rows]
         index = NO_INDEX if len(self.transition) == 1 else self._entries[rows]
         return law, MarkovChain(law[np.cumsum(steps) - steps], self.transition, steps, index).simulate(rng)
 

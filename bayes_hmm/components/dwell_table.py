@@ -16,7 +16,7 @@ import pytensor.tensor as pt
 from bayes_hmm.arrays import STATE, Array, Bools, Ints
 from bayes_hmm.components.dwell import DwellLaw
 from bayes_hmm.components.parameters import Parameter, number_free
-from bayes_hmm.components.predictors import Effects, identifier
+from bayes_hmm.components.predictors import Terms, identifier
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.likelihood import hazards
 from bayes_hmm.likelihood.functions import interpreted
@@ -45,7 +45,7 @@ class DwellTable:
         self.groups = [Group(law, np.array([repr(other) == key for other in laws])) for key, law in distinct.items()]
         self.limited = np.array([law is not None and law.extent is None for law in laws])
         self.parameters: dict[str, Parameter] = {}
-        self.effects: dict[str, list[Effects]] = {}
+        self.effects: dict[str, list[Terms]] = {}
         self.coords: dict[str, Any] = {}
         for group in self.groups:
             for key in group.law.names:
@@ -71,7 +71,7 @@ class DwellTable:
         self.parameters[name], group.names[key] = replace(parameter, name=name, dims=dims), name
         effects = self.effects.setdefault(name, [])
         if key in group.law.formulas:
-            effects.append(Effects(read_formula(group.law.formulas[key]), where if STATE in dims else True))
+            effects.append(Terms(read_formula(group.law.formulas[key]), where if STATE in dims else True))
 
     def own(self, group: Group, values: Mapping[str, Any]) -> dict[str, Any]:
         """A group's arguments as (entries, its states or 1, ...), from parameters as (entries, ...)."""

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from bayes_hmm.arrays import STATE, Array, Bools, Floats
 from bayes_hmm.chains.kinetics import Kinetics, has_one_stationary_law
 from bayes_hmm.components.parameters import Parameter
-from bayes_hmm.components.predictors import Effects, Predictor, Setting
+from bayes_hmm.components.predictors import Predictor, Setting, Terms
 from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.labels import pair_mask
@@ -23,10 +23,10 @@ from bayes_hmm.likelihood.lowering import Tensor
 type Transitions = str | Mapping[Any, str] | None
 
 
-def transition_effects(transitions: Transitions, states: pd.Index, possible: Bools) -> list[Effects]:
+def transition_effects(transitions: Transitions, states: pd.Index, possible: Bools) -> list[Terms]:
     """One formula for all moves, or one for each pair of states; a tuple of pairs shares its coefficients."""
     if not isinstance(transitions, Mapping):
-        return [] if transitions is None else [Effects(read_formula(transitions))]
+        return [] if transitions is None else [Terms(read_formula(transitions))]
     effects, taken = [], np.eye(len(states), dtype=bool) | ~possible
     for key, formula in transitions.items():
         where = pair_mask(key if isinstance(key[0], tuple) else [key], states, states)
@@ -35,7 +35,7 @@ def transition_effects(transitions: Transitions, states: pd.Index, possible: Boo
                 f"transitions names {key!r}, which is not an allowed move to another state, or names it twice."
             )
         taken |= where
-        effects.append(Effects(read_formula(formula), where, tied=True))
+        effects.append(Terms(read_formula(formula), where, tied=True))
     return effects
 
 
@@ -63,11 +63,11 @@ class Dynamics(ABC):
         if not isinstance(initial, str):
             self._given_initial = law.check(initial)[None]
         elif not self.stationary:
-            effects = [] if initial == "estimate" else [Effects(read_formula(initial))]
+            effects = [] if initial == "estimate" else [Terms(read_formula(initial))]
             length = 1 if setting.records is None else setting.records.lengths.mean()
             self._add(replace(law, scale=2 * length**0.5), effects, setting)
 
-    def _add(self, parameter: Parameter, effects: Sequence[Effects], setting: Setting) -> Predictor:
+    def _add(self, parameter: Parameter, effects: Sequence[Terms], setting: Setting) -> Predictor:
         needed = None if setting.records is None else self.needed(parameter.name, setting.records)
         self.predictors[parameter.name] = predictor = Predictor(parameter, effects, setting, needed)
         return predictor

@@ -29,7 +29,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Effects:
+class Terms:
     """A formula that acts on the entries `where`: on each separately, or on all with the same coefficients."""
 
     formula: Formula
@@ -43,7 +43,7 @@ def identifier(name: Any) -> str:
 
 
 class Predictor:
-    """Effects add to the parameter on its link scale.
+    """Terms add to the parameter on its link scale.
 
     The prior is on `<name>_typical`, the value at the covariates' averages, so that it does not depend on
     where their zero lies; `<name>`, the value at zero, is derived. `<name>_coef` is in the covariates' units.
@@ -53,7 +53,7 @@ class Predictor:
     def __init__(
         self,
         base: Parameter,
-        effects: Sequence[Effects],
+        effects: Sequence[Terms],
         setting: Setting,
         needed: Bools | None,
         *,
@@ -84,7 +84,7 @@ class Predictor:
             acting = [e for e in effects if group in e.formula.groups]
             self._add_block(f"{name}_{identifier(group)}", "level", design.levels[group], acting)
 
-    def _slots(self, acting: Sequence[Sequence[Effects]]) -> Ints:
+    def _slots(self, acting: Sequence[Sequence[Terms]]) -> Ints:
         """Slots (..., terms), from the effects that act through each term."""
         slots, used = np.full((*self.base.shape, len(acting)), -1), 0
         for term, effects in enumerate(acting):
@@ -97,7 +97,7 @@ class Predictor:
         slots[free] = np.argsort(np.argsort(first))[inverse]
         return slots
 
-    def _add_slopes(self, design: Design, effects: Sequence[Effects], setting: Setting) -> None:
+    def _add_slopes(self, design: Design, effects: Sequence[Terms], setting: Setting) -> None:
         acting = [[e for e in effects if term in e.formula.terms] for term in design.sources]
         basis = np.eye(len(design.terms))
         if setting.given is None:
@@ -116,7 +116,7 @@ class Predictor:
             redundant = int(np.sum((free == self.base.affected[..., None]).all(axis=-2) & free.any(axis=-2)))
         self.parameters.append(Parameter(name, dims, slots, prior, fill=0.0, scale=scale, redundant=redundant))
 
-    def _add_block(self, name: str, axis: str, labels: Any, effects: Sequence[Effects]) -> None:
+    def _add_block(self, name: str, axis: str, labels: Any, effects: Sequence[Terms]) -> None:
         dims = (*self.base.dims, f"{name}_{axis}")
         self.coords[dims[-1]] = labels
         self._blocks.append(name)

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from bayes_hmm.arrays import STATE, Array, Bools, Floats, Ints
 from bayes_hmm.components.emission import Emission
 from bayes_hmm.components.parameters import Parameter, number_free
-from bayes_hmm.components.predictors import Effects, Predictor, Setting, identifier
+from bayes_hmm.components.predictors import Predictor, Setting, Terms, identifier
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.roles import Sample
 from bayes_hmm.data.formulas import read_formula
@@ -56,7 +56,7 @@ class Stream:
         self.predictors = {
             key: Predictor(
                 parameter,
-                [Effects(read_formula(family.formulas[key]))] if key in family.formulas else [],
+                [Terms(read_formula(family.formulas[key]))] if key in family.formulas else [],
                 setting,
                 needed,
                 centred=key == "mu" and family.ar > 0 and parameter.size > 0,

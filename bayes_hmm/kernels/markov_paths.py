@@ -20,13 +20,18 @@ def pick(weights: Out1, n: int, uniform: float) -> int:
 
 
 @routine
-def filter_states(log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1) -> tuple[Out1, Out2]:
-    """Log-likelihoods and P(state at t | rows up to t), which is all zeros from an impossible row on."""
+def filter_states(log_emission: F2, initial: F2, transition: F3, lengths: I1, index: I1, last: I1) -> tuple[Out1, Out2]:
+    """Log-likelihoods and P(state at t | rows up to t), which is all zeros from an impossible row on.
+
+    Only so many `last` rows of each sequence are finished.
+    """
+    if len(last) != len(lengths):
+        raise ValueError("each sequence needs a number of its last rows")
     loglik, rows, in_logs = forward(log_emission, initial, transition, lengths, index)
     stop = 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
-        for t in range(start, stop):
+        for t in range(max(stop - last[s], start), stop):
             if in_logs[s]:
                 for k in range(WIDTH):
                     rows[t, k] = np.exp(rows[t, k])

@@ -80,12 +80,12 @@ def evaluate(tensor: Tensor) -> Array:
 
 
 def sampler(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., list[Array]]:
-    """A random graph as an interpreted function of a NumPy generator, which it advances, and arrays."""
+    """A random graph as an interpreted function of a NumPy generator and arrays."""
     shared = list(collect_default_updates(list(outputs), inputs=inputs))
     generators = [random_generator_type() for _ in shared]
     outputs = clone_replace(list(outputs), dict(zip(shared, generators, strict=True)), rebuild_strict=False)
     function = interpreted([*(pytensor.In(x, mutable=True) for x in generators), *inputs], outputs, trusted=True)
-    return lambda rng, *args: function(*[rng] * len(generators), *args)
+    return lambda rng, *args: function(*map(np.random.default_rng, rng.integers(2**63, size=len(shared))), *args)
 
 
 def sized_for(dist: Tensor, values: Tensor) -> Tensor:

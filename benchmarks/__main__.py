@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 
 from benchmarks import suites
-from benchmarks.table import HEADER
+from benchmarks.table import HEADER, Row
 
 
 def main() -> None:
@@ -22,9 +22,12 @@ def main() -> None:
     if unknown := set(arguments.suites) - set(names):
         parser.error(f"no suite is called {', '.join(sorted(unknown))}; choose from {', '.join(names)}")
     options = suites.Options(arguments.quick, arguments.peer_draws or (100 if arguments.quick else 1000))
-    print(HEADER, flush=True)
+    in_table = False
     for name in arguments.suites or names:
         for row in importlib.import_module(f"benchmarks.suites.{name}").run(options):
+            if isinstance(row, Row) and not in_table:
+                print(HEADER)
+            in_table = isinstance(row, Row)
             print(row, flush=True)
 
 

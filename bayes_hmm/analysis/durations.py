@@ -36,7 +36,7 @@ type Statistics = Mapping[str, Callable[[Ints], float]]
 
 _LEVELS = {"q10": 0.1, "median": 0.5, "q90": 0.9}
 _FEWEST_AT_RISK = 3
-_ROWS_AT_ONCE = 200_000
+_ROWS_AT_ONCE = 80_000
 _NAMES = ("episodes", "mean", "cv", *_LEVELS, "single_steps", "longest")
 _DECODERS: dict[str, tuple[str, Callable[[Chain, Floats, np.random.Generator], Ints]]] = {
     "viterbi": ("the Viterbi path", lambda chain, log_emission, _: chain.viterbi(log_emission)),

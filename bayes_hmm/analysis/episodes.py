@@ -10,6 +10,7 @@ from bayes_hmm.analysis.states import named
 from bayes_hmm.arrays import CHAIN, DRAW, SEQUENCE, STATE, Ints, Seed
 from bayes_hmm.components.process import Observed
 from bayes_hmm.data.records import Records
+from bayes_hmm.kernels.runs import cut_runs
 
 _BYTES_AN_EPISODE = 100
 
@@ -24,13 +25,7 @@ class Runs(NamedTuple):
 
 def find_runs(path: Ints, starts: Ints) -> Runs:
     """`starts` are the sequences' first rows. Rows with a negative state belong to no run."""
-    opens = np.ones(len(path) + 1, dtype=bool)
-    np.not_equal(path[1:], path[:-1], out=opens[1:-1])
-    opens[starts] = True
-    edges = np.flatnonzero(opens)
-    state = path[edges[:-1]]
-    kept = state >= 0
-    return Runs(state[kept], edges[:-1][kept], (edges[1:] - edges[:-1])[kept])
+    return Runs(*cut_runs(path, starts))
 
 
 def episodes(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_hmm.analysis.draws import Draw, Draws, check_size
 from bayes_hmm.analysis.states import by_draw, named
-from bayes_hmm.arrays import CHAIN, DRAW, SEQUENCE, STATE, Array, Seed
+from bayes_hmm.arrays import CHAIN, DRAW, SEQUENCE, STATE, Array, Floats, Ints, Seed
 from bayes_hmm.components.predictors import identifier
 from bayes_hmm.components.process import Observed
 from bayes_hmm.data.frames import folded
@@ -21,22 +21,29 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
     """The coming rows are missing observations, so the filter and a sampled path at those rows are the forecast."""
     process = draws.process
     extended, rows = process.extend(observed, steps, future)
-    check_size(8 * len(draws) * rows.size * (2 + len(process.states) + len(process.emitted)), "The forecast")
     records = extended.records
     new, counts = (
         records.age >= observed.records.lengths[records.sequence_of_row],
         records.lengths - observed.records.lengths,
     )
     coming = np.flatnonzero(new)  # `rows`, and the steps that the times in `future` skip
+    check_size(
+        8 * len(draws) * (len(coming) + rows.size * (1 + len(process.states) + len(process.emitted))), "The forecast"
+    )
     asked = np.searchsorted(coming, rows.ravel())
 
-    def ahead(draw: Draw) -> list[Array]:
-        path = np.zeros(len(new), dtype=np.int64)
-        law, path[coming] = draw.chain.ahead(draw.log_emission, coming, counts, draw.rng)
-        values = process.emit(draw.values, extended, path, new, draw.rng)
-        return [path[rows], law[asked], *(values[column][rows.ravel()] for column in process.emitted)]
+    def ahead(draw: Draw) -> tuple[Floats, Ints, np.random.Generator]:
+        law, states = draw.chain.ahead(draw.log_emission, coming, counts, draw.rng)
+        return law[asked], states, draw.rng
 
-    paths, probability, *emitted = zip(*draws.map(ahead, extended, "Forecasting", seed), strict=True)
+    def emit(number: int, states: Ints, rng: np.random.Generator) -> list[Array]:
+        path = np.zeros(len(new), dtype=np.int64)
+        path[coming] = states
+        values = process.emit(draws[number], extended, path, new, rng)
+        return [states[asked], *(values[column][rows.ravel()] for column in process.emitted)]
+
+    probability, *drawn = zip(*draws.map(ahead, extended, "Forecasting", seed), strict=True)
+    paths, *emitted = zip(*map(emit, range(len(draws)), *drawn), strict=True)  # mostly Python, so threads would clash
     coords = {SEQUENCE: observed.records.sequences, STEP: np.arange(1, rows.shape[1] + 1)}
     shape = (*draws.shape, *rows.shape)
     variables = [

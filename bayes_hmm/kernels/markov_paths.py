@@ -114,15 +114,25 @@ def best_path(log_emission: F2, log_initial: F2, log_transition: F3, lengths: I1
 def simulate_path(initial: F2, transition: F3, lengths: I1, index: I1, uniforms: F1) -> OutInts:
     """A path from the dynamics alone, with one uniform a row."""
     check(len(uniforms), WIDTH, initial, transition, lengths, index)
-    path, weights, zero = np.empty(len(uniforms), dtype=np.int64), np.empty(WIDTH), zeros(WIDTH)
-    stop = 0
+    path, weights, edges = np.empty(len(uniforms), dtype=np.int64), np.empty(WIDTH), np.zeros((WIDTH, WIDTH + 1))
+    stop, held = 0, np.full(WIDTH, -1)
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
-        law = load(zero, initial, min(s, len(initial) - 1) * WIDTH)
-        for t in range(start, stop):
-            store(weights, 0, law)
-            path[t] = state = pick(weights, WIDTH, uniforms[t])
-            law = load(zero, transition, (entry(index, len(transition), t) * WIDTH + state) * WIDTH)
+        store(weights, 0, load(zeros(WIDTH), initial, min(s, len(initial) - 1) * WIDTH))
+        path[start] = state = pick(weights, WIDTH, uniforms[start])
+        for t in range(start + 1, stop):
+            m = entry(index, len(transition), t - 1)
+            if m != held[state]:
+                held[state] = m
+                for k in range(WIDTH):
+                    edges[state, k + 1] = edges[state, k] + transition[m, state, k]
+            threshold = uniforms[t] * edges[state, WIDTH]
+            # Most rows keep their state, so the processor can run ahead of this branch.
+            if not edges[state, state] <= threshold < edges[state, state + 1]:
+                origin, state = state, 0
+                for k in range(1, WIDTH):
+                    state += edges[origin, k] <= threshold
+            path[t] = state
     return path
 
 

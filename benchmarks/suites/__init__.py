@@ -1,4 +1,4 @@
-"""One module a suite. Its `run(options)` yields the lines of the table as they are measured."""
+"""One module a suite. Its `run(options)` yields the lines of the table as they are measured, or its own."""
 
 from dataclasses import dataclass
 

@@ -23,7 +23,7 @@ from benchmarks.suites import Options
 from benchmarks.table import grid
 from benchmarks.timing import best_seconds, timed
 
-SHAPES = {"small": (3, 1, 150), "long": (3, 1, 50_000), "many": (3, 10_000, 5), "wide": (10, 1, 5000)}
+SHAPES = {"small": (3, 1, 150), "long": (3, 1, 30_000), "many": (3, 6000, 5), "wide": (10, 1, 3000)}
 """States, sequences, and rows in each."""
 DRAWS = 200
 AGES = 60
@@ -85,8 +85,9 @@ def own_model_calls(kind: str, states: int, frame: pd.DataFrame) -> Calls:
     yield "distribution: gradient", partial(density, point)
     quiet = {"model": model, "progressbar": False, "random_seed": 1}
     sample = partial(pm.sample, DRAWS // 2, tune=100, chains=2, cores=2, initvals=truth, quiet=True, **quiet)
-    yield "`pm.sample`", sample
-    idata = sample()
+    traces: list[Any] = []
+    yield "`pm.sample`", lambda: traces.append(sample())
+    idata = traces[0]
     yield "`pm.sample_posterior_predictive`", partial(pm.sample_posterior_predictive, idata, **quiet)
     yield "`from_pymc`", partial(bh.from_pymc, model, idata)
     yield "its `smooth`", bh.from_pymc(model, idata).smooth
@@ -97,10 +98,11 @@ def fit_calls(kind: str, states: int, frame: pd.DataFrame, folder: Path) -> Call
     timing = {"time": "t"} if kind == "CTHMM" else {}
     model = getattr(bh, kind)(states, {"y": bh.Normal()}, sequence="id", **timing)
     fitting = partial(model.fit, frame, draws=DRAWS // 2, tune=100, chains=2, random_seed=1, progressbar=False)
-    fit, maximise = fitting(), partial(model.fit_mle, frame, starts=4, random_seed=1)
-    yield "`fit`", fitting
-    yield "`fit_mle`, 4 starts", maximise
-    yield "`bootstrap(4)`", partial(maximise().bootstrap, 4, starts=1, random_seed=1, progressbar=False)
+    fits: dict[str, bh.Fit] = {}
+    yield "`fit`", lambda: fits.update(posterior=fitting())
+    yield "`fit_mle`, 4 starts", lambda: fits.update(estimate=model.fit_mle(frame, starts=4, random_seed=1))
+    fit, estimate = fits.values()
+    yield "`bootstrap(2)`", partial(estimate.bootstrap, 2, starts=1, random_seed=1, progressbar=False)
     yield "`sample_prior`", partial(model.sample_prior, frame, draws=DRAWS, random_seed=1)
     yield "`build`", partial(model.build, frame)
     for name in (

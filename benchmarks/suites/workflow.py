@@ -1,5 +1,6 @@
 """What follows a fit, in gradients for each draw used; and what covariates add to a gradient."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -33,7 +34,8 @@ def run(options: Options) -> Iterator[Row]:
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"y": y, "t": rng.uniform(0.5, 1.5, len(y)).cumsum(), "x": rng.normal(size=len(y))})
     for model in (bh.HMM(4, EMISSIONS), bh.HSMM(4, EMISSIONS), bh.CTHMM(4, EMISSIONS, time="t")):
-        fit = model.fit(frame, draws=DRAWS // 4, tune=100, starts=4, random_seed=1, progressbar=False)
+        with warnings.catch_warnings(action="ignore", category=bh.FitWarning):  # so few draws cannot converge
+            fit = model.fit(frame, draws=DRAWS // 4, tune=100, starts=4, random_seed=1, progressbar=False)
         ahead = {"future": {"t": frame["t"].iloc[-1] + np.arange(1, 11)}} if model.time else {"steps": 10}
         calls: dict[str, tuple[Callable[[], object], float]] = {
             "`smooth`": (fit.smooth, 1.5),

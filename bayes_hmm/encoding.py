@@ -33,13 +33,15 @@ def _name(own: Any) -> str:
 
 
 def _content(own: Any) -> str:
-    """A user's distribution as its graph, and a function as its instructions and numbers."""
+    """A user's distribution as its graph, and a function as its instructions and the values that it holds."""
     own = own.custom if isinstance(own, Prior) else own
     if isinstance(own, Variable):
         steps = [str(v.owner.op) for v in ancestors([own]) if v.owner]
         return str([steps, [np.asarray(v.data).tolist() for v in ancestors([own]) if isinstance(v, Constant)]])
     if code := getattr(own, "__code__", None):
-        return str([code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, int | float | str)]])
+        captured = [cell.cell_contents for cell in own.__closure__ or ()]
+        values = [*code.co_consts, *(own.__defaults__ or ()), *(own.__kwdefaults__ or {}).values(), *captured]
+        return str([code.co_code, code.co_names, encode(values)])
     return _name(own)
 
 

@@ -51,6 +51,8 @@ class Model(Specification, Preformatted):
     order_by : parameter name
         Orders interchangeable states; a leading "-" makes the order falling. By default, the first
         emission's location.
+    exogenous : column names
+        Covariates that were not made from the observations, should a check take them for such.
     """
 
     fit_class: ClassVar[type[Fit]] = Fit

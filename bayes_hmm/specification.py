@@ -44,6 +44,7 @@ class Specification(ABC):
     initial: Any = "estimate"
     priors: Mapping[str, Any] | None = None
     order_by: str | None = None
+    exogenous: Sequence[Hashable] | None = None
 
     process_class: ClassVar[type[Assembly]] = Assembly
 
@@ -74,7 +75,9 @@ class Specification(ABC):
             raise ValueError(
                 f"initial must be 'estimate', 'stationary', probabilities or a formula, not {self.initial!r}."
             )
-        self._reader()
+        covariates = list(self._reader().covariates)
+        if isinstance(self.exogenous, str) or not {*(self.exogenous or ())} <= {*covariates}:
+            raise ValueError(f"exogenous must be a list from the covariates {covariates}, not {self.exogenous!r}.")
         self._allowed()
         self._require_state_order("initial", initial)
 
@@ -150,12 +153,19 @@ class Specification(ABC):
         known = None if self.known is None else Known(self.known, self.codes or {}, states, emitting)
         setting = Setting(states, records, emitting, given)
         streams = [Stream(column, family, setting) for column, family in (self.emissions or {}).items()]
-        graph_options = {k: v for k, v in self.arguments().items() if k not in ("priors", "order_by")}
+        graph_options = {k: v for k, v in self.arguments().items() if k not in ("priors", "order_by", "exogenous")}
         description = Description((type(self), repr(graph_options)), self)
+        dynamics = self._dynamics(setting)
         process = self.process_class(
-            description, states, reader, self._dynamics(setting), streams, known, self.priors or {}
+            description,
+            setting,
+            reader,
+            dynamics,
+            streams,
+            known,
+            self.priors or {},
+            self.exogenous or (),
         )
-        process.setting = setting
         check_order_by(process, self.order_by)
         return process, None if records is None or partial else process.observe(records)
 

@@ -58,3 +58,19 @@ def test_covariates_are_left_alone_however_closely_they_govern_the_observations(
     for x in covariates.values():
         for y in (20 * x / (x.std() or 1) + noise, 1.0 * (x + noise > 2)):
             assert derived(covariates, y, TIME[:n_rows] % length) == []
+
+
+@pytest.mark.parametrize("flaw", ["none", "a gap", "a clock change", "holidays"])
+def test_a_weekly_dummy_with_a_large_effect_is_left_alone(flaw):
+    age = np.tile(np.arange(365), 2)
+    weekend = 1.0 * ((age + (flaw == "a clock change") * (age > 200)) % 7 >= 5)
+    weekend[[100, 240]] = {"a gap": np.nan, "holidays": 1.0}.get(flaw, weekend[[100, 240]])
+    assert derived({"weekend": weekend}, 10 * weekend + np.random.default_rng(0).normal(size=730), age) == []
+
+
+def test_a_season_in_a_short_record_is_left_alone():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        time = np.arange(rng.integers(60, 260))
+        season = np.sin(2 * np.pi * time / 52.18 + rng.uniform(0, 7))
+        assert derived({"season": season}, 5 * season + rng.normal(size=len(time)), time) == []

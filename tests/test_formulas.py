@@ -210,3 +210,18 @@ def test_a_shifted_copy_of_an_observed_column_is_not_held_fixed_in_checks():
         with pytest.raises(bh.DataError, match="'x' is made from the observations"):
             check(draws=20)
         assert check(data.assign(x=other[1:]), draws=20).n_replicates == 20
+
+
+def test_a_move_that_its_own_rows_value_drives_is_not_checked_unless_declared_exogenous():
+    y = np.random.default_rng(0).normal(size=300)
+    data = pd.DataFrame({"y": y, "x": np.abs(y)})
+
+    def check(**options):
+        model = bh.HMM(2, {"y": bh.Normal()}, transitions="~ x", **options)
+        return model.sample_prior(data, draws=2, random_seed=0).check_observations(draws=20)
+
+    with pytest.raises(bh.DataError, match=r"exogenous=\['x'\]"):
+        check()
+    assert check(exogenous=["x"]).n_replicates == 20
+    with pytest.raises(ValueError, match="exogenous must be a list from the covariates"):
+        check(exogenous=["z"])

@@ -167,7 +167,7 @@ def test_scalar_parameters_broadcast_against_a_grid_for_each_state():
 def test_numpy_runs_elementwise_ops_on_whole_arrays_with_the_same_values():
     x, values = pt.dvector(), np.array([-np.inf, -800, -30, -0.7, -0.6, -1e-20, 0])
     graphs = [pt.softplus(x), pt.softplus(-x), pt.log1mexp(x), pt.clip(x, -5, -0.65), pt.second(x, 2.0)]
-    graphs.append(pt.maximum(x, -9).astype("int64"))
+    graphs += [pt.maximum(x, -9).astype("int64"), pt.softplus(pt.minimum(-x, 9).astype("uint8"))]
     with np.errstate(all="ignore"):
         by_element = pytensor.function([x], graphs, mode=pytensor.Mode("py", None))(values)
     for found, expected in zip(interpreted([x], graphs)(values), by_element, strict=True):

@@ -245,6 +245,17 @@ def covariate_gradient():
     return function, kernels_in(function)
 
 
+def test_deep_arithmetic_is_not_expanded_into_a_tree():
+    y, mu = pt.dvector(), pt.tensor(shape=(2,))
+    x = y[:, None] * mu
+    for _ in range(14):
+        x = x + 0.1 * x * (1 - x)
+    total = hmm_loglik([0.5, 0.5], SENSOR, x).sum()
+    graph = pytensor.graph.FunctionGraph([y, mu], [pt.grad(total, mu)], clone=True)
+    pytensor.compile.get_mode("NUMBA").excluding("fusion", "inplace").optimizer.rewrite(graph)
+    assert len(graph.apply_nodes) < 500
+
+
 def test_only_graphs_with_a_kernel_are_rewritten():
     table, scale = pt.dmatrix(), pt.dvector()
     assert "column_sums" in kernels_in(student_gradient())

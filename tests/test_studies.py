@@ -148,7 +148,11 @@ def test_a_checkpoint_tells_own_priors_and_functions_apart():
     def prior(alpha):
         return fingerprint(replace(TWO, priors={"y_mu": pm.SkewNormal.dist(alpha=alpha, mu=0, sigma=1)}))
 
+    def student(nu):
+        return fingerprint(lambda mu: pm.StudentT.dist(nu, mu))
+
     assert prior(1) == prior(1) != prior(2)
+    assert student(3) == student(3) != student(30)
     assert fingerprint(lambda mu: pm.Laplace.dist(mu, 1)) != fingerprint(lambda mu: pm.Laplace.dist(mu, 2))
 
 
@@ -192,3 +196,14 @@ def test_comparison_prefers_the_right_number_of_states():
     assert table.loc["two", "durations_p"] > 0.05
     with pytest.raises(bh.DataError, match="other rows or columns"):
         bh.studies.compare({"a": TWO.fit(data, **QUIET), "b": TWO.fit(data + 1, **QUIET)}, **QUIET)
+
+
+def test_models_with_a_lagged_covariate_are_compared_by_their_forecasts():
+    y = np.random.default_rng(0).normal(size=81)
+    data = {"y": y[1:], "x": y[:-1]}
+    models = {"plain": TWO, "lagged": bh.HMM(2, {"y": bh.Normal(mu="~ x")})}
+    options = {"fit_options": {"draws": 100, "tune": 100, "chains": 2, "starts": 2}} | QUIET
+    table = bh.studies.compare(models, data, future=0.9, **options)
+    assert np.isfinite(table["elpd_future"]).all()
+    assert table["elpd_loo"].isna().to_dict() == {"plain": False, "lagged": True}
+    assert "no LOO" in table.loc["lagged", "problems"]

@@ -90,6 +90,12 @@ def test_a_forecast_goes_on_through_the_steps_that_future_skips(kind):
     assert_allclose(ahead["y"], [22, 33, 43], atol=0.02)
 
 
+def test_coming_times_do_not_change_the_step_of_the_history():
+    history = {"t": [0, 2, 4], "reading": ["low", "low", "high"]}
+    with pytest.raises(bh.DataError, match="step"):
+        sensor(time="t").forecast(data=history, future={"t": [5, 6]})
+
+
 def test_a_forecasts_median_is_that_of_the_mixture():
     fit = bh.HMM(2, {"y": bh.Normal()}).fix(initial=[0.7, 0.3], transition=np.eye(2), y_mu=[0, 10], y_sigma=1e-9)
     ahead = with_draws([fit] * 200).forecast(1, {"y": [np.nan]}, random_seed=1)

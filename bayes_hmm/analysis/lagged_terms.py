@@ -14,12 +14,14 @@ import pytensor.tensor as pt
 from bayes_hmm.analysis.draws import Draw, Draws, check_size
 from bayes_hmm.arrays import Floats
 from bayes_hmm.chains.base import log
+from bayes_hmm.chains.semi_markov import SemiMarkovChain
 from bayes_hmm.chains.windows import Windows
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.process import Observed
 from bayes_hmm.components.stream import Stream
 from bayes_hmm.likelihood.functions import jitted
 from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.running import cores
 
 _MOST_POINTS, _MOST_PATHS = 2000, 256
 _OTHER_WAYS = "Use loo(by='sequence') or leave_future_out()."
@@ -86,6 +88,8 @@ def lagged_terms(draws: Draws, observed: Observed) -> Callable[[Draw], Floats] |
     columns, lags = [_Column(process, stream, draws, observed) for stream in streams], np.arange(span)
 
     def terms(draw: Draw) -> Floats:
+        if isinstance(draw.chain, SemiMarkovChain):
+            check_size(8.0 * cores() * draw.chain.lengths.max() * (draw.chain.ages + 15).sum(), "Leaving rows out")
         windows = Windows.of(draw.chain, draw.log_emission, span)
         whole, others = (
             np.array([windows.at(lag, table) for lag in range(span)])

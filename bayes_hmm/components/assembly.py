@@ -1,6 +1,6 @@
 """A model's parts, bound to data and joined into graphs."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from typing import Any
@@ -22,6 +22,7 @@ from bayes_hmm.components.known import Known
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.process import Observed, Process, Values
 from bayes_hmm.components.stream import Stream
+from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.records import Records, naming_rows
 from bayes_hmm.errors import DataError
@@ -46,19 +47,12 @@ def _compiled(key: Hashable) -> dict[Hashable, Any]:
 class Assembly(Process):
     """`description` must determine every constant of the graphs that the parameters' structures do not."""
 
-    setting: Setting
-
     def __init__(
-        self, description: Hashable, states: pd.Index, reader: Reader, dynamics: Dynamics,
-        streams: list[Stream], known: Known | None, priors: Mapping[str, Any],
+        self, description: Hashable, setting: Setting, reader: Reader, dynamics: Dynamics,
+        streams: list[Stream], known: Known | None, priors: Mapping[str, Any], exogenous: Collection[Hashable],
     ) -> None:  # fmt: skip
-        self.states, self.reader, self.dynamics, self.streams, self.known = (
-            states,
-            reader,
-            dynamics,
-            streams,
-            known,
-        )
+        self.setting, self.states, self.reader = setting, setting.states, reader
+        self.dynamics, self.streams, self.known, self._exogenous = dynamics, streams, known, exogenous
         self.parts: list[Any] = [*streams, dynamics]
         defaults = [parameter for part in self.parts for parameter in part.parameters]
         names = [p.name for p in defaults]
@@ -70,7 +64,9 @@ class Assembly(Process):
         self.parameters = [p.with_prior(priors[p.label]) if p.label in priors else p for p in defaults]
         self.free = [p for p in self.parameters if p.size]
         self.variables = [p.name for p in self.free]
-        self.coords = dict.fromkeys(STATE_DIMS, states) | {k: v for part in self.parts for k, v in part.coords.items()}
+        self.coords = dict.fromkeys(STATE_DIMS, self.states) | {
+            k: v for part in self.parts for k, v in part.coords.items()
+        }
         self.emitted = [stream.column for stream in streams]
         self.discrete = [stream.column for stream in streams if stream.family.support.discrete]
         self.continuous = [stream.column for stream in streams if stream.family.has_density]
@@ -130,12 +126,17 @@ class Assembly(Process):
 
     def require_fixed_covariates(self, observed: Observed, name: str) -> None:
         records, values = observed.records, [observed.values[column] for column in self.emitted]
-        numeric = [c for c in self.reader.covariates if pd.api.types.is_numeric_dtype(records.column(c))]
-        covariates = [Covariate(str(column), records.numbers(column), in_emission=True) for column in numeric]
+        families = [stream.family for stream in self.streams]
+        in_emission = {c for f in families for text in f.formulas.values() for c in read_formula(text).columns}
+        covariates = [
+            Covariate(str(c), records.numbers(c), c in in_emission or any(c in f.extra_columns for f in families))
+            for c in self.reader.covariates
+            if c not in self._exogenous and pd.api.types.is_numeric_dtype(records.column(c))
+        ]
         for column in find_derived(covariates, np.column_stack(values), records.age) if values and covariates else ():
             raise DataError(
-                f"The covariate {column!r} is made from the observations, and {name} would hold it fixed. Use ar=, or "
-                "a PyMC model that computes it. Scores by sequence and leave_future_out() are not affected."
+                f"The covariate {column!r} is made from the observations, and {name} would hold it fixed. Use ar=, "
+                f"leave_future_out() or scores by sequence. If it is not, give the model exogenous=[{column!r}]."
             )
 
     def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:

@@ -27,7 +27,7 @@ class Covariate(NamedTuple):
 @one_blas_thread
 def find_derived(covariates: Sequence[Covariate], value: Floats, age: Ints) -> list[str]:
     """The arrays with a column that is a function of the observations so far, of one of the usual kinds."""
-    covariates = [c for c in covariates if not _periodic(c.x)]
+    covariates = [c for c in covariates if not _periodic(c.x, age)]
     rows = np.sort(np.random.default_rng(0).permutation(len(value))[:_MOST_ROWS])
     found = set()
     for y in as_columns(value).T if covariates else ():
@@ -51,10 +51,20 @@ def find_derived(covariates: Sequence[Covariate], value: Floats, age: Ints) -> l
     return sorted(found)
 
 
-def _periodic(x: Floats) -> bool:
-    """A daily cycle, say, is in step with yesterday's observations if it governs them closely."""
-    x = x[:_MOST_ROWS]
-    return any(np.array_equal(x[period:], x[:-period]) for period in range(1, min(_LONGEST_WINDOW, len(x) // 3)))
+def _periodic(x: Floats, age: Ints) -> bool:
+    """A daily cycle, say, is in step with yesterday's observations if it governs them closely.
+
+    Nearly all of its changes recur a period later. Holidays, gaps and clock changes account for the rest.
+    """
+    rise, age = _rise(x, age)[:_MOST_ROWS], age[:_MOST_ROWS]
+    changes = np.flatnonzero(np.abs(rise) > 0)
+    for period in range(1, _LONGEST_WINDOW):
+        rows = changes[age[changes] > period]
+        rows = rows[np.isfinite(rise[rows - period])]
+        recurring = np.sum(np.abs(rise[rows - period] / rise[rows] - 1) < 1e-6)
+        if recurring >= FEWEST_ROWS + 0.7 * (len(rows) - FEWEST_ROWS) >= FEWEST_ROWS:
+            return True
+    return False
 
 
 def _past(y: Floats, age: Ints, rows: Ints, steps: int) -> Floats:
@@ -93,7 +103,7 @@ def _follows(x: Floats, rise: Floats, candidates: Floats) -> bool:
             continue
         some = rows[:: 1 + len(rows) // 40]
         left = candidates[:, _in_order(x[some], candidates[some])][rows]
-        left = left[:, (~np.isnan(left)).sum(axis=0) >= FEWEST_ROWS]
+        left = left[:, (~np.isnan(left)).sum(axis=0) >= np.clip(len(rows) // 2, FEWEST_ROWS, 4 * FEWEST_ROWS)]
         if any(_beyond_chance(x[rows[seen]], rise[rows[seen]]) for seen in ~np.isnan(left.T[_in_order(x[rows], left)])):
             return True
     return False

@@ -136,7 +136,7 @@ class Reader:
             added[self.sequence] = last[self.sequence]
         if self.time is not None:
             added[self.time] = self._coming_times(records, last[self.time], coming, owner)
-        extended = self.read(pd.concat([table, added], ignore_index=True))
+        extended = replace(self, grid=records.grid).read(pd.concat([table, added], ignore_index=True))
         rows = np.arange(extended.n_rows)[extended.positions][len(table) :]
         return extended, np.sort(rows).reshape(n_sequences, -1)
 

@@ -41,9 +41,10 @@ def _divide_once(fgraph: Any, node: Apply) -> list[Tensor] | None:
     return None
 
 
-def _is_cheap(x: Tensor) -> bool:
-    """Whether a table is plain arithmetic on single rows and columns."""
-    return bool(x.owner) and x.owner.op in _ARITHMETIC and all(map(_is_cheap, filter(_is_table, x.owner.inputs)))
+def _is_cheap(x: Tensor, depth: int = 4) -> bool:
+    """Whether a table is a few steps of plain arithmetic on single rows and columns."""
+    plain = depth > 0 and x.owner is not None and x.owner.op in _ARITHMETIC
+    return plain and all(_is_cheap(part, depth - 1) for part in x.owner.inputs if _is_table(part))
 
 
 def _afresh(x: Tensor) -> Tensor:
@@ -56,8 +57,9 @@ def _afresh(x: Tensor) -> Tensor:
 @node_rewriter([Elemwise])
 def _recompute(fgraph: Any, node: Apply) -> list[Tensor] | None:
     """The gradient works out y - mu and the like again, which is quicker than keeping them in memory."""
-    inputs = [_afresh(x) if _is_table(x) and _is_cheap(x) else x for x in node.inputs]
-    if inputs != node.inputs and _from_kernel(node.outputs[0]):
+    cheap = [_is_table(x) and _is_cheap(x) for x in node.inputs]
+    if any(cheap) and _from_kernel(node.outputs[0]):
+        inputs = [_afresh(x) if again else x for x, again in zip(node.inputs, cheap, strict=True)]
         return node.op(*inputs, return_list=True)  # type: ignore[no-any-return]
     return None
 

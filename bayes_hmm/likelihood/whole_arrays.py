@@ -30,7 +30,7 @@ class _OnWholeArrays(Op):
         return Apply(self, inputs, [self.result()])
 
     def perform(self, node: Apply, inputs: Any, storage: Any) -> None:
-        storage[0][0] = np.array(_FUNCTIONS[self.kind](*inputs), dtype=self.result.dtype)
+        storage[0][0] = np.array(_FUNCTIONS[self.kind](*(x.astype(self.result.dtype) for x in inputs)))
 
 
 @node_rewriter([Elemwise])

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_hmm.analysis.scores import scored_rows
+from bayes_hmm.analysis.states import row_labels
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.encoding import fingerprint
 from bayes_hmm.errors import DataError
@@ -28,9 +29,18 @@ class _Judge:
     def __call__(self, number: int, rng: np.random.Generator) -> Outcome:
         candidate = self.candidates[number]
         fit = candidate if isinstance(candidate, Fit) else candidate._refit(self.data, rng, **self.settings)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # the table counts high Pareto k
-            loo = fit.loo(self.by)
         observed, problems = fit._data(), [finding.kind for finding in fit.diagnose() if finding.problem]
+        records = observed.records
+        scored = scored_rows(fit._draws(), observed)[records.positions]
+        units = row_labels(records)[scored] if self.by == "row" else records.sequences
+        try:
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # the table counts high Pareto k
+                loo = fit.loo(self.by)
+            terms, p_loo, high_k = loo.elpd_i.values, loo.p, int((loo.pareto_k > loo.good_k).sum())
+        except DataError as error:  # a covariate is made from the observations
+            if self.future is None:
+                raise
+            terms, p_loo, high_k, problems = np.full(len(units), np.nan), np.nan, 0, [*problems, f"no LOO: {error}"]
         try:
             durations = fit.check_durations(random_seed=rng).p_value
         except ValueError as error:  # replicates cannot be made, as with exact deaths and no follow_up
@@ -38,12 +48,12 @@ class _Judge:
         emitted = fit._process.emitted  # a known column's codes depend on the model, so only its entries are counted
         totals = [np.nansum(y) if name in emitted else np.isfinite(y).sum() for name, y in observed.values.items()]
         outcome = {
-            "loo": loo.elpd_i.values,
-            "units": np.array(loo.elpd_i[loo.elpd_i.dims[0]].values, dtype=str),
+            "loo": terms,
+            "units": np.array(units, dtype=str),
             "data": np.sort(totals),
-            "p_loo": np.array(loo.p),
+            "p_loo": np.array(p_loo),
             "loo_order": _time_order(fit, 0.0) if self.by == "row" else np.zeros(0),
-            "high_k": np.array(int((loo.pareto_k > loo.good_k).sum())),
+            "high_k": np.array(high_k),
             "durations_p": np.array(durations),
             "problems": np.array(", ".join(dict.fromkeys(problems))),
         }
@@ -66,7 +76,7 @@ def _error(differences: Floats, order: Ints) -> float:
     import arviz_stats  # slow to import
 
     n, spread = len(differences), differences.std()
-    effective = float(arviz_stats.ess(differences[None, order], method="mean")) if len(order) > 3 and spread else n
+    effective = float(arviz_stats.ess(differences[None, order], method="mean")) if len(order) > 3 and spread > 0 else n
     return float(spread * n / min(effective, n) ** 0.5)
 
 
@@ -90,7 +100,7 @@ def _table(outcomes: Mapping[int, Outcome], scores: list[str]) -> pd.DataFrame:
     table = pd.DataFrame(index=list(outcomes))
     for score in scores:
         terms = np.array([outcome[score] for outcome in outcomes.values()])
-        differences = terms - terms[terms.sum(axis=1).argmax()]
+        differences = terms - terms[np.nan_to_num(terms.sum(axis=1), nan=-np.inf).argmax()]
         table[f"elpd_{score}"], table[f"{score}_diff"] = terms.sum(axis=1), differences.sum(axis=1)
         table[f"{score}_diff_se"] = [
             _error(row, outcome[f"{score}_order"]) for row, outcome in zip(differences, outcomes.values(), strict=True)

@@ -46,7 +46,10 @@ def _advanced(chain: Chain, log_emission: Floats, before: Floats | None, done: i
     if before is not None:
         weights[..., : before.shape[-1]] = before
     elif isinstance(chain, SemiMarkovChain):
-        weights[:] = log(chain.age_filter(np.zeros_like(log_emission), chain.starts))
+        firsts = replace(
+            chain, lengths=np.ones_like(chain.lengths), index=chain.index[chain.starts[: len(chain.index)]]
+        )
+        weights[:] = log(firsts.age_filter(np.zeros((len(weights), n_states)), firsts.starts))
     else:
         weights[..., 0] = log(chain.initial)
     if (row := advance(weights, done, log_emission, log_jump, logit_hazard, chain.lengths, chain.index, ages)) >= 0:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayes_hmm.kernels.compiling import F2, F3, I1, Out2, Out3, inlined, routine
 from bayes_hmm.kernels.rows import check_rows, entry, log_add
+from bayes_hmm.kernels.semi_markov_ages import log_dot
 
 
 @inlined
@@ -46,6 +47,7 @@ def advance(
     if not fits:
         raise ValueError("weights, log_emission, log_jump, logit_hazard and ages must agree in shape")
     ends, stays, ending = np.empty((n_states, n_ages)), np.empty((n_states, n_ages)), np.empty(n_states)
+    ending_at, nothing = np.empty(n_ages + 8), np.zeros((1, n_ages + 8))
     stop, held = 0, -1
     for s in range(n_sequences):
         start, stop, w = stop, stop + lengths[s], weights[s]
@@ -56,12 +58,16 @@ def advance(
                     for d in range(ages[k] if m != held else 0):
                         ends[k, d] = -log_add(0.0, -logit_hazard[m, k, d])
                         stays[k, d] = -log_add(0.0, logit_hazard[m, k, d])
-                    ending[k] = -np.inf
-                    for d in range(ages[k] - 1, -1, -1):
-                        ending[k] = log_add(ending[k], w[k, d] + ends[k, d])
-                        staying, w[k, d] = w[k, d] + stays[k, d], -np.inf
-                        older = min(d + 1, ages[k] - 1)
-                        w[k, older] = log_add(w[k, older], staying) if d + 2 == ages[k] else staying
+                    last = ages[k] - 1
+                    for d in range(ages[k]):
+                        ending_at[d], w[k, d] = w[k, d] + ends[k, d], w[k, d] + stays[k, d]
+                    ending_at[ages[k] : ages[k] + 8] = -np.inf
+                    ending[k] = log_dot(ending_at, nothing, 0, 0, ages[k]) if last else ending_at[0]
+                    oldest = w[k, last]
+                    for d in range(last, 0, -1):
+                        w[k, d] = w[k, d - 1]
+                    w[k, 0] = -np.inf
+                    w[k, last] = log_add(w[k, last], oldest)
                 held, m = m, min(entry(index, len(log_jump), t - 1), len(log_jump) - 1)
                 for i in range(n_states):
                     for j in range(n_states):

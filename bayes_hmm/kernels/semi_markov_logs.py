@@ -233,10 +233,13 @@ def filter_ages(
     loglik, by_slot = np.zeros(len(lengths)), np.zeros((len(chosen), logits.shape[1]))
     predicted, filtered = np.empty((n_rows, n_states)), np.empty((n_rows, n_states))
     emit, leaving = np.empty(n_states), np.empty(n_states)
-    stop, found = 0, 0
+    stop, found, held, law = 0, 0, -1, np.empty(0)
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
-        alpha = _open(model, s, log_start(model, start_key(model, s, start)), 0.0)
+        key = start_key(model, s, start)
+        if key != held:
+            held, law = key, log_start(model, key)
+        alpha = _open(model, s, law, 0.0)
         for t in range(start, stop):
             score = -np.inf
             for k in range(n_states):

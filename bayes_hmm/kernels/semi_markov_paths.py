@@ -253,7 +253,8 @@ def path_log_prior(
     check_path(path, n_states)
     if first.shape != (n_rows, n_states):
         raise ValueError("first needs one entry for each row and state")
-    logs, result = log_tables(model), np.empty(len(lengths))
+    (log_jump, log_end, log_stay), result = log_tables(model), np.empty(len(lengths))
+    _, _, _, _, _, sizes, offsets, _ = model
     stop = 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
@@ -263,9 +264,12 @@ def path_log_prior(
         log_prior, begin = first[end, path[start]], start
         for t in range(end + 1, stop):
             if path[t] != path[t - 1]:
-                log_prior += logs[0][shared_entry(index, len(jump), t - 1), path[t - 1], path[t]]
+                log_prior += log_jump[shared_entry(index, len(jump), t - 1), path[t - 1], path[t]]
                 begin = t
-            log_end, log_stay = _hazards(model, logs, path[t], t - begin, t, stop)
-            log_prior += log_stay if t < stop - 1 and path[t + 1] == path[t] else log_end
+            m, at = shared_entry(index, len(log_end), t), offsets[path[t]] + min(t - begin, sizes[path[t]] - 1)
+            if t < stop - 1 and path[t + 1] == path[t]:
+                log_prior += log_stay[m, at]
+            elif t < stop - 1 or edges[1]:
+                log_prior += log_end[m, at]
         result[s] = log_prior
     return result

@@ -21,11 +21,7 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
     """The coming rows are missing observations, so the filter and a sampled path at those rows are the forecast."""
     process = draws.process
     extended, rows = process.extend(observed, steps, future)
-    records = extended.records
-    new, counts = (
-        records.age >= observed.records.lengths[records.sequence_of_row],
-        records.lengths - observed.records.lengths,
-    )
+    new, counts = extended.records.after(observed.records), extended.records.lengths - observed.records.lengths
     coming = np.flatnonzero(new)  # `rows`, and the steps that the times in `future` skip
     check_size(
         8 * len(draws) * (len(coming) + rows.size * (1 + len(process.states) + len(process.emitted))), "The forecast"

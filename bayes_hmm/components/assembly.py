@@ -250,7 +250,7 @@ class Assembly(Process):
         records, rows = self.reader.extend(self.table(observed), observed.records, steps, future)
         new = np.isin(np.arange(records.n_rows), rows)
         if any(stream.family.ar for stream in self.streams):  # the series goes on through steps that `future` skips
-            new = records.age >= observed.records.lengths[records.sequence_of_row]
+            new = records.after(observed.records)
         extended = self.observe(records, new)
         for stream in self.streams:
             stream.check_history(records, extended.values[stream.column], records.starts + observed.records.lengths)

@@ -68,6 +68,10 @@ class Records:
         """`order`, spelled out if all rows are in order."""
         return np.arange(self.n_rows) if self.order is None else self.order
 
+    def after(self, history: "Records") -> Bools:
+        """The rows that come after `history`, which these records continue."""
+        return self.age >= history.lengths[self.sequence_of_row]
+
     def arrange(self, values: Array, missing: Any) -> Array:
         """Values that follow the rows of `frame`, put in order."""
         return values if self.order is None else np.append(values, missing)[self.order]

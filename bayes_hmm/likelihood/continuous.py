@@ -12,9 +12,9 @@ from bayes_hmm.chains.continuous import NO_EXACT, ContinuousChain
 from bayes_hmm.kernels import continuous
 from bayes_hmm.kernels.continuous_steps import MAX_HALVINGS, ROW_SUM_TOLERANCE
 from bayes_hmm.likelihood.form import Form
-from bayes_hmm.likelihood.graphs import floats, layout, log_sum, safe_log, sequence_rows, stack_entries
+from bayes_hmm.likelihood.graphs import floats, layout, log_sum, safe_log, sequence_rows, slope, stack_entries
 from bayes_hmm.likelihood.lowering import Lowered, Tensor
-from bayes_hmm.likelihood.markov import MARKOV, Recursions, slope
+from bayes_hmm.likelihood.markov import MARKOV, Recursions
 
 _TIMES = 5
 _EXTRA_TERMS = 18  # 1 / 19! is below rounding

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from bayes_hmm.kernels.markov_logs import LARGEST_LOG_SLOPE
 from bayes_hmm.likelihood.lowering import Tensor
 
 
@@ -53,6 +54,10 @@ def by_sequence(terms: Tensor, sequence: Tensor, lengths: Tensor) -> Tensor:
 def safe_log(x: Tensor) -> Tensor:
     """log(x), whose slope at 0 is 0 and not NaN."""
     return pt.switch(pt.eq(x, 0), -np.inf, pt.log(pt.switch(pt.eq(x, 0), 1.0, x)))
+
+
+def slope(log_slope: Tensor) -> Tensor:
+    return pt.exp(pt.minimum(log_slope, LARGEST_LOG_SLOPE))
 
 
 def finite_or_zero(x: Tensor) -> Tensor:

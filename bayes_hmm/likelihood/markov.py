@@ -7,7 +7,6 @@ import pytensor.tensor as pt
 
 from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.kernels import markov, markov_paths
-from bayes_hmm.kernels.markov_logs import LARGEST_LOG_SLOPE
 from bayes_hmm.likelihood.form import Form
 from bayes_hmm.likelihood.graphs import (
     by_sequence,
@@ -17,13 +16,10 @@ from bayes_hmm.likelihood.graphs import (
     log_sum,
     safe_log,
     sequence_rows,
+    slope,
     stack_entries,
 )
 from bayes_hmm.likelihood.lowering import Kernel, Lowered, Tensor
-
-
-def slope(log_slope: Tensor) -> Tensor:
-    return pt.exp(pt.minimum(log_slope, LARGEST_LOG_SLOPE))
 
 
 class Recursions:

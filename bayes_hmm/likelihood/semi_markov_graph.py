@@ -6,7 +6,6 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from bayes_hmm.kernels.markov_logs import LARGEST_LOG_SLOPE
 from bayes_hmm.kernels.semi_markov_ages import ENTRY, EQUILIBRIUM, GIVEN
 from bayes_hmm.likelihood.graphs import (
     by_sequence,
@@ -14,6 +13,7 @@ from bayes_hmm.likelihood.graphs import (
     log_sum,
     safe_log,
     sequence_rows,
+    slope,
     stack_entries,
 )
 from bayes_hmm.likelihood.lowering import Tensor
@@ -36,10 +36,6 @@ def _log_equilibrium(logit_hazard: Tensor) -> Tensor:
 
 def _at(stack: Tensor, entries: Tensor) -> Tensor:
     return stack[pt.minimum(entries, stack.shape[0] - 1)]
-
-
-def _slope(log_slope: Tensor) -> Tensor:
-    return pt.exp(pt.minimum(log_slope, LARGEST_LOG_SLOPE))
 
 
 class Recursions:
@@ -119,14 +115,14 @@ class Recursions:
         weight = pt.switch(pt.isinf(self.loglik), 0.0, weights)[:, None, None]
         by_row, ending = weight[self.sequence], self.log_filter + self.log_end
         entering = ahead[:, :, 0][self.following]
-        pairs = _slope(log_sum(ending, axis=2)[:, :, None] + entering[:, None, :])
+        pairs = slope(log_sum(ending, axis=2)[:, :, None] + entering[:, None, :])
         opening = safe_log(self.initial)[:, :, None] + ahead[self.firsts]
         slopes = {
-            self.initial: weight[:, 0] * _slope(log_sum(self.log_ages + ahead[self.firsts], axis=2)),
+            self.initial: weight[:, 0] * slope(log_sum(self.log_ages + ahead[self.firsts], axis=2)),
             self.jump: by_row * ~self.closes[:, None, None] * pairs,
-            self.logits: by_row * (_slope(ending + leave[:, :, None]) - _slope(ending + log_beta)),
-            self.given: weight * pt.eq(self.kind, GIVEN) * _slope(opening),
-            self.equilibrium: weight * pt.eq(self.kind, EQUILIBRIUM) * _slope(opening + self.log_ages),
+            self.logits: by_row * (slope(ending + leave[:, :, None]) - slope(ending + log_beta)),
+            self.given: weight * pt.eq(self.kind, GIVEN) * slope(opening),
+            self.equilibrium: weight * pt.eq(self.kind, EQUILIBRIUM) * slope(opening + self.log_ages),
         }
-        smoothed = (by_row * _slope(self.log_filter + log_beta)).sum(axis=2)
+        smoothed = (by_row * slope(self.log_filter + log_beta)).sum(axis=2)
         return [smoothed, *pytensor.grad(None, self.parameters, known_grads=slopes)]

@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from threadpoolctl import ThreadpoolController
 
+from bayes_hmm.kernels import scratch
+
 _PATIENCE = 2.0
 
 
@@ -20,7 +22,10 @@ def cores() -> int:
 
 
 class _OneBlasThread(ContextDecorator):
-    """Keeps BLAS's threads from spinning against ours. The limit is global, so it lasts until the last user leaves."""
+    """Keeps BLAS's threads from spinning against ours. The limit is global, so it lasts until the last user leaves.
+
+    The work is then over, so the memory that it reused is freed too.
+    """
 
     def __init__(self) -> None:
         self._lock, self._users = threading.Lock(), 0
@@ -40,6 +45,7 @@ class _OneBlasThread(ContextDecorator):
             self._users -= 1
             if not self._users:
                 self._limit.restore_original_limits()
+                scratch.free_idle()
 
 
 one_blas_thread = _OneBlasThread()

@@ -27,7 +27,7 @@ from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.records import Records, naming_rows
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.functions import interpreted, jitted, sampler
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.lowering import Tensor, in_double
 
 
 @dataclass(frozen=True)
@@ -161,8 +161,9 @@ class Assembly(Process):
         """All that the PyMC model holds as data: the observations, the design and the priors' numbers."""
         return _data(observed) | _arrays({name: v for p in self.free for name, v in p.numbers.items()})
 
+    @in_double
     def build(self, observed: Observed) -> pm.Model:
-        with pm.Model(coords=self.coords) as model:
+        with pm.Model(coords=self.coords, model=None) as model:
             data = {name: _register(model, name, value) for name, value in self.inputs(observed).items()}
             values = self._constant_tensors | {p.name: p.declare(data) for p in self.free}
             pm.Potential("log_likelihood", self.dynamics.form.loglik(*self._graph(values, data)).sum())
@@ -175,6 +176,7 @@ class Assembly(Process):
     def _function(self, name: Hashable, make: Any, graph: Any, observed: Observed, *types: Any) -> Any:
         """`graph(values, data, *more)` as a function of `_arguments` and then `more`, which have these `types`."""
 
+        @in_double
         def build() -> Any:
             shapes = {
                 p.name: (*p.shape[:-1], None) if p.name.endswith("_z") and p.penalised else p.shape for p in self.free

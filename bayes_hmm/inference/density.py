@@ -13,14 +13,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numba import types
-from nutpie.compile_pymc import address_as_void_pointer
 from pytensor.graph import Constant, graph_replace, rewrite_graph
 from pytensor.graph.traversal import toposort
 from pytensor.link.numba.cache import compile_numba_function_src
 
 from bayes_hmm.arrays import Array, Floats
+from bayes_hmm.kernels.compiling import interrupted_routines
+from bayes_hmm.kernels.dispatching import c_function
+from bayes_hmm.kernels.scratch import pointer
 from bayes_hmm.likelihood.functions import interpreted, translated
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.lowering import Tensor, in_double
 
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 _DOUBLES = types.CPointer(types.double)
@@ -58,6 +60,7 @@ def density(dim, point, gradient, value, user):
 class Density:
     """log likelihood + `prior_weight` * (log prior + log Jacobian), in the model's unconstrained variables."""
 
+    @in_double
     def __init__(self, model: pm.Model, data: Mapping[str, Array], shapes: Sequence[tuple[int, ...]]) -> None:
         terms = [term.sum() for term in model.logp(sum=False)]
         x, weight = pt.tensor(shape=(sum(int(np.prod(shape)) for shape in shapes),)), pt.dscalar()
@@ -82,16 +85,10 @@ class Density:
         names = ["shift", "matrix", *(f"data_{i}" for i in range(len(views) - 2))]
         lines = "\n    ".join(f"{name} = {view}" for name, view in zip(names, views, strict=True))
         source = _SOURCE.format(size=at, views=lines, arguments=", ".join(names[2:]))
-        scope = {
-            "__name__": __name__,
-            "np": np,
-            "carray": numba.carray,
-            "pointer": address_as_void_pointer,
-            "graph": graph,
-        }
+        scope = {"__name__": __name__, "np": np, "carray": numba.carray, "pointer": pointer, "graph": graph}
         key = key and sha256((__name__ + key + source + str(_SIGNATURE)).encode()).hexdigest()
         function = compile_numba_function_src(source, "density", scope, cache_key=key)
-        self.function = numba.cfunc(_SIGNATURE, cache=key is not None)(function)
+        self.function = c_function(function, _SIGNATURE, cache=key is not None)
 
     def prepare(self, data: Mapping[str, Array]) -> list[Array]:
         """Everything that depends on the data alone, computed once and not at every gradient."""
@@ -132,7 +129,9 @@ class Bound:
         n = len(z)
         memory = np.empty(2 * n + 1)
         memory[:n] = z
-        start = memory.ctypes.data
+        start, interrupted = memory.ctypes.data, len(interrupted_routines)
         if self._call(n, start, start + 8 * n, start + 16 * n, self._address):
+            if len(interrupted_routines) > interrupted:
+                raise KeyboardInterrupt
             return -np.inf, np.zeros(n)
         return memory[-1], memory[n:-1]

@@ -8,11 +8,9 @@ again for each graph that uses it, and a rarely needed routine costs nothing unt
 import ctypes
 import hashlib
 import inspect
-import platform
 import re
-import secrets
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
 from typing import Annotated, Any, cast, get_args, get_origin
@@ -22,11 +20,11 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.core.caching import IndexDataCacheFile
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin
 
 from bayes_hmm.arrays import Bools, Floats, Ints
+from bayes_hmm.kernels.dispatching import dispatcher
 
 MAX_STATES = 256
 WIDTH = 0
@@ -50,17 +48,10 @@ OutInts = Annotated[Ints, _array(types.int64, 1, readonly=False)]
 OutBools = Annotated[Bools, _array(types.boolean, 1, readonly=False)]
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean, None: types.none}
 
-# glibc returns freed memory to the system at once, and page faults on fresh scratch arrays then cost several
-# times a gradient's arithmetic. So it may keep some: M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD of mallopt(3).
-if platform.libc_ver()[0] == "glibc":
-    for _option, _megabytes in ((-1, 256), (-2, 64), (-3, 32)):
-        ctypes.CDLL(None).mallopt(_option, _megabytes * 2**20)
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 
-# Numba numbers a function's cache files 1, 2, ... without a lock, so processes that save it for different types or CPUs
-# at once pick the same number, and one's index entry keeps the other's code. PyTensor's graphs are cached that way too.
-IndexDataCacheFile._data_name = lambda self, _: self._data_name_pattern.format(number=secrets.randbits(63))
-
-_jit = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
+interrupted_routines: list[str] = []
+"""The routines whose compiling Ctrl-C has stopped, for callers that hear of a failure only by a number."""
 
 
 @cache
@@ -68,8 +59,13 @@ def source_key(path: Path) -> str:
     """A hash of a kernel file and of every kernel file that it imports, directly or not."""
     source = path.read_text(encoding="utf-8")
     imported = re.findall(r"^from bayes_hmm\.kernels\.(\w+) import", source, re.MULTILINE)
-    keys = [source_key(path.with_name(f"{name}.py")) for name in imported]
+    keys = [source_key(Path(__file__).with_name(f"{name}.py")) for name in imported]
     return hashlib.sha256("".join([source, *keys]).encode()).hexdigest()[:16]
+
+
+def compiler_key() -> str:
+    """What the cache key of any compiled function must include: how it was compiled, and how it calls routines."""
+    return source_key(Path(__file__))
 
 
 def _keyed(function: Any, width: int = 0) -> Any:
@@ -81,12 +77,12 @@ def _keyed(function: Any, width: int = 0) -> Any:
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function for whatever argument types Python calls it with."""
-    return cast(F, _jit(cache=True)(_keyed(function)))
+    return cast(F, dispatcher(_keyed(function), **_OPTIONS))
 
 
 def inlined[F: Callable[..., Any]](function: F) -> F:
     """Mark a small helper that is compiled into its callers. It may take and return vectors."""
-    return cast(F, _jit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True)(function))
+    return cast(F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS))
 
 
 def _numba_type(annotation: Any) -> Any:
@@ -121,7 +117,10 @@ def routine[F: Callable[..., Any]](function: F) -> F:
 
     @cache
     def compiled(width: int) -> Any:
-        return _jit(signature, cache=True, no_cfunc_wrapper=True)(_keyed(function, width))
+        jitted = dispatcher(_keyed(function, width), no_cfunc_wrapper=True, **_OPTIONS)
+        jitted.compile(signature)
+        jitted.disable_compile()
+        return jitted
 
     @wraps(function)
     def call(*args: Any) -> Any:
@@ -134,16 +133,22 @@ def routine[F: Callable[..., Any]](function: F) -> F:
         ]
         return compiled(width)(*ready)
 
-    @ctypes.CFUNCTYPE(None, ctypes.c_int64)
-    def resolve(width: int) -> None:
-        result = compiled(width).overloads[signature.args]
-        addresses[width] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+    @ctypes.CFUNCTYPE(ctypes.c_int8, ctypes.c_int64)
+    def resolve(width: int) -> bool:
+        """Whether Ctrl-C came. An exception cannot pass through compiled code, so the caller raises it again."""
+        try:
+            result = compiled(width).overloads[signature.args]
+            addresses[width] = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+        except KeyboardInterrupt:
+            interrupted_routines.append(symbol)
+            return True
+        return False
 
     symbol = f"{function.__module__}.{function.__name__}"
     binding.add_symbol(f"{symbol}.addresses", addresses.ctypes.data)
     binding.add_symbol(f"{symbol}.resolve", ctypes.cast(resolve, ctypes.c_void_p).value)
     # A caller holds none of the routine's code, so its cache key needs only the way that it calls.
-    call.__dict__.update(resolve=resolve, key=f"{symbol}{signature}{per_width}{source_key(Path(__file__))}")
+    call.__dict__.update(resolve=resolve, key=f"{symbol}{signature}{per_width}{compiler_key()}")
 
     @lower_builtin(call, *arguments)
     def call_by_address(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -160,9 +165,11 @@ def routine[F: Callable[..., Any]](function: F) -> F:
         )
         slot = builder.gep(table, [word(0), width])
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(slot))):
-            resolver = ir.FunctionType(ir.VoidType(), [word])
-            builder.call(cgutils.get_or_insert_function(builder.module, resolver, f"{symbol}.resolve"), [width])
-            with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(slot))):
+            resolver = ir.FunctionType(ir.IntType(8), [word])
+            stop = builder.call(cgutils.get_or_insert_function(builder.module, resolver, f"{symbol}.resolve"), [width])
+            with builder.if_then(builder.icmp_unsigned("==", stop, stop.type(1))):
+                context.call_conv.return_user_exc(builder, KeyboardInterrupt, ())
+            with builder.if_then(cgutils.is_null(builder, builder.load(slot))):
                 context.call_conv.return_user_exc(builder, RuntimeError, (f"{symbol} did not compile",))
         prototype = context.call_conv.get_function_type(returned, arguments)
         callee = builder.inttoptr(builder.load(slot), prototype.as_pointer())

@@ -13,12 +13,14 @@ from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph import FunctionGraph, clone_replace
 from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key, numba_njit
+from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.tensor.extra_ops import broadcast_shape
 from pytensor.tensor.random.type import random_generator_type
 
 from bayes_hmm.arrays import Array
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.kernels.compiling import compiler_key
+from bayes_hmm.kernels.dispatching import dispatcher
+from bayes_hmm.likelihood.lowering import Tensor, settings
 from bayes_hmm.likelihood.whole_arrays import on_whole_arrays
 
 _INTERPRET = (
@@ -26,7 +28,6 @@ _INTERPRET = (
     .including("random_make_inplace")
     .register((dfs_rewriter(on_whole_arrays), 100))
 )
-_FLAGS_LOCK = threading.RLock()
 _FLAGS = {
     # With fastmath, fresh code and the same code from the cache round differently, and a seed would not repeat.
     "numba__fastmath": False,
@@ -46,9 +47,10 @@ def translated(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: b
     graph = FunctionGraph(list(inputs), list(outputs), clone=True)
     add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs])
     invalid = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
-    with _FLAGS_LOCK, pytensor.config.change_flags(**_FLAGS):
+    with settings(**_FLAGS):
         get_mode("NUMBA").including(invalid).optimizer.rewrite(graph)
-        return numba_funcify_and_cache_key(graph)  # type: ignore[no-any-return]
+        function, key = numba_funcify_and_cache_key(graph)
+    return function, key and key + compiler_key()
 
 
 def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool = False) -> Any:
@@ -56,14 +58,14 @@ def jitted(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: bool 
     function, key = translated(inputs, outputs, checks=checks)
     scope = {"__name__": __name__, "function": function}
     entry = compile_numba_function_src("def graph(*args): return function(*args)", "graph", scope, cache_key=key)
-    return numba_njit(entry, fastmath=False, final_function=True, cache=key is not None, nogil=True)
+    return dispatcher(entry, cache=key is not None)
 
 
 def interpreted(
     inputs: Sequence[Any], outputs: Sequence[Tensor], *, trusted: bool = False
 ) -> Callable[..., list[Array]]:
     """The graph as a function that NumPy runs op by op, one thread at a time. `trusted` arguments are not checked."""
-    with _FLAGS_LOCK, pytensor.config.change_flags(cxx=""):  # or nested graphs, such as logsumexp's, are compiled as C
+    with settings(cxx=""):  # or nested graphs, such as logsumexp's, are compiled as C
         function = pytensor.function(inputs, list(outputs), _INTERPRET, on_unused_input="ignore", trust_input=trusted)
     lock = threading.Lock()
 

@@ -1,10 +1,14 @@
 """Ops that are defined by a PyTensor graph and, on the numba backend, replaced by a kernel."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from hashlib import sha256
 from typing import Any, ClassVar
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.compile.builders import SymbolicOp
@@ -17,6 +21,22 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.utils import _parse_gufunc_signature
 
 type Tensor = Any
+
+_SETTINGS_LOCK = threading.RLock()
+
+
+@contextmanager
+def settings(**flags: Any) -> Iterator[None]:
+    """PyTensor's flags while we build or compile a graph. They are global, so our threads take turns.
+
+    Our graphs are always in double precision. Under `floatX=float32`, PyTensor would round their constants.
+    """
+    with _SETTINGS_LOCK, pytensor.config.change_flags(floatX="float64", **flags):
+        yield
+
+
+in_double = settings()
+"""Decorates a function that builds a graph."""
 
 
 def _output_shapes(signature: str, shapes: Any) -> list[tuple[Any, ...]]:
@@ -112,6 +132,7 @@ class Lowered(SymbolicOp):
 
 
 @cache
+@in_double
 def _typed(op: Any, input_types: tuple[Any, ...]) -> Lowered:
     """Building an inner graph is slow, so there is one Op for each combination of input types."""
     return op(input_types=list(input_types))

@@ -1,0 +1,128 @@
+"""The package leaves the caller's process, models and settings as they were, and never swallows a Ctrl-C."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+
+import numba
+import numpy as np
+import pymc as pm
+import pytest
+from numba.core.caching import IndexDataCacheFile
+from numba.extending import overload
+
+import bayes_hmm as bh
+from bayes_hmm.kernels import compiling
+from bayes_hmm.kernels.compiling import F1, routine
+from bayes_hmm.kernels.dispatching import dispatcher
+
+QUAKES = bh.HMM(2, {"count": bh.Poisson()})
+
+IMPORTING = """
+import gc, os, signal, sys, threading, warnings
+import arviz, matplotlib, numba.core.caching, numpy as np, pandas as pd, psutil, pymc, pytensor, xarray as xr
+
+def state():
+    files = numba.core.caching.IndexDataCacheFile
+    flags = [getattr(pytensor.config, name) for name in ("floatX", "cxx", "numba__fastmath", "generated_src_dir")]
+    return [
+        dict(os.environ), list(warnings.filters), np.geterr(), dict(vars(files)), flags, sys.unraisablehook,
+        signal.getsignal(signal.SIGINT), threading.active_count(), dict.copy(matplotlib.rcParams), gc.get_threshold(),
+        dict(xr.get_options()), np.random.get_state()[1].tolist(), "nutpie" in sys.modules,
+    ]
+
+before = state()
+import bayes_hmm
+assert state() == before, [pair for pair in zip(before, state()) if pair[0] != pair[1]]
+used = psutil.Process().memory_info().rss
+arrays = [np.ones(500_000) for _ in range(50)]
+del arrays
+assert psutil.Process().memory_info().rss - used < 20e6
+"""
+
+
+def run(code, **variables):
+    result = subprocess.run([sys.executable, "-c", code], env=os.environ | variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_importing_changes_nothing_outside_the_package():
+    run(IMPORTING, MALLOC_TRIM_THRESHOLD_="65536")
+
+
+def test_compiling_puts_numba_back():
+    before = dict(vars(IndexDataCacheFile)), sys.unraisablehook
+    assert dispatcher(lambda x: x + 1, cache=False)(1) == 2
+    assert (dict(vars(IndexDataCacheFile)), sys.unraisablehook) == before
+
+
+def test_work_inside_a_pymc_model_adds_nothing_to_it():
+    data = bh.datasets.earthquakes()
+    with pm.Model(coords={"state": ["x"]}) as outer:
+        pm.Normal("count_mu")
+        built = QUAKES.build(data)
+        QUAKES.sample_prior(data, draws=2).simulate()
+        assert pm.modelcontext(None) is outer
+    assert (list(outer.named_vars), outer.coords) == (["count_mu"], {"state": ("x",)})
+    assert built.parent is None and "count_mu" in built.named_vars
+
+
+def swallowed_by_a_callback():
+    raise NotImplementedError
+
+
+@overload(swallowed_by_a_callback)
+def _interrupted_inside_llvm():
+    @ctypes.CFUNCTYPE(None)
+    def callback():
+        raise KeyboardInterrupt
+
+    callback()
+    for _ in range(1000):  # the rest of a long compile
+        time.sleep(0.01)
+    return lambda: None
+
+
+def test_ctrl_c_that_lands_in_a_callback_stops_the_compile():
+    began = time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        dispatcher(lambda: swallowed_by_a_callback(), cache=False)()
+    assert time.monotonic() - began < 9
+
+
+def first(x: F1) -> float:
+    return x[0]
+
+
+def test_ctrl_c_reaches_the_caller_from_a_routine_that_compiled_code_needs(monkeypatch):
+    late = routine(first)
+    caller = numba.njit(lambda x: late(x))
+
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(compiling, "dispatcher", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            caller(np.ones(1))
+    assert caller(np.ones(1)) == 1
+
+
+def test_ctrl_c_inside_a_gradient_is_not_taken_for_an_impossible_point():
+    code = """
+import numpy as np, pytest, bayes_hmm as bh
+from bayes_hmm.kernels import compiling
+target = bh.HMM(2, {"count": bh.Poisson()})._target(bh.datasets.earthquakes())
+density, real = target.density(), compiling.dispatcher
+def interrupted(*_, **__):
+    raise KeyboardInterrupt
+compiling.dispatcher = interrupted
+with pytest.raises(KeyboardInterrupt):
+    density(np.zeros(target.size))
+compiling.dispatcher = real
+assert np.isfinite(density(np.zeros(target.size))[0])
+"""
+    run(code)

@@ -22,7 +22,8 @@ QUAKES = bh.HMM(2, {"count": bh.Poisson()})
 
 IMPORTING = """
 import gc, os, signal, sys, threading, warnings
-import arviz, matplotlib, numba.core.caching, numpy as np, pandas as pd, psutil, pymc, pytensor, xarray as xr
+import arviz, matplotlib, numba.core.caching, numpy as np, pandas as pd, psutil, pymc, xarray as xr
+import pytensor.link.numba.dispatch
 
 def state():
     files = numba.core.caching.IndexDataCacheFile

@@ -36,7 +36,7 @@ class MarkovDynamics(Dynamics):
 
     def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
         counts = count_moves(records, weights) + 1
-        stickier = rng.uniform(0, 0.8)  # labels guessed row by row switch more often than states do
+        stickier = max(rng.uniform(-0.4, 0.8), 0)  # labels guessed row by row may switch more often than states do
         matrix = (1 - stickier) * counts / counts.sum(axis=1, keepdims=True) + stickier * np.eye(len(counts))
         return super().guess(records, weights, rng) | self.predictors["transition"].guess(matrix)
 

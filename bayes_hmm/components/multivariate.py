@@ -197,7 +197,8 @@ class MvNormal(Emission):
             raise ValueError(
                 f"{prefix}_{name} must be a number, one for each column, or of shape {shape}, within {role.support}."
             )
-        priors = [role.prior(sample) for sample in samples]
+        heavy = any(sample.has_wild for sample in samples)
+        priors = [role.prior(replace(sample, heavy=heavy)) for sample in samples]
 
         def row(values: list[Any]) -> Floats:
             return np.reshape(values, (*[1] * (len(shape) - 1), -1))

@@ -34,7 +34,7 @@ class Stream:
         self.name = name = identifier("_".join(map(str, column)) if isinstance(column, tuple) else column)
         self.family = family = family.learn(column, name, setting)
         self._emitting = setting.emitting
-        needed, sample, self._centre = None, Sample(family.placeholder(column)), 0.0
+        needed, sample, self.centre = None, Sample(family.placeholder(column)), 0.0
         if setting.records is not None and setting.given is None:
             y = family.read(setting.records, column)
             needed = self.scored(setting.records, y)
@@ -42,8 +42,8 @@ class Stream:
                 raise DataError(
                     f"Column {column!r} has no usable values, so its emission cannot be fitted. Leave it out."
                 )
-            sample = Sample(self._summarised(setting.records, y)[needed])
-            self._centre = float(sample.y.mean()) if family.ar else 0.0
+            sample = Sample(self.summarised(setting.records, y)[needed])
+            self.centre = float(sample.tame.mean()) if family.ar else 0.0
         elif setting.records is not None:
             needed = (
                 np.ones(setting.records.n_rows, dtype=bool)
@@ -72,8 +72,9 @@ class Stream:
         """Lags are measured from the column's mean, unless a fixed or shared intercept must be the one at lags of 0."""
         if (mu.slots >= 0)[self._emitting if mu.dims else ...].all() and (mu.dims or "ar" in self.family.shared):
             return mu
-        wide, self._centre = mu.prior.numbers["sigma"] + abs(self._centre), 0.0
-        return replace(mu, prior=Prior("Normal", {**mu.prior.numbers, "sigma": wide}))
+        *_, scale = numbers = mu.prior.numbers
+        wide, self.centre = numbers[scale] + abs(self.centre), 0.0
+        return replace(mu, prior=replace(mu.prior, numbers={**numbers, scale: wide}))
 
     def _add_lags(self) -> None:
         applies = np.array(True) if "ar" in self.family.shared else self._emitting
@@ -82,17 +83,17 @@ class Stream:
         self.coords[dims[-1]] = range(1, self.family.ar + 1)
         self.parameters.append(Parameter(f"{self.name}_ar", dims, slots, Prior("Normal", {"mu": 0.0, "sigma": 0.7})))
 
-    def _summarised(self, records: Records, y: Floats) -> Floats:
+    def summarised(self, records: Records, y: Floats) -> Floats:
         return self.family.summarised(y, self.family.extras(records, y))
 
-    def _lags(self, records: Records, y: Floats) -> Floats:
+    def lags(self, records: Records, y: Floats) -> Floats:
         lags = np.arange(1, self.family.ar + 1)
         return np.where(records.age[:, None] >= lags, y[np.maximum(np.arange(len(y))[:, None] - lags, 0)], np.nan)
 
     def scored(self, records: Records, y: Floats) -> Bools:
         """The rows that have a density."""
         seen = ~np.isnan(y) if y.ndim == 1 else ~np.isnan(y).all(axis=1)
-        return seen & ~np.isnan(self._lags(records, y)).any(axis=1) if self.family.ar else seen  # type: ignore[no-any-return]
+        return seen & ~np.isnan(self.lags(records, y)).any(axis=1) if self.family.ar else seen  # type: ignore[no-any-return]
 
     def design_inputs(self, records: Records, y: Floats, new: Bools | None) -> dict[str, Any]:
         """The inputs that a replicate shares with its original. They must also serve the rows that are `new`."""
@@ -114,7 +115,7 @@ class Stream:
         inputs |= {f"{self.name}_values": filled, f"{self.name}_scored": scored}
         inputs |= {f"{self.name}_{key}_data": extra for key, extra in family.value_extras(y).items()}
         if family.ar:
-            inputs[f"{self.name}_lags"] = np.nan_to_num(self._lags(records, y) - self._centre).T
+            inputs[f"{self.name}_lags"] = np.nan_to_num(self.lags(records, y) - self.centre).T
         return inputs
 
     @property
@@ -180,7 +181,7 @@ class Stream:
             ar = np.broadcast_to(draw[f"{self.name}_ar"], (len(self._emitting), self.family.ar))
             unseen = np.isnan(merged)  # the series goes on through a gap, and later values follow from it
             merged = recur(
-                np.where(unseen, drawn, merged), new | unseen, records.age, path, np.nan_to_num(ar), self._centre
+                np.where(unseen, drawn, merged), new | unseen, records.age, path, np.nan_to_num(ar), self.centre
             )
             merged[unseen] = np.nan
         if not self._emitting.all():
@@ -189,48 +190,25 @@ class Stream:
 
     def check_history(self, records: Records, y: Floats, first_new: Ints) -> None:
         """Refuse to forecast from lags that were not observed."""
-        for row in first_new[np.isnan(self._lags(records, y)[first_new]).any(axis=1)][:1] if self.family.ar else ():
+        for row in first_new[np.isnan(self.lags(records, y)[first_new]).any(axis=1)][:1] if self.family.ar else ():
             raise DataError(
                 f"A forecast of {self.column!r} needs its last {self.family.ar} values, up to "
                 f"{records.describe(row - 1)}. End the history at observed values, and forecast more steps."
             )
 
-    def features(self, records: Records, y: Floats) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.family.features(self._summarised(records, y))
-
-    def guess(self, records: Records, y: Floats, weights: Floats) -> dict[str, Any]:
-        """Starting values, given each row's weight in each state."""
-        scored = self.scored(records, y)
-        sample, guess = Sample(self._summarised(records, y)[scored], weights[scored]), {}
-        if self.family.ar:
-            sample, guess[f"{self.name}_ar"] = self._regress(sample, self._lags(records, y)[scored] - self._centre)
-        for key, value in self.family.guess(sample).items():
-            shared = key in self.family.shared and np.ndim(value) > len(self.predictors[key].base.dims)
-            guess |= self.predictors[key].guess(np.median(value, axis=0) if shared else value)
-        return guess
-
-    def _regress(self, sample: Sample, lags: Floats) -> tuple[Sample, Floats]:
-        """Each state's least-squares lag coefficients, and the values less the lag terms of their state."""
-        x = np.column_stack([np.ones(len(lags)), lags / sample.spread])
-        weights = sample.weights.T + 1 / len(x)
-        ar = np.array([np.linalg.lstsq(x.T * w @ x, x.T * w @ sample.y)[0][1:] for w in weights]) / sample.spread
-        rest = sample.y - (lags * ar[sample.weights.argmax(axis=1)]).sum(axis=1)
-        return replace(sample, y=rest), np.median(ar, axis=0) if "ar" in self.family.shared else ar
-
     def at(self, key: str, values: Mapping[str, Floats], covariates: pd.DataFrame) -> Floats:
         """A parameter of many draws at each row of `covariates`, which is the last axis."""
         value = self.predictors[key].at(values, covariates)
-        return value - self._lag_offset(values, value.ndim) if key == "mu" and self._centre else value
+        return value - self._lag_offset(values, value.ndim) if key == "mu" and self.centre else value
 
     def _lag_offset(self, values: Mapping[str, Floats], ndim: int) -> Floats:
         """How far the intercept at lags of 0 lies below the one that is sampled."""
         total = values[f"{self.name}_ar"].sum(axis=-1)
-        return self._centre * total.reshape(*total.shape, *[1] * (ndim - total.ndim))  # type: ignore[no-any-return]
+        return self.centre * total.reshape(*total.shape, *[1] * (ndim - total.ndim))  # type: ignore[no-any-return]
 
     def derived(self, values: Mapping[str, Floats]) -> dict[str, tuple[tuple[str, ...], Array]]:
         derived = {k: v for p in self.predictors.values() for k, v in p.derived(values).items()}
-        if self._centre:
+        if self.centre:
             dims, typical = derived[f"{self.name}_mu"]
             derived[f"{self.name}_mu"] = dims, typical - self._lag_offset(values, typical.ndim)
         return derived

@@ -11,6 +11,7 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.target import Target
 from bayes_hmm.running import one_blas_thread
 
+_MOST_RESTARTS = 6
 _MEMORY = 12
 """From 16 past steps on, SciPy's L-BFGS-B rounds differently in threads, and a seed would not repeat."""
 
@@ -32,12 +33,42 @@ def climb(
     tolerance: float = 1e-3,
     iterations: int = 500,
 ) -> Peak:
-    """L-BFGS until a step gains less than `tolerance`. The rows of `axes` should be about one sd long."""
-    axes = np.diag(target.steps) if axes is None else axes
+    """L-BFGS until a step gains less than `tolerance`. The rows of `axes` should be about one sd long.
+
+    Without them the scales are measured, and measured again wherever the climb stops, for as long as that gains.
+    """
+    if axes is not None:
+        return _along(target, x, axes, prior_weight, tolerance, iterations)[0]
+    peak = Peak(x, -np.inf)
+    for _ in range(_MOST_RESTARTS):
+        axes, before = np.diag(_scales(target, peak.x)), peak.height
+        peak, used = _along(target, peak.x, axes, prior_weight, tolerance, iterations)
+        if not peak.height > before + 100 * tolerance or (iterations := iterations - used) <= 0:
+            break
+    return peak
+
+
+def _scales(target: Target, x: Floats) -> Floats:
+    """Rough posterior standard deviations near x, from one gradient for each parameter.
+
+    A parameter's entries mostly belong to different states or groups, so they can all be moved at once.
+    """
+    density, sizes = target.density(), [p.size for p in target.process.free]
+    probe = 1e-4 * target.steps * np.where(np.arange(target.size) * 0.618 % 1 < 0.5, 1, -1)
+    slope, curvature = density(x)[1], np.zeros(target.size)
+    for own in np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=1):
+        curvature[own] = np.abs((density(x + probe * own)[1] - slope) / probe)[own]
+    return np.minimum(1 / np.sqrt(curvature + 1e-300), 5 * target.steps)  # type: ignore[no-any-return]
+
+
+def _along(
+    target: Target, x: Floats, axes: Floats, prior_weight: float, tolerance: float, iterations: int
+) -> tuple[Peak, int]:
+    """The peak, and the iterations that it took."""
     density = target.density(prior_weight, (x, axes))
     first = density(origin := np.zeros(target.size))[0]
     if not np.isfinite(first):
-        return Peak(x, -np.inf)
+        return Peak(x, -np.inf), 0
     # SciPy's tolerance is relative, so the loss is offset to a known size; a line search cannot back off from inf.
     offset = 1e7
 
@@ -52,8 +83,8 @@ def climb(
         "maxcor": _MEMORY,
         "maxls": 40,
     }
-    z = minimize(loss, origin, jac=True, method="L-BFGS-B", options=options).x
-    return Peak(x + z @ axes, density(z)[0])
+    result = minimize(loss, origin, jac=True, method="L-BFGS-B", options=options)
+    return Peak(x + result.x @ axes, density(result.x)[0]), result.nit
 
 
 @dataclass(frozen=True)

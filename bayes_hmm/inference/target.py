@@ -65,14 +65,6 @@ class Target:
     def start(self, guess: dict[str, Any]) -> Floats:
         return np.concatenate([p.start(guess.get(p.name)) for p in self.process.free])
 
-    def guess(self, weights: Floats, rng: np.random.Generator) -> Floats:
-        """A point at which the states look like these weights (rows, states) say."""
-        records, values = self.observed.records, self.observed.values
-        guess = self.process.dynamics.guess(records, weights, rng)
-        for stream in self.process.streams:
-            guess |= stream.guess(records, values[stream.column], weights)
-        return self.start(guess)
-
     def smooth(self, x: Floats) -> Floats:
         chain, log_emission = self.process.evaluate(self.constrain(x), self.observed)
         with naming_rows(self.observed.records):

@@ -12,7 +12,7 @@ import pymc as pm
 from scipy.special import logsumexp
 
 import bayes_hmm as bh
-from bayes_hmm.inference.starts import Labeller
+from bayes_hmm.inference.starts import Starts
 from bayes_hmm.inference.target import Target
 
 SPREADS = 4.5
@@ -128,7 +128,7 @@ def truth_is_recovered(fit, target, truth, frame):
         return [name for name, error in errors.items() if (error > SPREADS * drawn[name].std(axis=0) + 1e-9).any()]
 
     assert missed(drawn) == []
-    guess = target.constrain(target.guess(Labeller(target).weights(0, rng), rng)[None, None])
+    guess = target.constrain(Starts(target).start(0, rng)[None, None])
     assert missed(quantities(fit._process, guess, rows)) != []
     for name, angles in fit.posterior.items():  # a summary must not tear a direction apart at pi
         if name in drawn and np.iscomplexobj(drawn[name]):

@@ -9,6 +9,7 @@ import bayes_hmm as bh
 from bayes_hmm import HSMM, dwell
 from bayes_hmm.components.semi_markov import FIRST_LIMIT, LIMITS
 from bayes_hmm.inference import ages
+from bayes_hmm.inference.starts import Starts
 from bayes_hmm.relabel import permute
 
 MODEL = HSMM(2, {"waiting": bh.Normal()})
@@ -108,7 +109,7 @@ def test_the_gradient_through_laws_of_every_kind():
     rng = np.random.default_rng(0)
     states = np.arange(120) // 5 % 6
     target = model._target(pd.DataFrame({"y": rng.normal(states), "x": rng.integers(3, size=120), "age": 12}))
-    x, density = target.guess(np.eye(6)[states], rng), target.density()
+    x, density = Starts(target).point(np.eye(6)[states], rng), target.density()
     height, slope = density(x)
     differences = [(density(x + step)[0] - density(x - step)[0]) / 2e-5 for step in 1e-5 * np.eye(len(x))]
     assert np.isfinite(height)

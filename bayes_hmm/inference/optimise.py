@@ -41,14 +41,14 @@ def climb(
         return _along(target, x, axes, prior_weight, tolerance, iterations)[0]
     peak = Peak(x, -np.inf)
     for _ in range(_MOST_RESTARTS):
-        axes, before = np.diag(_scales(target, peak.x)), peak.height
+        axes, before = np.diag(scales(target, peak.x)), peak.height
         peak, used = _along(target, peak.x, axes, prior_weight, tolerance, iterations)
         if not peak.height > before + 100 * tolerance or (iterations := iterations - used) <= 0:
             break
     return peak
 
 
-def _scales(target: Target, x: Floats) -> Floats:
+def scales(target: Target, x: Floats) -> Floats:
     """Rough posterior standard deviations near x, from one gradient for each parameter.
 
     A parameter's entries mostly belong to different states or groups, so they can all be moved at once.

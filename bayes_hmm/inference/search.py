@@ -1,15 +1,15 @@
 """The search from many starts for the peaks of a posterior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from bayes_hmm.arrays import Floats
+from bayes_hmm.inference.moves import Moves
 from bayes_hmm.inference.optimise import Peak, climb
 from bayes_hmm.inference.starts import Starts
 from bayes_hmm.inference.target import Target
-from bayes_hmm.relabel import Symmetry
 from bayes_hmm.running import each
 
 _TRIAL_ITERATIONS = 25
@@ -39,45 +39,62 @@ def search(
     count = default_starts(len(target.process.states)) if starts is None else starts
     if not isinstance(count, int | np.integer) or isinstance(count, bool) or count < 1:
         raise ValueError(f"starts must be a whole number from 1, not {starts!r}.")
-    maker, peaks = Starts(target), list[Peak]()
-    first = maker.start(0, rng)
-    target.smooth(first)  # data that no path can explain are refused here, by their row
-    if climber is climb:
+    hunt = _Search(target, race, climber, rng)
+    for done in range(0, count * (_MOST_ROUNDS if starts is None else 1), count):
+        hunt.start(range(done, done + count), None if done and shown else shown)
+        hunt.rearrange()
+        if sum(peak.starts for peak in hunt.peaks if peak.height > hunt.highest - _SAME_TOP) >= _AGREEING:
+            break
+    if not hunt.peaks:
+        raise ValueError("No start has a finite density. Check that the priors and fixed values allow these data.")
+    return hunt.peaks
+
+
+class _Search:
+    def __init__(self, target: Target, race: bool, climber: Callable[..., Peak], rng: np.random.Generator) -> None:
+        self._target, self._race, self._climber, self._rng = target, race, climber, rng
+        self._starts, self.peaks, self._rearranged = Starts(target), list[Peak](), -np.inf
+        self._first = self._starts.start(0, rng)
+        target.smooth(self._first)  # data that no path can explain are refused here, by their row
         target.density()  # compiled once, before there are threads
 
-    def climbed[T](items: list[T], point: Callable[[T], Floats], description: str) -> list[Peak]:
-        """The peaks that the items' points lead to, but for those that lose the race to `peaks` or each other."""
-        options = {"iterations": _TRIAL_ITERATIONS} if race else {}
-        tops = each(lambda i: climber(target, point(i), **options), items, description, threads=heavy, shown=shown)
-        found = _ranked(list(tops))
-        if not race or not found:
-            return found
-        best = max(peak.height for peak in (*peaks[:1], found[0]))
-        ahead = [p for rank, p in enumerate(found) if rank < 3 * (not peaks) or p.height > best - 2 * CONTENDING]
-        return list(each(lambda peak: climber(target, peak.x), ahead, "Climbing", threads=heavy))
+    @property
+    def highest(self) -> float:
+        return self.peaks[0].height if self.peaks else -np.inf
 
-    heavy = target.is_heavy
-    for done in range(0, count * (_MOST_ROUNDS if starts is None else 1), count):
-        numbered = list(enumerate(rng.spawn(count), start=done))
-        best = peaks[0].height if peaks else -np.inf
-        found = climbed(numbered, lambda pair: maker.start(*pair) if pair[0] else first, "Searching for modes")
-        if not (peaks := _ranked([*peaks, *found])):
-            continue
-        shown = None if shown else shown
-        symmetry = target.symmetry(peaks[0].x) if climber is climb else Symmetry.full(len(target.process.states))
-        for _ in range(len(target.process.states)):
-            if peaks[0].height < best + 1:
-                break
-            best, moved = (
-                peaks[0].height,
-                climbed(maker.rearranged(peaks[0].x, symmetry, rng), lambda x: x, "Moving states"),
-            )
-            peaks = _ranked([*peaks, *(replace(peak, starts=0) for peak in moved)])
-        if sum(peak.starts for peak in peaks if peak.height > peaks[0].height - _SAME_TOP) >= _AGREEING:
-            break
-    if not peaks:
-        raise ValueError("No start has a finite density. Check that the priors and fixed values allow these data.")
-    return peaks
+    def start(self, numbers: range, shown: bool | None) -> None:
+        generators = dict(zip(numbers, self._rng.spawn(len(numbers)), strict=True))
+
+        def point(number: int) -> Floats:
+            return self._starts.start(number, generators[number]) if number else self._first
+
+        self.peaks = _ranked([*self.peaks, *self._climbed(numbers, point, "Searching for modes", shown)])
+
+    def rearrange(self) -> None:
+        """Try the moves from the highest peak, for as long as that is a new one."""
+        for _ in range(2 + len(self._target.process.states)):
+            if not self.highest > self._rearranged + 1:
+                return
+            self._rearranged, points = self.highest, [peak.x for peak in self.peaks]
+            moves = list(Moves(self._starts, points, self._target.symmetry(points[0]), self._rng))
+            found = self._climbed(moves, lambda x: x, "Moving states", None)
+            self.peaks = _ranked([*self.peaks, *(replace(peak, starts=0) for peak in found)])
+
+    def _climbed[T](
+        self, items: Sequence[T], point: Callable[[T], Floats], description: str, shown: bool | None
+    ) -> list[Peak]:
+        """The peaks that the items' points lead to, but for those that lose the race."""
+        target, climber, heavy = self._target, self._climber, self._target.is_heavy
+        options = {"iterations": _TRIAL_ITERATIONS} if self._race else {}
+        tops = each(
+            lambda item: climber(target, point(item), **options), items, description, threads=heavy, shown=shown
+        )
+        found = _ranked(list(tops))
+        if not self._race or not found:
+            return found
+        needed = max(self.highest, found[0].height) - 2 * CONTENDING
+        ahead = [peak for rank, peak in enumerate(found) if peak.height > needed or rank < (1 if self.peaks else 3)]
+        return list(each(lambda peak: climber(target, peak.x), ahead, "Climbing", threads=heavy))
 
 
 def _ranked(peaks: list[Peak]) -> list[Peak]:

@@ -37,11 +37,15 @@ class Target:
         return self._density.bind(self._prepared, prior_weight, affine)
 
     @cached_property
+    def per_row(self) -> Floats:
+        """Roughly, the change in each coordinate that one row would notice."""
+        return np.concatenate([p.steps for p in self.process.free])
+
+    @cached_property
     def steps(self) -> Floats:
         """Rough posterior standard deviations, known before anything is fitted."""
         rows_per_state = max(self.observed.records.n_rows / len(self.process.states), 1)
-        steps = np.concatenate([p.steps for p in self.process.free])
-        return steps / np.sqrt(rows_per_state)  # type: ignore[no-any-return]
+        return self.per_row / np.sqrt(rows_per_state)  # type: ignore[no-any-return]
 
     @cached_property
     def periodic(self) -> Bools:

@@ -11,11 +11,14 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pytensor.graph import Constant, Variable, ancestors
 
+from bayes_hmm.analysis.draws import check_size
 from bayes_hmm.arrays import Array
+from bayes_hmm.components.custom import named_distribution
 from bayes_hmm.components.dwell import DwellLaw
-from bayes_hmm.components.priors import FAMILIES, Prior
+from bayes_hmm.components.priors import FAMILIES, NUMBERS, Prior
 
 OWN_CODE = "own code"
 
@@ -84,7 +87,15 @@ def encode(value: Any, own: Callable[[Any], str] = _name) -> Any:
     return {OWN_CODE: own(value)}
 
 
+def _prior(content: dict[str, Any]) -> Prior:
+    prior = Prior(**content)
+    if prior.family not in FAMILIES or prior.custom is not None or not set(prior.numbers) <= NUMBERS:
+        raise ValueError(f"{prior.family!r} of {list(prior.numbers)} is not a prior that can be stored.")
+    return prior
+
+
 _PLAIN: dict[str, Callable[[Any], Any]] = {
+    "Prior": _prior,
     "tuple": tuple,
     "dict": dict,
     "array": np.array,
@@ -109,9 +120,17 @@ def decode(value: Any, classes: Mapping[str, type]) -> Any:
     content = decode(content, classes)
     if kind == OWN_CODE:
         raise HoldsOwnCode(content)
-    if kind == "Prior" and content["family"] in FAMILIES and content["custom"] is None:
-        return Prior(**content)
-    return _PLAIN[kind](content) if kind in _PLAIN else classes[kind](**content)
+    if kind in _PLAIN:
+        return _PLAIN[kind](content)
+    if "distribution" in content and named_distribution(content["distribution"]) is None:
+        raise ValueError(f"{content['distribution']!r} is not one of PyMC's distributions.")
+    return classes[kind](**content)
+
+
+def holds_own_code(value: Any) -> bool:
+    found: list[Any] = []
+    encode(value, lambda own: found.append(own) or "")  # type: ignore[func-returns-value]
+    return bool(found)
 
 
 def encode_labels(labels: Any) -> Any:
@@ -136,8 +155,21 @@ def pack_table(table: pd.DataFrame) -> tuple[Array, Any]:
     return np.frombuffer(plain.to_parquet(index=False), dtype=np.uint8), rest
 
 
+def _read_parquet(content: bytes) -> pd.DataFrame:
+    """A table such as `pack_table` writes. A few bytes of Parquet can describe more than memory holds."""
+    from pyarrow import parquet  # slow to import
+
+    file = parquet.ParquetFile(pa.BufferReader(content))
+    groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+    chunks = [group.column(i) for group in groups for i in range(group.num_columns)]
+    check_size(sum(max(8 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks), "The stored table")
+    if len(file.schema_arrow.pandas_metadata["column_indexes"]) > 1:  # pyarrow would read the names as Python literals
+        raise ValueError("The stored table has several levels of column names.")
+    return pd.read_parquet(io.BytesIO(content))
+
+
 def unpack_table(packed: Array, rest: Any) -> pd.DataFrame:
-    flat = pd.read_parquet(io.BytesIO(packed.tobytes()))
+    flat = _read_parquet(packed.tobytes())
     for name, values in rest["mixed"].items():
         flat[name] = pd.Series(decode(values, {}), dtype=object)
     for name, labels in rest["categories"].items():

@@ -17,6 +17,7 @@ import pytest
 import xarray as xr
 
 import bayes_hmm as bh
+from bayes_hmm import netcdf
 from tests.test_distributions import gaussian_model, switched_draws
 from tests.test_fitting import QUIET, TWO, quietly, simulate
 
@@ -167,6 +168,12 @@ def edited(path, **attrs):
     return path
 
 
+def resealed(path):
+    """As someone would who edits a file on purpose."""
+    path.write_bytes(netcdf.sealed(path.read_bytes()))
+    return path
+
+
 def test_files_that_cannot_be_read_say_why(plain, tmp_path):
     plain.save(path := tmp_path / "fit.nc")
     (tmp_path / "cut.nc").write_bytes(path.read_bytes()[:-2000])
@@ -191,16 +198,157 @@ def test_a_stored_formula_cannot_run_code(plain, tmp_path):
 
     plain.save(path := tmp_path / "fit.nc")
     with pytest.raises(ValueError, match="Cannot use the formula"):
-        bh.load(edited(path, bayes_hmm_fit=with_formula))
+        bh.load(resealed(edited(path, bayes_hmm_fit=with_formula)))
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize("number", [1, 2])
 @pytest.mark.parametrize("kind", ["hmm", "hsmm", "cthmm"])
-def test_files_of_format_1_stay_readable(kind):
+def test_files_of_each_format_stay_readable(kind, number):
     """These files are never regenerated. The values beside them were computed when they were written."""
     expected = json.loads((SAVED / "format-1.json").read_text())[kind]
-    fit = bh.load(SAVED / f"format-1-{kind}.nc")
+    fit = bh.load(SAVED / f"format-{number}-{kind}.nc")
     assert (type(fit.model).__name__.lower(), list(fit.posterior)) == (kind, expected["variables"])
     np.testing.assert_allclose(fit.log_likelihood().mean(), expected["log_likelihood"], rtol=1e-6)
     np.testing.assert_allclose(fit.smooth().sum("obs"), expected["occupancy"], rtol=1e-5)
     np.testing.assert_array_equal(fit.permutations[0, 0], expected["first_permutation"])
+
+
+MORE = json.loads((SAVED / "format-1-more.json").read_text())
+
+
+def assert_as_written(fit, name):
+    np.testing.assert_allclose(fit.log_likelihood().values.ravel()[:6], MORE[name]["log_likelihood"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["formulas", "wide"])
+def test_format_1_keeps_covariates_that_a_new_fit_would_refuse(name, tmp_path):
+    """Weights with a unit, one level, x**2, added conditions, braces, a group in an interaction, and 1,053 terms."""
+    fit = bh.load(SAVED / f"format-1-{name}.nc")
+    for loaded in (fit, round_trip(fit, tmp_path)):
+        assert_as_written(loaded, name)
+        terms = [term for dim, labels in loaded._process.coords.items() if dim.endswith("_term") for term in labels]
+        assert terms[:40] == MORE[name]["terms"]
+    with pytest.raises(ValueError, match=r"I\(x\*\*2\)|the limit is 1,000"):
+        fit.model.describe(fit._fitted.records.frame)
+
+
+def test_format_1_gives_back_added_groups_and_arviz_names():
+    assert bh.load(SAVED / "format-1-formulas.nc").idata["notes"]["score"].sel(rater="bo") == 2.5
+    stored = az.from_netcdf(SAVED / "format-1-cthmm.nc")["sample_stats"]
+    fit = bh.load(SAVED / "format-1-cthmm.nc")
+    for old, new in {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}.items():
+        np.testing.assert_array_equal(fit.idata["sample_stats"][new], stored[old])
+    xr.testing.assert_allclose(fit.idata["log_likelihood"]["log_likelihood"], fit.log_likelihood())
+
+
+def with_laplace(scale=1.0, **options):
+    def laplace(mu):
+        return pm.Laplace.dist(mu, scale)
+
+    return bh.HMM(2, {"y": bh.Custom(laplace, {"mu": "location"})}, **options)
+
+
+def written_by_hand(gap=3.0, spread=1.0, shift=0.0, potential=False, shape=()):
+    with pm.Model() as model:
+        mu = pm.Normal("a", shape=shape) + np.array([0, gap])
+        y = np.sin(np.arange(30)) * 2 + 1 + shift * (np.arange(30) == 7)
+        emission = pm.Normal.dist(mu, pm.HalfNormal("s", spread))
+        bh.HiddenMarkov("y", [0.5, 0.5], VALUES["transition"], emission, observed=y)
+        if potential:
+            pm.Potential("pull", -(mu**2).sum())
+    return model
+
+
+@pytest.mark.filterwarnings("ignore::bayes_hmm.FitWarning")
+@pytest.mark.parametrize("number", [1, 2])
+def test_only_the_saved_model_is_taken_back(number):
+    own, custom = (SAVED / f"format-{number}-{name}.nc" for name in ("pymc", "custom"))
+    assert_as_written(bh.load(own, model=written_by_hand()), "pymc")
+    assert_as_written(bh.load(custom, model=with_laplace(sequence="id")), "custom")
+    changes = [{"gap": 2.9}, {"spread": 2.0}, {"shift": 1e-3}, {"potential": True}, {"shape": 2}]
+    wrong = [(own, written_by_hand(**change)) for change in changes]
+    wrong += [(own, TWO), (custom, written_by_hand()), (custom, "model"), (custom, with_laplace(1.1, sequence="id"))]
+    for path, model in wrong:
+        with pytest.raises(ValueError, match="not the model"):
+            bh.load(path, model=model)
+
+
+def with_prior(scale):
+    return bh.HMM(2, {"y": bh.Normal()}, priors={"y_mu": pm.Logistic.dist([0, 1], scale)})
+
+
+def with_dwell(size):
+    law = bh.dwell.Custom(lambda mu: pm.NegativeBinomial.dist(mu=mu, alpha=size), {"mu": pm.LogNormal.dist(1, 1)})
+    return bh.HSMM(2, {"y": bh.Normal()}, dwell=law)
+
+
+def with_counts(size):
+    family = bh.Custom(lambda mu: pm.NegativeBinomial.dist(mu=mu, alpha=size), {"mu": "size"}, "count")
+    return bh.HMM(2, {"y": bh.ZeroInflated(family)})
+
+
+@pytest.mark.parametrize(
+    ("make", "values"),
+    [
+        (with_prior, VALUES),
+        (with_laplace, {name: v for name, v in VALUES.items() if name != "y_sigma"}),
+        (with_dwell, {"initial": [0.5, 0.5], "y_mu": [0, 3], "y_sigma": 1, "dwell_mu": 3}),
+        (with_counts, {"initial": [0.5, 0.5], "transition": VALUES["transition"], "y_mu": 2, "y_psi": 0.5}),
+    ],
+)
+def test_own_code_is_told_apart_without_data(make, values, tmp_path):
+    fit = make(2.0).fix(**values)
+    xr.testing.assert_equal(round_trip(fit, tmp_path, model=make(2.0)).posterior, fit.posterior)
+    with pytest.raises(ValueError, match="not the model"):
+        round_trip(fit, tmp_path, model=make(2.01))
+
+
+def test_an_estimate_takes_back_the_model_that_it_was_made_from(tmp_path):
+    fit = with_prior(1).fit_mle(simulate([0, 3], 100), random_seed=1)
+    xr.testing.assert_equal(round_trip(fit, tmp_path, model=with_prior(1)).posterior, fit.posterior)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_hmm.FitWarning")
+def test_a_model_is_saved_as_it_was_fitted_whatever_its_owner_did_since(tmp_path):
+    def model(x):
+        with pm.Model() as made:
+            mu = pm.Normal("a") * pm.Data("x", x)[:, None] + np.array([0, 3])
+            bh.HiddenMarkov("y", [0.5, 0.5], VALUES["transition"], pm.Normal.dist(mu, 1), observed=np.arange(9.0))
+        return made
+
+    x, draws = np.cos(np.arange(9)), xr.Dataset({"a": (("chain", "draw"), np.zeros((1, 3)))})
+    fit = bh.from_pymc(model(x), xr.DataTree.from_dict({"posterior": draws}))
+    with fit.model:
+        pm.set_data({"x": -x})
+        pm.Normal("later")
+    xr.testing.assert_equal(round_trip(fit, tmp_path, model=model(x)).log_likelihood(), fit.log_likelihood())
+    with pytest.raises(ValueError, match="differ in the data 'x'"):
+        round_trip(fit, tmp_path, model=model(-x))
+
+
+def test_what_a_user_adds_to_idata_comes_back(plain, tmp_path):
+    fit = plain._with_groups(plain._groups)
+    days = pd.date_range("2024-03-30", periods=2, tz="Europe/Oslo")
+    notes = xr.Dataset({"rain": ("day", [0.5, 2], {"sources": ["a", "b"]})}, {"day": days}, {"checked": True})
+    fit.idata["notes"] = notes
+    fit.idata["pooled"] = fit.posterior[["y_mu"]].stack(sample=("chain", "draw"))
+    fit.idata["posterior"]["gap"] = fit.posterior["y_mu"].max("state") - fit.posterior["y_mu"].min("state")
+    fit.idata["observed_data"]["twice"] = 2 * fit.idata["observed_data"]["y"]
+    loaded = round_trip(round_trip(fit, tmp_path), tmp_path)
+    xr.testing.assert_equal(loaded.idata, fit.idata)
+    assert (loaded.idata["notes"].attrs, loaded.idata["notes"]["rain"].attrs) == (notes.attrs, notes["rain"].attrs)
+    xr.testing.assert_equal(loaded.posterior, plain.posterior)
+    assert "gap" in az.from_netcdf(tmp_path / "fit.nc")["posterior"]
+
+    fit.idata["posterior"] = fit.idata["posterior"].to_dataset().isel(draw=slice(5))
+    with pytest.raises(ValueError, match=r"\['gap'\] cannot be saved"):
+        fit.save(tmp_path / "fit.nc")
+
+
+def test_a_path_that_is_no_file_is_refused(plain, tmp_path):
+    for call in (plain.save, bh.load):
+        with pytest.raises(TypeError, match="path must be"):
+            call(3)
+        with pytest.raises(FileNotFoundError, match=r"absent.fit\.nc"):
+            call(tmp_path / "absent" / "fit.nc")

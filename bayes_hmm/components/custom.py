@@ -1,5 +1,6 @@
 """Any PyMC distribution of one number, as an emission family."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,26 @@ _SUPPORTS = {"real": REALS, "positive": POSITIVES, "proportion": PROPORTIONS, "c
 _BASES = {"count": pm.Discrete, "positive": PositiveContinuous, "proportion": UnitContinuous}
 
 
+def named_distribution(name: Any) -> Any:
+    """PyMC's distribution of that name, or None. Nothing else in PyMC can be reached by name, as a file could try."""
+    found = vars(pm.distributions).get(name) if isinstance(name, str) else None
+    return found if isinstance(found, type) and hasattr(found, "dist") else None
+
+
+def _require_parameters(distribution: Any, names: list[str]) -> None:
+    signature = inspect.signature(getattr(distribution, "dist", distribution))
+    if isinstance(distribution, type):  # whose further options, such as size=, are not parameters
+        listed = [p for p in signature.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        signature = signature.replace(parameters=listed) if listed else signature
+    try:
+        signature.bind(**dict.fromkeys(names))
+    except TypeError:
+        raise ValueError(
+            f"roles names {names}, but the distribution's parameters are {list(signature.parameters)}. "
+            "Give a role to each one that it needs."
+        ) from None
+
+
 class Custom(Emission):
     """Values from any PyMC distribution.
 
@@ -49,24 +70,27 @@ class Custom(Emission):
     def __init__(
         self, distribution: Any, roles: Mapping[str, str], support: str | None = None, **settings: Any
     ) -> None:
-        self.distribution = getattr(pm, distribution, None) if isinstance(distribution, str) else distribution
+        self.distribution = named_distribution(distribution) if isinstance(distribution, str) else distribution
         if not callable(self.distribution):
             raise TypeError(
                 f"Custom needs a PyMC distribution such as pm.Laplace, or a function, not {distribution!r}."
             )
         bases = getattr(self.distribution, "__mro__", ())
         support = support or next((name for name, base in _BASES.items() if base in bases), "real")
-        if not roles or not set(roles.values()) <= set(_ROLES) or support not in _SUPPORTS:
+        if not isinstance(roles, Mapping):
+            raise TypeError(f"roles must be a dict such as {{'mu': 'location', 'b': 'spread'}}, not {roles!r}.")
+        if not roles or any(role not in list(_ROLES) for role in roles.values()) or support not in list(_SUPPORTS):
             raise ValueError(
                 f"Each parameter's role must be one of {list(_ROLES)}, and support one of {list(_SUPPORTS)}."
             )
+        _require_parameters(self.distribution, list(roles))
         self._described = {"roles": dict(roles), "support": support}
         self.roles, self.support = {name: _ROLES[role] for name, role in roles.items()}, _SUPPORTS[support]
         super().__init__(**settings)
 
     def arguments(self) -> dict[str, Any]:
         name = getattr(self.distribution, "__name__", "")
-        own = {"distribution": name if getattr(pm, name, None) is self.distribution else self.distribution}
+        own = {"distribution": name if named_distribution(name) is self.distribution else self.distribution}
         return own | self._described | super().arguments()
 
     def dist(self, **parameters: Tensor) -> Tensor:

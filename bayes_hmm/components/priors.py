@@ -9,7 +9,7 @@ import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pytensor.graph import ancestors
-from pytensor.tensor.random.op import RNGConsumerOp
+from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 
 from bayes_hmm.arrays import Floats
 from bayes_hmm.likelihood.functions import evaluate
@@ -38,6 +38,7 @@ _FAMILIES = {
 }
 
 FAMILIES = {"Sticky", *(family for family, _ in _FAMILIES.values())}
+NUMBERS = {"leave", "stay", "to", *(name.lstrip("/") for _, names in _FAMILIES.values() for name in names.split())}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +65,13 @@ class Prior:
         node = getattr(given, "owner", None)
         if node is None or not isinstance(node.op, RNGConsumerOp) or given.name is not None:
             raise TypeError(f"A prior must be a PyMC .dist(), such as pm.Normal.dist(0, 1), not {given!r}.")
-        lower, upper = _support(given)
-        parameters = node.op.dist_params(node) if node.op.name in _FAMILIES else None
-        if parameters is None:
-            return cls(type(node.op).__name__.removesuffix("RV"), {}, lower, upper, custom=given)
+        listed = node.op.name in _FAMILIES
+        parameters = node.op.dist_params(node) if listed or isinstance(node.op, RandomVariable) else []
         if any(v.owner is not None and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors(parameters)):
             raise TypeError("A prior's own parameters must be numbers. For hyperpriors, write the PyMC model.")
+        lower, upper = _support(given)
+        if not listed:
+            return cls(type(node.op).__name__.removesuffix("RV"), {}, lower, upper, custom=given)
         family, names = _FAMILIES[node.op.name]
         numbers = {
             name.lstrip("/"): evaluate(parameter).astype(float) ** (-1 if name[0] == "/" else 1)

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, ancestors, clone_replace
+from pytensor.graph import Constant, ancestors, clone_replace, graph_replace
 
 from bayes_hmm.arrays import Array
 from bayes_hmm.components.derived import Covariate, find_derived
@@ -21,15 +21,33 @@ VALUE = "observed value"
 _DESIGN = ("lengths", "times", "index", "exact")
 
 
+def on_natural_values(model: pm.Model, free: list[Tensor], outputs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """Inputs that stand for the `free` variables on their own scales, and a model's log densities as their graph."""
+    natural = {rv: rv.type() for rv in free}
+    unconstrained = {}
+    for rv, value in natural.items():
+        transform = model.rvs_to_transforms[rv]
+        if transform is not None:  # an ordered variable, once permuted, has no unconstrained value
+            value = graph_replace(transform.forward(value, *rv.owner.inputs), natural, strict=False)
+        unconstrained[model.rvs_to_values[rv]] = value
+    return list(natural.values()), graph_replace(outputs, unconstrained, strict=False)
+
+
+def contents(model: pm.Model) -> dict[str, Array | None]:
+    """The names that a model holds at this moment, with copies of its data."""
+    return dict.fromkeys(model.named_vars) | {data.name: np.array(evaluate(data)) for data in model.data_vars}
+
+
 class ChainGraph:
     """The chain's `arrays`, whose names are `fields`, and the emission's `components`, as functions of `inputs`.
 
     Those are the `free` variables and the `data`: the distribution's own arrays under their names, and whatever
     else has about a row each. `fitted` has the data's values, and `by_row` names those with exactly a row each.
+    `contents` are the whole model's, which its owner may go on to change.
     """
 
     def __init__(self, model: pm.Model, rv: Tensor, n_states: int) -> None:
-        self.form = rv.owner.op.form
+        self.form, self.contents = rv.owner.op.form, contents(model)
         self.fields = [field.name for field in fields(self.form.chain)]
         arrays, components = rv.owner.op.split(rv.owner.inputs)
         value = np.asarray(evaluate(model.rvs_to_values[rv]), dtype=float)

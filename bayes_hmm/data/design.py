@@ -1,5 +1,6 @@
 """A formula's design matrices. What is learned from the fitted data is applied unchanged to new data."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,13 +9,17 @@ import pandas as pd
 from scipy.interpolate import BSpline
 
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
-from bayes_hmm.data.formulas import CONSTANTS, FUNCTIONS, Formula, Spline, read_formula
-from bayes_hmm.data.frames import is_number, numbers
+from bayes_hmm.data.formulas import Formula, Spline, is_new_fit, most_terms
+from bayes_hmm.data.frames import is_number, numbers, refuse
 from bayes_hmm.data.labels import encode, factorize, match
 from bayes_hmm.data.records import Records
+from bayes_hmm.data.terms import Columns
 from bayes_hmm.errors import DataError
 
-MAX_TERMS = 1000
+_QUANTITY = (
+    r"^[<>≤≥~≈]?=?\s*[-+\N{MINUS SIGN}]?(?P<before>[A-Z]{0,2}[$£€¥₹]|(?:USD|EUR|GBP|CHF|JPY) )?\s*-?\.?\d[\d.,]*"
+    r"(?!st\b|nd\b|rd\b|th\b)(?P<after>\s*(?:[^\W\d_]|[%‰°$£€¥₹/'\"]).*)?$"
+)
 
 
 class SplineBasis:
@@ -68,8 +73,8 @@ class Design:
     """The levels, bases and terms of a formula, learned from the rows that need its covariates."""
 
     def __init__(self, formula: Formula, records: Records, needed: Bools) -> None:
-        import formulaic
-
+        if formula.objections and is_new_fit():
+            raise ValueError(f"Cannot use the formula in {list(formula.columns)}: {formula.objections[0]}")
         if not needed.any():
             raise DataError(f"No row of the data says anything about the effect of {list(formula.columns)}.")
         self.formula = formula
@@ -78,29 +83,25 @@ class Design:
             column = records.column(name)
             if name in formula.groups or name in formula.categorical or not self._numeric(column):
                 self.levels[name] = factorize(column)[1]
-                if name not in formula.groups and len(self.levels[name]) > MAX_TERMS:
+                if is_new_fit() and name not in (*formula.groups, *formula.categorical):
+                    _refuse_quantities(column, self.levels[name])
+                if name not in formula.groups and len(self.levels[name]) > most_terms():
                     raise DataError(
                         f"Column {name!r} has {len(self.levels[name]):,} categories, and a formula can have "
-                        f"{MAX_TERMS:,} terms. Make it numeric, or use (1 | {name})."
+                        f"{most_terms():,} terms. Make it numeric, or use (1 | {name})."
                     )
         table = self._table(self._covariates(records, needed)[0], needed)
         with np.errstate(all="ignore"):
-            matrix = formulaic.model_matrix(
-                " + ".join(["1", *formula.terms]), table, context=FUNCTIONS | CONSTANTS, na_action="ignore"
-            )
-        self._spec = matrix.model_spec
-        self.terms: list[str] = list(self._spec.column_names[1:])
-        written = {formulaic.Formula(text)[-1]: text for text in formula.terms}
-        spans = list(self._spec.term_indices.items())[1:]
-        self.sources = [written[term] for term, columns in spans for _ in columns]
-        self.term_columns = [set(read_formula(f"~ {source}").columns) for source in self.sources]
-        self.fitted = self._finite(matrix.to_numpy(dtype=float)[:, 1:], records, np.flatnonzero(needed))
+            self._columns = Columns(formula.terms.values(), table)
+        self.terms, self.sources = self._columns.names, self._columns.sources
+        self.term_columns = [{c for f in formula.terms[key].factors for c in f.columns} for key in self.sources]
+        self.fitted = self._linear(table, records, np.flatnonzero(needed))
         for spline in formula.splines:
-            if spline.column in self.levels or table[spline.column].nunique() < 3:
+            if spline.column in self.levels or len(pd.unique(table[spline.column])) < 3:
                 raise DataError(f"s({spline.column}) needs a numeric column with at least 3 distinct values.")
-        self.bases = [SplineBasis(spline, table[spline.column].to_numpy()) for spline in formula.splines]
+        self.bases = [SplineBasis(spline, table[spline.column]) for spline in formula.splines]
         self.average = {
-            name: table[name].mode().iloc[0] if name in self.levels else table[name].mean() for name in table
+            name: pd.Series(x).mode().iloc[0] if name in self.levels else x.mean() for name, x in table.items()
         }
 
     @staticmethod
@@ -134,14 +135,16 @@ class Design:
                 )
         return covariates, [unseen[name] for name in self.formula.groups]
 
-    def _table(self, covariates: dict[str, Floats], rows: Any) -> pd.DataFrame:
+    def _table(self, covariates: dict[str, Floats], rows: Any) -> dict[str, Any]:
         columns: dict[str, Any] = {name: values[rows] for name, values in covariates.items()}
         for name, levels in self.levels.items():
             codes = columns[name].astype(int)
             columns[name] = pd.Categorical.from_codes(np.where(codes < len(levels), codes, 0), levels)
-        return pd.DataFrame(columns)
+        return columns
 
-    def _finite(self, linear: Floats, records: Records, rows: Ints) -> Floats:
+    def _linear(self, table: dict[str, Any], records: Records, rows: Ints) -> Floats:
+        with np.errstate(all="ignore"):
+            linear = self._columns(table, len(rows))
         for at, term in np.argwhere(~np.isfinite(linear))[:1]:
             raise DataError(
                 f"The term {self.terms[term]} is not finite at {records.describe(rows[at])}. Change it, or the value."
@@ -160,15 +163,26 @@ class Design:
             codes, distinct = pd.factorize(values[whole])
             index[whole] = pd.factorize(index[whole] * len(distinct) + codes)[0]
         rows = np.flatnonzero(whole)[np.unique(index[whole], return_index=True)[1]]
-        with np.errstate(all="ignore"):
-            matrix = self._spec.get_model_matrix(self._table(covariates, rows), context=FUNCTIONS | CONSTANTS)
         return Matrices(
             index,
-            self._finite(matrix.to_numpy(dtype=float)[:, 1:], records, rows),
+            self._linear(self._table(covariates, rows), records, rows),
             [basis(covariates[basis.spline.column][rows]) for basis in self.bases],
             [covariates[name][rows].astype(np.int64) for name in self.formula.groups],
             unseen,
         )
+
+
+def _refuse_quantities(column: pd.Series, levels: pd.Index) -> None:
+    """Text such as "50 kg" or "$12" may be amounts or categories. Labels such as "1 low" or "2b" share no unit."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    parts = pd.Series(levels.astype(str), levels).str.strip().str.extract(re.compile(f"(?P<text>{_QUANTITY})"))
+    parts = parts.dropna(subset="text").fillna("")
+    units = (parts["before"] + parts["after"]).str.strip().str.casefold().str.replace(r"(?<=\w\w)s$", "", regex=True)
+    lettered = units.nunique() > 1 and parts["after"].str.fullmatch("[A-Za-z]").all()
+    if 2 * len(parts) > len(levels) and units[units != ""].nunique() <= len(parts) / 2 and not lettered:
+        remedy = f"Keep only the numbers, all in one unit. If these are categories, write C({column.name})."
+        refuse(column, column.astype(str).str.strip().isin(parts["text"]), "is a number typed with a unit", remedy)
 
 
 def _fill_skipped(values: Floats, records: Records) -> Floats:

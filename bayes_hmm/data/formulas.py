@@ -1,25 +1,53 @@
-"""Reading a formula. Formula libraries evaluate Python, so only columns and the terms listed here get through."""
+"""Reading a formula into its terms. The text is only ever matched against this grammar, never run."""
 
 import ast
-import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in ("log", "log1p", "exp", "sqrt", "abs", "sin", "cos")}
-CONSTANTS = {"pi": np.pi}
-_LIBRARY_FUNCTIONS = ("C", "I", "poly")
-_SYNTAX = (
-    ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Call, ast.Name, ast.Constant, ast.keyword,
-    ast.Load, ast.operator, ast.unaryop, ast.cmpop,
-)  # fmt: skip
-_GROUP = re.compile(r"\(\s*1\s*\|\s*(?:`([^`]+)`|([\w.]+))\s*\)")
+from bayes_hmm.data.expressions import (
+    FUNCTIONS,
+    QUOTED,
+    Scanner,
+    adds_conditions,
+    columns_of,
+    compute,
+    plain_function,
+    read_call,
+)
+
+MAX_TERMS = 1000
+_MOST_CHARACTERS, _MOST_STEPS, _HIGHEST_POWER = 100_000, 200_000, 100
+_WORD = r"[\w.]+"
 _HELP = (
     "A formula may hold columns, +, :, *, C(x), I(x**2), poly(x, 2), s(x), s(x, period=24), (1 | group), pi and "
-    f"{', '.join(FUNCTIONS)}. Put an odd column name in `backticks`, and compute anything else as a column."
+    f"{', '.join(name for name in FUNCTIONS if name != 'I')}. Put an odd column name in `backticks`, and compute "
+    "anything else as a column."
 )
+_SAVED_TERMS: ContextVar[int | None] = ContextVar("saved_terms", default=None)
+
+
+@contextmanager
+def relearning(n_terms: int) -> Iterator[None]:
+    """Rebuild the designs of a saved fit whose widest has so many terms. What only guards a new fit is not asked."""
+    token = _SAVED_TERMS.set(n_terms)
+    try:
+        yield
+    finally:
+        _SAVED_TERMS.reset(token)
+
+
+def is_new_fit() -> bool:
+    return _SAVED_TERMS.get() is None
+
+
+def most_terms() -> int:
+    return max(MAX_TERMS, _SAVED_TERMS.get() or 0)
 
 
 @dataclass(frozen=True)
@@ -32,96 +60,263 @@ class Spline:
 
 
 @dataclass(frozen=True)
-class Formula:
-    """A formula's plain terms, splines and grouping columns. There is always an intercept."""
+class Group:
+    """A random intercept for each level of `column`."""
 
-    terms: tuple[str, ...]
+    column: str
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column, or a function of columns: `value` as it is, as categories, or as a polynomial of some `degree`."""
+
+    written: str
+    value: ast.expr = field(compare=False)
+    columns: tuple[str, ...] = field(compare=False)
+    categorical: bool = False
+    degree: int | None = None
+    raw: bool = False
+
+    @classmethod
+    def of_column(cls, name: str) -> "Factor":
+        return cls(f"`{name}`", ast.Name(f"`{name}`"), (name,))
+
+    @property
+    def name(self) -> str:
+        return self.written.strip("`")
+
+
+@dataclass(frozen=True)
+class Term:
+    """A product of factors, times a number."""
+
+    factors: tuple[Factor, ...]
+    scale: float = 1.0
+
+    @property
+    def key(self) -> str:
+        """The same for x:z and z:x."""
+        return ":".join(sorted(factor.written for factor in self.factors))
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A formula's plain terms by their keys, its splines and its grouping columns. There is always an intercept.
+
+    `objections` are to spellings that have a meaning, though not the one that their writer is likely to intend.
+    """
+
+    terms: Mapping[str, Term] = field(hash=False)
     splines: tuple[Spline, ...]
     groups: tuple[str, ...]
     columns: tuple[str, ...]
     categorical: frozenset[str]
+    objections: tuple[str, ...] = ()
 
     def __or__(self, other: "Formula") -> "Formula":
-        terms, splines, groups, columns = (
+        splines, groups, columns = (
             tuple(dict.fromkeys(getattr(self, name) + getattr(other, name)))
-            for name in ("terms", "splines", "groups", "columns")
+            for name in ("splines", "groups", "columns")
         )
-        return Formula(terms, splines, groups, columns, self.categorical | other.categorical)
+        terms = {**self.terms, **other.terms, **self.terms}
+        return Formula(
+            terms, splines, groups, columns, self.categorical | other.categorical, self.objections + other.objections
+        )
 
 
-def _expression(text: str) -> tuple[Any, dict[str, str]]:
-    """A factor's checked syntax tree, and the column that each name in it stands for."""
-    quoted: dict[str, str] = {}
-
-    def stand_in(found: re.Match[str]) -> str:
-        quoted[name := f"quoted_column_{len(quoted)}"] = found[1]
-        return name
-
-    tree = ast.parse(re.sub(r"`([^`]+)`", stand_in, text), mode="eval")
-    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    listed = (*FUNCTIONS, *_LIBRARY_FUNCTIONS, "s")
-    if any(getattr(f, "id", None) not in listed for f in called) or not all(
-        isinstance(node, _SYNTAX) for node in ast.walk(tree)
-    ):
-        raise ValueError(f"{text!r} is not a term that formulas know")
-    names = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called and n.id not in CONSTANTS]
-    return tree.body, {name: quoted.get(name, name) for name in names}
+type _Product = tuple[Factor | Spline | Group | float, ...]
+type _Sum = dict[frozenset[Any], _Product]
 
 
-def _spline(call: Any, names: dict[str, str]) -> Spline:
-    options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    if len(call.args) != 1 or not isinstance(call.args[0], ast.Name) or set(options) - {"df", "period"}:
-        raise ValueError("s() takes one column, df= and period=")
-    spline = Spline(names[call.args[0].id], **options)  # type: ignore[arg-type]
-    if spline.df not in range(4, 101) or (spline.period is not None and not spline.period > 0):
-        raise ValueError("s() needs df from 4 to 100 and a positive period")
-    return spline
+class _Reader:
+    """Wilkinson's operators, from the loosest to the tightest. The product of nothing is the intercept."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner, self._steps = scanner, 0
+        self.objections: list[str] = []
+
+    def _distinct(self, products: Iterable[_Product], before: _Sum | None = None) -> _Sum:
+        """Every expansion goes through here, and stops as soon as it is too long."""
+        kept = {} if before is None else before
+        for product in products:
+            kept.setdefault(frozenset(product), tuple(dict.fromkeys(product)))
+            self._steps += 1 + len(product) // 4
+            if len(kept) - (frozenset() in kept) > most_terms() or self._steps > _MOST_STEPS:
+                raise ValueError(f"it expands to more than {most_terms():,} terms")
+        return kept
+
+    def _crossed(self, left: _Sum, right: _Sum) -> _Sum:
+        return self._distinct(a + b for a in left.values() for b in right.values())
+
+    def sum(self, total: _Sum) -> _Sum:
+        signs = self._scanner.take(r"[-+][-+\s]*") or "+"
+        while signs:
+            zero = bool(self._scanner.take(r"0(?![\w.])"))  # adding 0 is taking 1 away
+            terms = self._distinct([()]) if zero else self._product()
+            if (signs.count("-") + zero) % 2:
+                for key in terms:
+                    total.pop(key, None)
+            else:
+                self._distinct(terms.values(), total)
+            signs = self._scanner.take(r"[-+][-+\s]*")
+        return total
+
+    def _product(self) -> _Sum:
+        left = self._interaction()
+        while symbol := self._scanner.take("[*/]|%in%"):
+            right = self._interaction()
+            if symbol == "*":
+                left = self._distinct([*left.values(), *right.values(), *self._crossed(left, right).values()])
+            else:
+                outer, inner = (left, right) if symbol == "/" else (right, left)
+                whole = self._distinct([tuple(part for product in outer.values() for part in product)])
+                left = self._distinct(self._crossed(whole, inner).values(), outer)
+        return left
+
+    def _interaction(self) -> _Sum:
+        left = self._power()
+        while self._scanner.take(":"):
+            left = self._crossed(left, self._power())
+        return left
+
+    def _power(self) -> _Sum:
+        result = base = self._atom()
+        if self._scanner.take(r"\*\*|\^"):
+            order = int(self._scanner.need(r"[1-9]\d{0,5}(?![\w.])", "a whole number from 1"))
+            if len(base) == 1:
+                self.objections.append("** and ^ cross terms, as in (x + z)**2. For a power of x, write I(x**2).")
+            for _ in range(min(order, _HIGHEST_POWER) - 1):
+                result = self._crossed(result, base)
+        return result
+
+    def _atom(self) -> _Sum:
+        scanner = self._scanner
+        if scanner.take(r"\("):
+            with scanner.nested():
+                inner = self.sum({})
+            if scanner.take(r"\|"):
+                return self._group(inner)
+            scanner.need(r"\)", ")")
+            return inner
+        if number := scanner.take(r"(?:\d+\.?\d*|\.\d+)(?![\w.])"):
+            return self._distinct([() if number == "1" else (float(number),)])
+        word = scanner.need(rf"{QUOTED}|(?=\.*\w){_WORD}", "a term")
+        if word[0] != "`" and scanner.take(r"\("):
+            call = read_call(scanner, word.removeprefix("np."))
+            if adds_conditions(call):
+                self.objections.append("Conditions cannot be added. Make them numbers first, as in 1 * (x > 0).")
+            return self._distinct([(_function(call),)])
+        return self._distinct([(Factor.of_column(word.strip("`")),)])
+
+    def _group(self, effects: _Sum) -> _Sum:
+        column = self._scanner.take(f"{QUOTED}|{_WORD}")
+        if list(effects.values()) != [()] or not column or not self._scanner.take(r"\)"):
+            raise ValueError("the only group effect is (1 | group)")
+        return self._distinct([(Group(column.strip("`")),)])
+
+
+def _options(call: ast.Call, names: tuple[str, ...], by_position: int, usage: str) -> dict[str, Any]:
+    """What follows a call's first argument: numbers, which may be worked out, or True, False and None."""
+    given = [*zip(names[:by_position], call.args[1:], strict=False), *((k.arg, k.value) for k in call.keywords)]
+    options: dict[Any, Any] = dict(given)
+    if not 1 <= len(call.args) <= 1 + by_position or len(options) < len(given) or not set(options) <= set(names):
+        raise ValueError(usage)
+    for name, node in options.items():
+        if isinstance(node, ast.Constant) and not isinstance(node.value, str):
+            options[name] = node.value
+        elif any(isinstance(part, ast.Constant) and isinstance(part.value, str) for part in ast.walk(node)):
+            raise ValueError(f"{name} must be a number, not text")
+        elif columns_of(node):
+            raise ValueError(f"{name} must be a number, not {ast.unparse(node)}")
+        else:
+            try:
+                with np.errstate(all="ignore"):
+                    options[name] = float(compute(node, {}))
+            except TypeError:
+                raise ValueError(f"{name} must be a number, not {ast.unparse(node)}") from None
+    return options
+
+
+def _function(call: ast.Call) -> Factor | Spline:
+    name, written = ast.unparse(call.func), ast.unparse(call)
+    if name == "s":
+        options = _options(call, ("df", "period"), 0, usage := "s() takes one column, df= and period=")
+        if not isinstance(call.args[0], ast.Name) or not (columns := columns_of(call.args[0])):
+            raise ValueError(usage)
+        df, period = options.get("df", Spline.df), options.get("period")
+        if df not in range(4, 101) or not (period is None or 0 < period < np.inf):
+            raise ValueError("s() needs df from 4 to 100 and a positive period")
+        return Spline(columns[0], int(df), period)
+    if name == "poly":
+        options = _options(call, ("degree", "raw"), 2, "poly() takes one column, a degree and raw=")
+        degree, raw = options.get("degree", 1), options.get("raw", False)
+        if degree not in range(1, MAX_TERMS + 1) or raw not in (True, False):
+            raise ValueError(f"poly() needs a whole degree from 1 to {MAX_TERMS:,}, and raw is True or False")
+        return Factor(written, call.args[0], tuple(columns_of(call.args[0])), degree=int(degree), raw=bool(raw))
+    if name == "C":
+        _options(call, (), 0, "C() takes one column. To choose its first level, make it a pandas Categorical")
+        return Factor(written, call.args[0], tuple(columns_of(call.args[0])), categorical=True)
+    return Factor(written, call, tuple(columns_of(plain_function(call))))
 
 
 def _read(text: str) -> Formula:
-    import formulaic  # slow to import, and most models have no formula
-
-    if not text.lstrip().startswith("~"):
+    if len(text) > _MOST_CHARACTERS:
+        raise ValueError(f"it is longer than {_MOST_CHARACTERS:,} characters")
+    scanner = Scanner(text)
+    if not scanner.take("~"):
         raise ValueError("it must start with ~")
-    groups = tuple(quoted or plain for quoted, plain in _GROUP.findall(text))
-    plain = re.sub(r"\bnp\.", "", _GROUP.sub("1", text))
-    if "|" in re.sub(r"`[^`]*`", "", plain):
+    intercept: _Sum = {frozenset(): ()}
+    reader = _Reader(scanner)
+    total = intercept if scanner.finished else reader.sum(intercept)
+    if scanner.take(r"\|"):
         raise ValueError("the only group effect is (1 | group)")
-    parsed = list(formulaic.Formula(plain))
-    if "1" not in parsed:
+    if not scanner.finished:
+        raise scanner.expected("+, : or *")
+    if total.pop(frozenset(), None) is None:
         raise ValueError("the intercept cannot be removed")
-    terms, splines, columns, categorical = [], [], list(groups), set()
-    for term in (term for term in parsed if term != "1"):
-        factors = []
-        for factor in term.factors:
-            lookup = factor.eval_method.value == "lookup"
-            written = f"`{factor.expr}`" if lookup else factor.expr
-            node, names = _expression(written)
-            columns += names.values()
-            function = ast.unparse(node.func) if isinstance(node, ast.Call) else None
-            if function == "s" and len(term.factors) > 1:
-                raise ValueError("s() cannot be part of an interaction")
-            if function == "s":
-                splines.append(spline := _spline(node, names))
-                written = f"`{spline.column}`" if spline.period is None else ""  # the penalty leaves lines free
-            elif function == "C":
-                categorical |= set(names.values())
-            factors.append(written)
-        terms += [":".join(factors)] if all(factors) else []
-    return Formula(
-        tuple(dict.fromkeys(terms)),
-        tuple(splines),
-        groups,
-        tuple(dict.fromkeys(columns)),
-        frozenset(categorical),
-    )
+    formula = _sorted_out(sorted(total.values(), key=lambda parts: sum(not isinstance(p, float) for p in parts)))
+    if formula.terms and not formula.columns:
+        raise ValueError("it names no column")
+    return replace(formula, objections=tuple(reader.objections))
+
+
+def _sorted_out(products: list[_Product]) -> Formula:
+    terms: dict[str, Term] = {}
+    splines, groups, columns, categorical = [], [], [], set()
+    for product in products:
+        match product:
+            case [Group(column)]:
+                groups.append(column)
+                continue
+            case [Spline(column, period=period) as spline]:
+                splines.append(spline)
+                columns.append(column)
+                if period is not None:
+                    continue
+                product = (Factor.of_column(column),)  # the penalty leaves lines free
+        if any(isinstance(part, Spline | Group) for part in product):
+            raise ValueError("s() and (1 | group) cannot be part of an interaction")
+        factors = tuple(part for part in product if isinstance(part, Factor))
+        term = Term(factors, float(np.prod([part for part in product if isinstance(part, float)])))
+        if not factors or any(not f.columns and (f.categorical or f.degree) for f in factors):
+            raise ValueError("a number stands where a column should. If that is a column's name, put it in backticks")
+        if terms.setdefault(term.key, term).scale != term.scale:
+            raise ValueError(f"{term.key} is there twice, with different multipliers")
+        columns += [name for factor in factors for name in factor.columns]
+        categorical |= {name for factor in factors if factor.categorical for name in factor.columns}
+    return Formula(terms, tuple(splines), tuple(groups), tuple(dict.fromkeys(groups + columns)), frozenset(categorical))
 
 
 @cache
-def read_formula(text: str) -> Formula:
-    from formulaic.errors import FormulaicError
-
+def _read_once(text: str) -> Formula:
     try:
         return _read(text)
-    except (ValueError, SyntaxError, FormulaicError) as error:
-        raise ValueError(f"Cannot use the formula {text!r}: {str(error).splitlines()[0]}. {_HELP}") from None
+    except ValueError as error:
+        shown = text if len(text) <= 300 else f"{text[:300]}..."
+        raise ValueError(f"Cannot use the formula {shown!r}: {error}. {_HELP}") from None
+
+
+def read_formula(text: str) -> Formula:
+    if not isinstance(text, str):
+        raise TypeError(f"A formula is text that starts with ~, such as '~ x', not {text!r}.")
+    return _read_once(text)

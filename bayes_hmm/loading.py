@@ -100,7 +100,7 @@ def _restored(stored: xr.Dataset, rest: dict[str, Any]) -> xr.Dataset:
     labels = {dim: decode(values, {}) for dim, values in rest["labels"].items()}
     labels |= {dim: pd.to_datetime(labels[dim], utc=True).tz_convert(ZoneInfo(z)) for dim, z in rest["zones"].items()}
     dataset = stored.assign_coords(labels)
-    owners = [(dataset.variables[name], attrs) for name, attrs in rest["variable_attrs"].items()]
+    owners: list[Any] = [(dataset.variables[name], attrs) for name, attrs in rest["variable_attrs"].items()]
     for owner, attrs in [(dataset, rest["attrs"]), *owners]:
         owner.attrs = owner.attrs | {name: decode(value, {}) for name, value in attrs.items()}
     return dataset.set_index(rest["stacked"]) if rest["stacked"] else dataset
@@ -109,22 +109,21 @@ def _restored(stored: xr.Dataset, rest: dict[str, Any]) -> xr.Dataset:
 def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int) -> Fit:
     if number == 1:
         tree, record = upgrading.upgraded(tree, record)
-    shown = {name: _restored(tree[name].to_dataset(inherit=False), rest) for name, rest in record["groups"].items()}
+    stored = {node.path.lstrip("/"): node.to_dataset(inherit=False) for node in tree.descendants}
+    shown = {name: _restored(stored[name], rest) for name, rest in record["groups"].items()}
     groups = {name: shown[name].drop_vars(set(shown[name].variables) - {*own}) for name, own in record["own"].items()}
     signature = decode(record["signature"], {})
     if "options" in record:
         fit = _of_pymc_model(given, record, groups, signature)
     else:
         model = _model(given, record)
-        tables = {
-            name: unpack_table(tree[TABLES].dataset[name].values, rest) for name, rest in record["tables"].items()
-        }
+        tables = {name: unpack_table(stored[TABLES][name].values, rest) for name, rest in record["tables"].items()}
         fit = _of_model(model, record, groups, tables)
         if signature is not None:
             found = signatures.of_own_parts(fit.model, fit._process, fit._fitted, fit.posterior)
             _require_none(signatures.difference(signature, found))
     if number == 1:
-        _require_none(None if given is None else upgrading.difference(fit, shown))
+        _require_none(upgrading.difference(fit, shown))
         shown = upgrading.with_sequence_labels(fit, shown)
     fit.idata = xr.DataTree.from_dict(shown)
     return fit

@@ -56,7 +56,7 @@ def log_densities(model: pm.Model, contents: Mapping[str, Any], *, jacobian: boo
     terms = [term for term in (*model.basic_RVs, *model.potentials) if term.name in contents]
     free = [rv for rv in model.free_RVs if rv.name in contents]
     inputs, outputs = on_natural_values(model, free, model.logp(terms, jacobian=jacobian, sum=False))
-    held = {v: pt.constant(contents[v.name], dtype=v.dtype) for v in model.data_vars if v.name in contents}
+    held = {v: v.type.make_constant(contents[v.name]) for v in model.data_vars if v.name in contents}
     return terms, interpreted(inputs, graph_replace(outputs, held, strict=False))
 
 

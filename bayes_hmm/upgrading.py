@@ -11,6 +11,7 @@ from bayes_hmm import signatures
 from bayes_hmm.arrays import SEQUENCE
 from bayes_hmm.components.pymc_graph import contents
 from bayes_hmm.data.formulas import read_formula
+from bayes_hmm.encoding import holds_own_code
 from bayes_hmm.fit import Fit
 from bayes_hmm.saving import TABLES
 
@@ -68,7 +69,7 @@ def with_sequence_labels(fit: Fit, groups: dict[str, xr.Dataset]) -> dict[str, x
 
 def difference(fit: Fit, groups: dict[str, xr.Dataset]) -> str | None:
     """Format 1 has no signature, so a model that is handed back is held to the numbers that were stored for ArviZ."""
-    if fit._fitted is None:
+    if fit._fitted is None or not holds_own_code(fit.model):
         return None
     if isinstance(fit.model, pm.Model):
         pairs = zip(groups["observed_data"].values(), fit._fitted.values.values(), strict=False)

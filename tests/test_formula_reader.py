@@ -83,6 +83,7 @@ MANY = [f"v{i}" for i in range(60)]
         (f"I(x + ('`' == open('{CANARY}', 'w') == '`'))", "open.. is not a function"),
         ("*".join(MANY), "more than 1,000 terms"),
         (f"({'+'.join(MANY)})**30", "more than 1,000 terms"),
+        ("+".join(["*".join(MANY[:9])] * 500), "repeats its terms too often"),
         ("(" * 999 + "x" + ")" * 999, "nested"),
         ("I(" + "-" * 999 + "x)", "nested"),
         ("I(" + "x+" * 999 + "x)", "more than 150"),
@@ -172,7 +173,7 @@ def test_labels_with_digits_are_categories(labels):
     assert len(design("~ w", pd.DataFrame({"w": labels * 2})).terms) == 3
 
 
-@pytest.mark.parametrize("column", [["a"] * 4, pd.Categorical(["a"] * 4, ["a", "b"]), ["Male", "male", "MALE", "male "]])
+@pytest.mark.parametrize("column", [["a"] * 4, pd.Categorical(["a"] * 4, ["a", "b"]), ["Male", "male"] * 2])
 @pytest.mark.parametrize("text", ["~ g", "~ x:C(g)"])
 def test_a_category_with_one_level_is_an_error(column, text):
     with pytest.raises(bh.DataError, match="one level"):

@@ -235,10 +235,10 @@ def test_format_1_keeps_covariates_that_a_new_fit_would_refuse(name, tmp_path):
 
 def test_format_1_gives_back_added_groups_and_arviz_names():
     assert bh.load(SAVED / "format-1-formulas.nc").idata["notes"]["score"].sel(rater="bo") == 2.5
-    stored = az.from_netcdf(SAVED / "format-1-cthmm.nc")["sample_stats"]
-    fit = bh.load(SAVED / "format-1-cthmm.nc")
+    stored, fit = az.from_netcdf(SAVED / "format-1-modes.nc"), bh.load(SAVED / "format-1-modes.nc")
     for old, new in {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}.items():
-        np.testing.assert_array_equal(fit.idata["sample_stats"][new], stored[old])
+        np.testing.assert_array_equal(fit.idata["sample_stats"][new], stored["sample_stats"][old])
+        np.testing.assert_array_equal(fit.mode(1).idata["sample_stats"][new], stored["mode_sample_stats"][old][1])
     xr.testing.assert_allclose(fit.idata["log_likelihood"]["log_likelihood"], fit.log_likelihood())
 
 

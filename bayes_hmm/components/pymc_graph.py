@@ -35,7 +35,7 @@ def on_natural_values(model: pm.Model, free: list[Tensor], outputs: list[Tensor]
 
 def contents(model: pm.Model) -> dict[str, Array | None]:
     """The names that a model holds at this moment, with copies of its data."""
-    return dict.fromkeys(model.named_vars) | {data.name: np.array(evaluate(data)) for data in model.data_vars}
+    return dict.fromkeys(model.named_vars) | {data.name: data.get_value() for data in model.data_vars}
 
 
 class ChainGraph:

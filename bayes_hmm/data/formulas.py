@@ -22,7 +22,7 @@ from bayes_hmm.data.expressions import (
 )
 
 MAX_TERMS = 1000
-_MOST_CHARACTERS, _MOST_STEPS, _HIGHEST_POWER = 100_000, 200_000, 100
+_MOST_CHARACTERS, _MOST_STEPS = 100_000, 200_000
 _WORD = r"[\w.]+"
 _HELP = (
     "A formula may hold columns, +, :, *, C(x), I(x**2), poly(x, 2), s(x), s(x, period=24), (1 | group), pi and "
@@ -141,8 +141,10 @@ class _Reader:
         for product in products:
             kept.setdefault(frozenset(product), tuple(dict.fromkeys(product)))
             self._steps += 1 + len(product) // 4
-            if len(kept) - (frozenset() in kept) > most_terms() or self._steps > _MOST_STEPS:
+            if len(kept) - (frozenset() in kept) > most_terms():
                 raise ValueError(f"it expands to more than {most_terms():,} terms")
+            if self._steps > _MOST_STEPS:
+                raise ValueError("it repeats its terms too often")
         return kept
 
     def _crossed(self, left: _Sum, right: _Sum) -> _Sum:
@@ -185,8 +187,10 @@ class _Reader:
             order = int(self._scanner.need(r"[1-9]\d{0,5}(?![\w.])", "a whole number from 1"))
             if len(base) == 1:
                 self.objections.append("** and ^ cross terms, as in (x + z)**2. For a power of x, write I(x**2).")
-            for _ in range(min(order, _HIGHEST_POWER) - 1):
-                result = self._crossed(result, base)
+            for _ in range(order - 1):
+                before, result = result, self._crossed(result, base)
+                if list(result.values()) == list(before.values()):
+                    break
         return result
 
     def _atom(self) -> _Sum:
@@ -246,7 +250,7 @@ def _function(call: ast.Call) -> Factor | Spline:
         df, period = options.get("df", Spline.df), options.get("period")
         if df not in range(4, 101) or not (period is None or 0 < period < np.inf):
             raise ValueError("s() needs df from 4 to 100 and a positive period")
-        return Spline(columns[0], int(df), period)
+        return Spline(columns[0], int(df), period and float(period))
     if name == "poly":
         options = _options(call, ("degree", "raw"), 2, "poly() takes one column, a degree and raw=")
         degree, raw = options.get("degree", 1), options.get("raw", False)

@@ -42,7 +42,7 @@ class _Coding:
             values = compute(self.factor.value, table)
             if self.factor.degree is None and isinstance(values, pd.Categorical):
                 return values
-            return np.asarray(values, dtype=None if self.factor.categorical else float)
+            return np.asarray(values, bool if self.factor.categorical and np.asarray(values).dtype == bool else float)
         except (TypeError, ValueError, OverflowError):
             raise DataError(
                 f"{self.factor.name} cannot be computed. A column of text, a categorical and a column inside C() can "

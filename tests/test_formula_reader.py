@@ -166,6 +166,7 @@ def test_numbers_with_a_unit_are_categories_only_on_request(labels):
         ["1st year", "2nd year", "4th year", "5th year"],
         ["18-24", "25-44", "45-64", "65+"],
         ["1", "3+", "unknown", "none"],
+        ["<50 kg", "50-90 kg", ">90 kg", ">=120 kg"],
         ["site 1", "site 2", "site 3", "site 4"],
     ],
 )

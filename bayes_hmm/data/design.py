@@ -17,8 +17,8 @@ from bayes_hmm.data.terms import Columns
 from bayes_hmm.errors import DataError
 
 _QUANTITY = (
-    r"^[<>≤≥~≈]?=?\s*[-+\N{MINUS SIGN}]?(?P<before>[A-Z]{0,2}[$£€¥₹]|(?:USD|EUR|GBP|CHF|JPY) )?\s*-?\.?\d[\d.,]*"
-    r"(?!st\b|nd\b|rd\b|th\b)(?P<after>\s*(?:[^\W\d_]|[%‰°$£€¥₹/'\"]).*)?$"
+    r"^(?P<bound>[<>≤≥]=?)?[~≈]?\s*[-+\N{MINUS SIGN}]?(?P<before>[A-Z]{0,2}[$£€¥₹]|(?:USD|EUR|GBP|CHF|JPY) )?"
+    r"\s*-?\.?\d[\d.,]*(?!st\b|nd\b|rd\b|th\b)(?P<after>\s*(?:[^\W\d_]|[%‰°$£€¥₹/'\"]).*)?$"
 )
 
 
@@ -173,14 +173,15 @@ class Design:
 
 
 def _refuse_quantities(column: pd.Series, levels: pd.Index) -> None:
-    """Text such as "50 kg" or "$12" may be amounts or categories. Labels such as "1 low" or "2b" share no unit."""
+    """Text such as "50 kg" or "$12" may be amounts or categories. "1 low", "2b" and "<65" are plainly labels."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return
     parts = pd.Series(levels.astype(str), levels).str.strip().str.extract(re.compile(f"(?P<text>{_QUANTITY})"))
     parts = parts.dropna(subset="text").fillna("")
     units = (parts["before"] + parts["after"]).str.strip().str.casefold().str.replace(r"(?<=\w\w)s$", "", regex=True)
     lettered = units.nunique() > 1 and parts["after"].str.fullmatch("[A-Za-z]").all()
-    if 2 * len(parts) > len(levels) and units[units != ""].nunique() <= len(parts) / 2 and not lettered:
+    shared, bands = units[units != ""].nunique() <= len(parts) / 2, (parts["bound"] != "").all()
+    if 2 * len(parts) > len(levels) and shared and not (lettered or bands):
         remedy = f"Keep only the numbers, all in one unit. If these are categories, write C({column.name})."
         refuse(column, column.astype(str).str.strip().isin(parts["text"]), "is a number typed with a unit", remedy)
 

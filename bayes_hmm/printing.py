@@ -2,10 +2,32 @@
 
 from typing import Any
 
+import pandas as pd
+
+from bayes_hmm.components.assembly import Assembly
+from bayes_hmm.components.categorical import Categorical
+from bayes_hmm.data.labels import merges
 from bayes_hmm.errors import DataError
 from bayes_hmm.specification import Specification
 
 _UNITLESS = ("Sticky", "Dirichlet", "Beta", "VonMises", "LKJ")
+
+
+def _merged(process: Assembly) -> list[str]:
+    """A line for each label that the data spell in several ways."""
+    if (records := process.setting.records) is None:
+        return []
+    designs = [p.design for part in process.parts for p in part.predictors.values() if p.design]
+    columns: list[tuple[Any, Any]] = [item for design in designs for item in design.levels.items()]
+    columns += [(s.column, s.family.levels) for s in process.streams if isinstance(s.family, Categorical)]
+    columns += [(process.known.column, process.known.labels)] if process.known else []
+    columns += [] if process.reader.sequence is None else [(process.reader.sequence, records.sequences)]
+    lines = (
+        f"In column {name!r}, {', '.join(map(repr, twins))} are all read as {label!r}."
+        for name, labels in columns
+        for label, twins in merges(records.column(name), pd.Index(labels).tolist()).items()
+    )
+    return list(dict.fromkeys(lines))
 
 
 def describe(model: Specification, data: Any) -> str:
@@ -27,4 +49,4 @@ def describe(model: Specification, data: Any) -> str:
     widths = max(map(len, rows), default=0), max((len(shape) for shape, _ in rows.values()), default=0)
     lines += [f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  ~ {prior}" for name, (shape, prior) in rows.items()]
     order = model.order_by or ("the first emission's location" if model.emissions else "their mean dwell")
-    return "\n".join([*lines, *model._notes(), f"Interchangeable states are ordered by {order}."])
+    return "\n".join([*lines, *_merged(process), *model._notes(), f"Interchangeable states are ordered by {order}."])

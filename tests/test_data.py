@@ -115,7 +115,7 @@ def test_blank_rows_are_dropped():
 
 
 def test_labels_that_differ_only_in_typing_are_one():
-    typed = ["Café B", "CAFÉ B", " cafe\u0301\u00a0b", "Café B.", "other", "Other"]
+    typed = ["Café B", "Café  B", " Cafe\u0301\u00a0B", "Café B.", "other", "other "]
     terms = fixed(sequence="id").log_likelihood({"count": COUNTS[:6], "id": typed})
     assert_allclose(terms, fixed(sequence="id").log_likelihood({"count": COUNTS[:6], "id": [0, 0, 0, 0, 1, 1]}))
 

@@ -21,13 +21,17 @@ from bayes_hmm.components.dwell import MAX_AGES
 from bayes_hmm.components.dwell_process import HORIZON, SemiMarkovProcess, with_inputs
 from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.components.semi_markov import LIMITS
+from bayes_hmm.data.calendars import require_counts, require_near
 from bayes_hmm.data.frames import find_column
-from bayes_hmm.data.labels import match
-from bayes_hmm.data.records import naming_rows
+from bayes_hmm.data.labels import match_rows
+from bayes_hmm.data.records import AS_READ, as_read, naming_rows
+from bayes_hmm.data.times import on_clock, read_times, require_digits
 from bayes_hmm.errors import DataError, ImpossibleRow
 from bayes_hmm.kernels.online import advance
 
 _NEGLIGIBLE = 1e-7
+_RECENT = 200
+"""How many of the latest times are kept, to tell counts from numbers that spell a calendar or a clock."""
 
 
 def _advanced(chain: Chain, log_emission: Floats, before: Floats | None, done: int) -> Floats:
@@ -55,6 +59,10 @@ def _advanced(chain: Chain, log_emission: Floats, before: Floats | None, done: i
     if (row := advance(weights, done, log_emission, log_jump, logit_hazard, chain.lengths, chain.index, ages)) >= 0:
         raise ImpossibleRow(row)
     return weights
+
+
+def _recent(times: pd.Series) -> pd.Series:
+    return times.drop_duplicates().sort_values().iloc[-_RECENT:]
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,8 @@ class OnlineFilter:
         self._kept = max([1, *(stream.family.ar for stream in process.streams)])
         self._tracks: dict[Any, _Track] = {}
         self._count = 0
+        self._times: pd.Series | None = None
+        self._accepted = history is not None and AS_READ in history.records.frame
         if history is not None:
             self._take(history)
 
@@ -110,6 +120,8 @@ class OnlineFilter:
         for number, (label, start, end) in enumerate(zip(records.sequences.tolist(), [0, *ends], ends, strict=False)):
             self._tracks[label] = _Track(rows[start:end], weights[:, number], limit)
         self._count = len(table)
+        if records.times is not None:
+            self._times = _recent(table[self._reader.time])
 
     def _weights(self, observed: Observed, track: _Track | None, done: int) -> tuple[Floats, int]:
         """Log weights (draws, sequences, states, ages) at the last rows, and the age limit that they needed.
@@ -147,33 +159,57 @@ class OnlineFilter:
         `row` has the model's columns, with None or NaN for a missing value; `known` may be left out. A new
         sequence label starts a sequence. After an error the filter is as it was.
         """
-        given, sequence = dict(row), self._reader.sequence
-        label = 0 if sequence is None else self._cell(given, sequence)
-        if label not in self._tracks and (place := match([label], labels := list(self._tracks))[0]) >= 0:
-            label = labels[place]
+        if not hasattr(row, "keys"):
+            raise ValueError(f"row must map the columns {self._columns} to one value each, and not be {row!r}.")
+        given, sequence, time = dict(row), self._reader.sequence, self._reader.time
+        label = 0 if sequence is None else self._label(self._cell(given, sequence))
         track = self._tracks.get(label)
         entry = {name: track.rows[-1][name] for name in self._opening} if track else {}
         entry |= {} if sequence is None else {sequence: label}
         if (known := self._reader.known) is not None and not self._reader.among(known, given):
             entry[known] = None
         entry |= {name: self._cell(given, name) for name in self._columns if name not in entry}
+        if time is not None:
+            entry[time] = (now := self._time(entry[time])).iloc[0]
         rows = [*(track.rows if track else []), entry]
-        records = self._reader.read(pd.DataFrame(rows, index=np.arange(1 - len(rows), 1) + self._count))
+        records = self._reader.read(as_read(pd.DataFrame(rows, index=np.arange(1 - len(rows), 1) + self._count)))
         places = np.arange(records.n_rows)[records.positions]
         if len(places) < len(rows) or places[-1] != records.n_rows - 1:
             raise DataError(f"A row needs a {self._reader.time!r} that is later than the last one's, unlike {given}.")
         weights, limit = self._weights(self._process.observe(records), track, int(places[-2]) + 1 if track else 0)
         self._tracks[label] = _Track(rows[-self._kept :], weights[:, 0], limit)
         self._count += 1
+        if time is not None:
+            self._times = _recent(pd.concat([self._times, now]))
         probabilities = softmax(weights[:, 0], axis=(1, 2)).sum(axis=2).mean(axis=0)
         return xr.DataArray(probabilities, {STATE: self._process.states}, STATE, "filtered")
 
     def forget(self, sequence: Any = 0) -> None:
         """Drop a sequence, so that its next row starts it afresh."""
-        if self._tracks.pop(sequence, None) is None:
-            raise KeyError(f"The filter is not following a sequence {sequence!r}.")
+        if self._tracks.pop(self._label(sequence), None) is None:
+            raise DataError(f"The filter is not following a sequence {sequence!r}, but {list(self._tracks)[:20]}.")
+
+    def _label(self, given: Any) -> Any:
+        """A sequence's id as the filter has it, or else as it is given."""
+        if not (isinstance(given, float | np.floating) and np.spacing(abs(given)) > 1) and given in self._tracks:
+            return given
+        place = match_rows(pd.Series([given], name=self._reader.sequence), labels := list(self._tracks), ids=True)[0]
+        return labels[place] if place >= 0 else given
+
+    def _time(self, given: Any) -> pd.Series:
+        """A row's time, on the clock of the rows before it."""
+        now = read_times(pd.Series([given], [self._count], name=self._reader.time))
+        now = now if self._times is None else on_clock(now, self._times)
+        if now.dtype.kind not in "mM" and not self._accepted:
+            require_digits(now)
+            require_counts(now, None if self._times is None else self._times.to_numpy())
+            require_near(now, np.inf if self._times is None else self._times.abs().max())
+        return now
 
     def _cell(self, row: dict[Any, Any], name: Hashable) -> Any:
         if not self._reader.among(name, row):
             raise DataError(f"There is no column {name!r}. The row has {list(row)}.")
-        return row[name] if name in row else find_column(pd.DataFrame([row]), name).iloc[0]
+        value = row[name] if name in row else find_column(pd.DataFrame([row]), name).iloc[0]
+        if np.ndim(value):
+            raise DataError(f"A row has one value of {name!r}, not {value!r}. Call update once for each row.")
+        return np.asarray(value)[()] if isinstance(value, np.ndarray | xr.DataArray) else value

@@ -1,6 +1,7 @@
 """The emission of labels, which also serves as a misclassification matrix."""
 
 import copy
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pandas.api.types import is_list_like
 
 from bayes_hmm.arrays import STATE, Array, Floats
 from bayes_hmm.components.emission import Emission
@@ -17,6 +19,7 @@ from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.roles import PROBABILITY, Sample
 from bayes_hmm.components.simplex import Simplex
+from bayes_hmm.data.frames import label_order
 from bayes_hmm.data.labels import decode, levels, pair_mask
 from bayes_hmm.data.records import Records
 from bayes_hmm.errors import DataError
@@ -24,6 +27,22 @@ from bayes_hmm.likelihood.graphs import safe_log
 from bayes_hmm.likelihood.lowering import Tensor
 
 MAX_CATEGORIES = 1000
+_MOST_AMOUNTS = 12
+_AMOUNT = re.compile(r"([$€£]?)\s*([-+]?\d+(?:\.\d+)?)\s*([^\d]*)")
+
+
+def _require_labels(column: pd.Series, labels: pd.Index) -> None:
+    """A few amounts such as "5 mg" are fair labels. Many are measurements, and so are two ways to type one."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return
+    found = {label: parts for label in labels if isinstance(label, str) and (parts := _AMOUNT.fullmatch(label))}
+    amounts = {label: (float(parts[2]), parts[1] + parts[3]) for label, parts in found.items() if parts[1] + parts[3]}
+    units = {unit for _, unit in amounts.values()}
+    if len(set(amounts.values())) < len(amounts) or (len(units) == 1 and len(amounts) > _MOST_AMOUNTS):
+        raise DataError(
+            f"Column {column.name!r} holds numbers with a unit, such as {list(amounts)[:5]}. Remove the unit and use a "
+            "numeric emission. If they are labels, spell each in one way and list them with categories=."
+        )
 
 
 class Categorical(Emission):
@@ -48,10 +67,18 @@ class Categorical(Emission):
         **settings: Any,
     ) -> None:
         super().__init__(**settings)
-        self.categories = None if categories is None else pd.Index(categories).tolist()
+        if categories is not None and not is_list_like(categories):
+            raise ValueError(f"categories must be a list of labels, such as ['no', 'yes'], not {categories!r}.")
+        if allowed is not None:
+            allowed = list(allowed) if is_list_like(allowed) else [allowed]
+            if not all(map(is_list_like, allowed)):
+                raise ValueError(f"allowed must be a list of pairs (state, category), not {allowed!r}.")
+        if isinstance(categories, set | frozenset):
+            categories = sorted(categories, key=label_order)
+        self.categories = None if categories is None else pd.Index(list(categories)).tolist()
         self.allowed = None if allowed is None else [tuple(pair) for pair in allowed]
-        self._levels = pd.Index(self.categories or [])
-        if not self._levels.is_unique or (self.allowed is not None and self.shared):
+        self.levels = pd.Index(self.categories or [])
+        if not self.levels.is_unique or (self.allowed is not None and self.shared):
             raise ValueError("categories must differ from each other, and allowed cannot go with a shared p.")
 
     def arguments(self) -> dict[str, Any]:
@@ -62,33 +89,34 @@ class Categorical(Emission):
         learned = copy.copy(self)
         p = self.fixed.get("p", (setting.given or {}).get(f"{prefix}_p"))
         if self.categories is None and setting.records is not None:
-            learned._levels = levels(setting.records.column(column))
-        if self.categories is None and p is not None and set(learned._levels) <= set(range(np.shape(p)[-1])):
-            learned._levels = pd.RangeIndex(np.shape(p)[-1])
-        if not 1 <= len(learned._levels) <= MAX_CATEGORIES:
+            learned.levels = levels(values := setting.records.column(column))
+            _require_labels(values, learned.levels)
+        if self.categories is None and p is not None and set(learned.levels) <= set(range(np.shape(p)[-1])):
+            learned.levels = pd.RangeIndex(np.shape(p)[-1])
+        if not 1 <= len(learned.levels) <= MAX_CATEGORIES:
             raise DataError(
-                f"Column {column!r} has {len(learned._levels):,} categories, and Categorical takes from 1 to "
+                f"Column {column!r} has {len(learned.levels):,} categories, and Categorical takes from 1 to "
                 f"{MAX_CATEGORIES:,}. List them with categories=, or use a numeric emission."
             )
         return learned
 
     def coords(self, prefix: str) -> dict[str, Any]:
-        return {f"{prefix}_category": self._levels}
+        return {f"{prefix}_category": self.levels}
 
     def read(self, records: Records, column: Any) -> Floats:
-        return records.codes(column, self._levels.tolist(), "List every label with Categorical(categories=).")
+        return records.codes(column, self.levels.tolist(), "List every label with Categorical(categories=).")
 
     def write(self, column: Any, y: Floats) -> dict[Hashable, Array]:
-        return {column: decode(y, self._levels.to_numpy())}
+        return {column: decode(y, self.levels.to_numpy())}
 
     def features(self, y: Floats) -> Floats:
-        common = np.argsort(-np.bincount(y[~np.isnan(y)].astype(int), minlength=len(self._levels)), kind="stable")[:12]
+        common = np.argsort(-np.bincount(y[~np.isnan(y)].astype(int), minlength=len(self.levels)), kind="stable")[:12]
         return np.column_stack([y, np.where(np.isnan(y)[:, None], np.nan, y[:, None] == common)])
 
     def parameters(self, prefix: str, sample: Sample, setting: Setting) -> dict[str, Parameter]:
-        allowed = np.ones((len(setting.states), len(self._levels)), dtype=bool)
+        allowed = np.ones((len(setting.states), len(self.levels)), dtype=bool)
         if self.allowed is not None:
-            allowed = pair_mask(self.allowed, setting.states, self._levels)
+            allowed = pair_mask(self.allowed, setting.states, self.levels)
             if silent := setting.states[setting.emitting & ~allowed.any(axis=1)].tolist():
                 raise ValueError(f"allowed leaves state {silent[0]!r} no category to emit.")
         allowed &= setting.emitting[:, None]
@@ -102,18 +130,18 @@ class Categorical(Emission):
 
     def guess(self, sample: Sample) -> dict[str, Any]:
         codes = sample.y.astype(int)
-        counts = np.array([np.bincount(codes, w, len(self._levels)) for w in sample.weights.T])
+        counts = np.array([np.bincount(codes, w, len(self.levels)) for w in sample.weights.T])
         counts += 0.1 * counts.mean(axis=1, keepdims=True) + 0.5
         return {"p": counts / counts.sum(axis=1, keepdims=True)}
 
     def location(self, parameters: dict[str, Floats]) -> tuple[str, Floats]:
-        return "p", parameters["p"] @ np.arange(len(self._levels))
+        return "p", parameters["p"] @ np.arange(len(self.levels))
 
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
-        return safe_log(pt.where(pt.eq(y[..., None], np.arange(len(self._levels))), parameters["p"], 0).sum(axis=-1))
+        return safe_log(pt.where(pt.eq(y[..., None], np.arange(len(self.levels))), parameters["p"], 0).sum(axis=-1))
 
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
-        return (parameters["p"] * (np.arange(len(self._levels)) <= y[..., None])).sum(axis=-1)
+        return (parameters["p"] * (np.arange(len(self.levels)) <= y[..., None])).sum(axis=-1)
 
     def draw(self, **parameters: Tensor) -> Tensor:
         cumulative = parameters["p"].cumsum(axis=-1)

@@ -19,8 +19,13 @@ class Known:
 
     def __init__(self, column: Hashable, codes: Mapping[Any, Sequence[Any]], states: pd.Index, emitting: Bools) -> None:
         self.column, self.emitting = column, emitting
+        try:
+            sets = [np.isin(np.arange(len(states)), locate(list(members), states)) for members in codes.values()]
+        except (AttributeError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"codes must map each code to a list from the states {states.tolist()}, and not be {codes!r}."
+            ) from error
         self.labels = [*states.tolist(), *codes]
-        sets = [np.isin(np.arange(len(states)), locate(list(members), states)) for members in codes.values()]
         if len(set(self.labels)) < len(self.labels) or not all((members & emitting).any() for members in sets):
             raise ValueError("Each of codes must differ from the states, and name a state that is not exact.")
         self._possible = np.array(

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 
 from bayes_hmm.arrays import SEQUENCE, Array, Bools, Floats, Ints
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.components.process import Observed, Process, Values
 from bayes_hmm.components.pymc_graph import VALUE, ChainGraph
-from bayes_hmm.data.frames import to_frame
-from bayes_hmm.data.records import read_records
+from bayes_hmm.data.frames import aligned, as_dataset, detached, to_frame
+from bayes_hmm.data.records import read_records, require_lengths
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.distributions import emitted, log_emissions
 from bayes_hmm.likelihood.functions import interpreted, jitted, sampler
@@ -46,7 +47,7 @@ class PymcProcess(Process):
         if unknown := [name for name in exogenous if name not in graph.covariates]:
             raise ValueError(f"exogenous names {unknown[0]!r}, but the chain's data are {graph.covariates}.")
         self.states, self.priors, self.variables = states, {}, [free.name for free in graph.free]
-        self._fitted, self._by_row = graph.fitted, graph.by_row
+        self._fitted, self._by_row = graph.fitted | {VALUE: graph.fitted[VALUE].copy()}, graph.by_row
         self._lags, self._obstacles = graph.feedback(exogenous)
         self.derived = [*(lag.name for lag in self._lags), *self._obstacles]
         value, components = graph.fitted[VALUE], graph.components
@@ -61,11 +62,17 @@ class PymcProcess(Process):
         return self.read({self._name: self._fitted[VALUE]})
 
     def read(self, data: Any) -> Observed:
-        given = {}
+        given: dict[str, Any] = {}
+        data = as_dataset(data, self.emitted)
+        self._require_one_table(data)
         if isinstance(data, Mapping):
-            given = {name: data[name] for name in self._fitted if name in data}
+            by_row = (self._name, *self.emitted, SEQUENCE, *self._by_row)
+            data = dict(data) | aligned({name: data[name] for name in by_row if name in data})
+            given = {name: data[name] for name in (*self._fitted, SEQUENCE) if name in data}
             data = data[self._name] if self._name in data else {k: v for k, v in data.items() if k not in given}
-        frame = to_frame(data, self.emitted)
+        frame = detached(to_frame(data, self.emitted), [*self.emitted, SEQUENCE])
+        if SEQUENCE in given:
+            frame[SEQUENCE] = np.array(given.pop(SEQUENCE))
         lengths = given.get(
             "lengths", self._fitted["lengths"] if len(frame) == len(self._fitted[VALUE]) else [len(frame)]
         )
@@ -94,6 +101,19 @@ class PymcProcess(Process):
             inputs[name] = np.asarray(inputs[name])[records.order]
         inputs = {k: np.array(v, dtype=self._fitted[k].dtype, order="C") for k, v in inputs.items()}
         return self.with_values(Observed(records, {}, inputs), values)
+
+    def _require_one_table(self, data: Any) -> None:
+        if isinstance(data, xr.Dataset):
+            for name in {self._name, *self.emitted} & set(data):
+                if data[name].squeeze().ndim > (self._fitted[VALUE].ndim if name == self._name else 1):
+                    raise DataError(
+                        f"{name!r} has the dimensions {data[name].dims}, so it is several series. Join them end to "
+                        "end, and pass their lengths beside them."
+                    )
+        elif isinstance(data, Mapping):
+            names = [self._name, *(name for name in self._fitted if name != VALUE)]
+            if unknown := [name for name in data if name not in (*names, *self.emitted, SEQUENCE)]:
+                raise DataError(f"The data have {unknown[0]!r}, but the model's arrays are {names}.")
 
     def _filler(self, name: str, n_rows: int) -> Array:
         return np.repeat(self._fitted[name][:1], n_rows, axis=0)
@@ -191,7 +211,11 @@ class PymcProcess(Process):
         if self._graph.complete_end:
             raise DataError("With end='complete' the last episode ends with the data, so there is nothing to continue.")
         records = observed.records
-        given = {name: np.asarray(v) for name, v in dict({} if future is None else future).items()}
+        if future is not None and not hasattr(future, "keys"):
+            raise ValueError(f"future must be a dict or a frame with the coming rows of {self._by_row}.")
+        given = {name: np.asarray(v) for name, v in aligned(dict({} if future is None else future)).items()}
+        if single := [name for name, v in given.items() if not v.ndim]:
+            raise DataError(f"future needs a list of the coming values of {single[0]!r}, one for each step.")
         if unknown := [name for name in given if name not in self._by_row]:
             raise DataError(f"future has {unknown}, but the model's arrays with a row each are {self._by_row}.")
         steps = min(map(len, given.values()), default=None) if steps is None else steps
@@ -224,10 +248,13 @@ class PymcProcess(Process):
     def template(self, n: Any, like: Any) -> tuple[Observed, Bools | None]:
         self._require_simulable()
         if like is None:
+            require_lengths(n)
             blank = self._blank(int(np.sum(n)))
             observed = self.read({self._name: blank.pop(VALUE), "lengths": np.atleast_1d(n)} | blank)
         else:
             observed = self.read(like)
+            if n is not None and np.sum(n) != observed.records.n_rows:
+                raise DataError(f"like has {observed.records.n_rows} rows, and n asks for {n}. Give only one of them.")
         if _has_exact(observed):
             raise DataError(
                 "The times of exact rows are outcomes, so they cannot be the design of a simulation. Pass the planned "

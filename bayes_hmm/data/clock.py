@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_hmm.arrays import Floats, Ints
-from bayes_hmm.data.records import Records
-from bayes_hmm.data.times import duration, read_times
+from bayes_hmm.data.calendars import require_near
+from bayes_hmm.data.records import AS_READ, Records
+from bayes_hmm.data.times import duration, on_clock, read_times
 from bayes_hmm.errors import DataError
 
 
@@ -30,7 +31,7 @@ class Clock:
     @property
     def ages(self) -> Floats:
         """The age at each row."""
-        return self.read(self.times, self.records.sequence_of_row)
+        return self._ages(self.times, self.records.sequence_of_row)
 
     @property
     def gaps(self) -> Floats:
@@ -39,16 +40,21 @@ class Clock:
 
     def read(self, times: pd.Series, sequences: Ints) -> Floats:
         """The ages of `sequences` at `times`. Where the time column holds dates, numbers are ages already."""
-        times, origins = read_times(times).reset_index(drop=True), self._origins(sequences)
+        times, dated = read_times(times), self.times.dtype.kind in "mM"
         if times.dtype.kind not in "mM":
-            return (times if origins.dtype.kind in "mM" else times - origins).to_numpy(dtype=float)
-        if times.dtype.kind != origins.dtype.kind:
-            raise DataError(f"{times.name!r} must hold numbers, or the kind of time that {origins.name!r} holds.")
+            if AS_READ not in self.records.frame:
+                require_near(times, np.abs(self.ages if dated else self.times).max())
+            if dated:
+                return times.to_numpy(dtype=float)
+        return self._ages(on_clock(times, self.times).reset_index(drop=True), sequences)
+
+    def _ages(self, times: pd.Series, sequences: Ints) -> Floats:
+        elapsed = times - self._origins(sequences)
+        if elapsed.dtype.kind != "m":
+            return elapsed.to_numpy(dtype=float)
         if self.unit is None:
             raise DataError(f"Column {times.name!r} holds dates, so say what rates are per: unit='days', say.")
-        if times.dtype.kind == "M" and times.dt.tz is None:
-            times = times.dt.tz_localize(origins.dt.tz)
-        return ((times - origins) / duration(self.unit)).to_numpy(dtype=float)
+        return (elapsed / duration(self.unit)).to_numpy(dtype=float)
 
     def write(self, ages: Floats, sequences: Ints) -> pd.Series:
         """The times at which `sequences` have these ages."""

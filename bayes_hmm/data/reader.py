@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from bayes_hmm.arrays import Ints
-from bayes_hmm.data.frames import find_column, folded, to_frame
+from bayes_hmm.data.calendars import require_counts, require_near
+from bayes_hmm.data.frames import as_dataset, column_names, detached, find_column, folded, to_frame
 from bayes_hmm.data.labels import encode, match_rows
-from bayes_hmm.data.records import MAX_ROWS, Records, read_records
-from bayes_hmm.data.times import Grid, read_times
+from bayes_hmm.data.records import AS_READ, MAX_ROWS, Records, as_read, read_records, require_lengths
+from bayes_hmm.data.times import Grid, on_clock, read_times
 from bayes_hmm.errors import DataError
 
 
@@ -53,38 +56,76 @@ class Reader:
         return name in list(columns) if name in self._twins else folded(name) in map(folded, columns)
 
     def frame(self, data: Any) -> pd.DataFrame:
-        return to_frame(data, self._observed)
+        return self._frame(data, self._observed)
+
+    def _frame(self, data: Any, bare: tuple[Hashable, ...]) -> pd.DataFrame:
+        """`bare` names the columns of an array. The rows of a dataset span the dimensions of what the model reads."""
+        if not isinstance(data := as_dataset(data, bare), xr.Dataset):
+            return to_frame(data, bare)
+        read = [
+            data[found] for found in (*data.variables, *data.dims) if any(self.among(n, [found]) for n in self._names)
+        ]
+        if dims := {dim for variable in read for dim in variable.dims}:
+            data = data.drop_dims([dim for dim in data.dims if dim not in dims])
+        frame = to_frame(data, bare)
+        long = [dim for dim, size in data.sizes.items() if size > 1]
+        if len(long) > 1 and self.time is None:
+            named = self.sequence is not None and self.among(self.sequence, column_names(frame))
+            series = find_column(frame, self.sequence).to_numpy() if named else np.zeros(len(frame))
+            along = pd.DataFrame({dim: frame.index.get_level_values(dim) for dim in long}).groupby(series).nunique()
+            if ((along > 1).sum(axis=1) > 1).any():
+                raise DataError(
+                    f"The data have the dimensions {long}, so they are several series. Name the dimension that tells "
+                    "them apart with sequence=, or select one series."
+                )
+        return frame
 
     def columns(self, records: Records) -> pd.DataFrame:
-        """The part of the frame that is read, as the user gave it."""
-        present = [*records.frame.columns, *records.frame.index.names]
+        """The part of the frame that is read, which is read the same way again, whole or in part."""
+        present = column_names(records.frame)
         columns = {name: records.column(name).array for name in self._names if self.among(name, present)}
-        return pd.DataFrame(columns, self.index(records))
+        if records.times is not None and self.time not in self.covariates:
+            columns[self.time] = records.times.array[records.positions]
+        table = pd.DataFrame(columns, self.index(records))
+        return as_read(table) if AS_READ in records.frame or table.isna().all(axis=1).any() else table
 
     def read(self, data: Any) -> Records:
-        frame = self.frame(data)
-        if lacking := [name for name in self._twins if name not in (*frame.columns, *frame.index.names)]:
+        frame = detached(self.frame(data), self._names)
+        if lacking := [name for name in self._twins if name not in column_names(frame)]:
             raise DataError(f"There is no column {lacking[0]!r}. The model reads {self._twins}, so case matters.")
         records = read_records(frame, self._observed, self.sequence, self.time, regular=self.regular, grid=self.grid)
         if not self.exact or not self.emitted:
             return records
         silent = match_rows(records.column(self.known), self.exact) >= 0
-        frame = records.frame.copy()
+        frame = records.frame.copy(deep=False)
         for name in self.emitted:
             frame[name] = records.column(name).mask(silent)
         return replace(records, frame=frame)
 
     def read_design(self, frame: pd.DataFrame) -> tuple[Records, bool]:
-        """Records in which observed columns that the frame lacks are empty, and whether all are to be drawn."""
-        lacking = [name for name in self._observed if not self.among(name, frame.columns)]
-        frame = frame.copy()
+        """Records, and whether they are a design: a frame with none of the emitted columns, which are left empty."""
+        present = column_names(frame)
+        lacking = [name for name in self._observed if not self.among(name, present)]
+        if not set(self.emitted or self._observed) <= set(lacking):
+            return self.read(frame), False
+        unread = [folded(found) for found in present if not any(self.among(n, [found]) for n in self._names)]
+        for name in lacking:
+            if get_close_matches(folded(name), unread, cutoff=0.8) or (
+                len(frame.columns) and len(unread) == len(present)
+            ):
+                raise DataError(
+                    f"There is no column {name!r}. The data have {present[:30]}. Rename the one that is meant; or, "
+                    "for a design without observations, pass only the sequences, times and covariates."
+                )
+        frame = frame.copy(deep=False)
         for name in lacking:
             frame[name] = np.nan
-        return self.read(frame), any(name in lacking for name in self.emitted or self._observed)
+        return self.read(frame), True
 
     def design(self, records: Records) -> dict[Hashable, Any]:
         """The columns that are not observations, in the order of the frame."""
         columns = {name: records.column(name).array for name in (self.sequence, *self.covariates) if name is not None}
+        columns |= {AS_READ: records.frame[AS_READ].array} if AS_READ in records.frame else {}
         return columns | ({} if records.times is None else {self.time: records.times.array[records.positions]})
 
     def index(self, records: Records) -> pd.Index:
@@ -95,9 +136,7 @@ class Reader:
 
     def blank(self, n: Any) -> pd.DataFrame:
         """One sequence of n rows, or several if n lists their lengths, one step or one unit of time apart."""
-        lengths = np.atleast_1d(n)
-        if lengths.dtype.kind not in "iu" or lengths.min() < 1 or lengths.sum() > MAX_ROWS:
-            raise ValueError(f"n must be a number of rows from 1 to {MAX_ROWS:,}, or a list of them, not {n!r}.")
+        lengths = require_lengths(n)
         if needed := [name for name in self.covariates if name != self.sequence]:
             raise DataError(f"The model needs {needed} on every row, so pass like=, a frame that has them.")
         if len(lengths) > 1 and self.sequence is None:
@@ -126,7 +165,7 @@ class Reader:
         last = table.iloc[records.frame_rows[records.is_last][owner]].reset_index(drop=True)
         added = pd.DataFrame(index=last.index)
         for name in self.covariates:
-            if self.among(name, coming.columns):
+            if self.among(name, column_names(coming)):
                 added[name] = find_column(coming, name).array
             elif table[name].groupby(records.sequence_of_row[records.positions]).nunique().max() <= 1:
                 added[name] = last[name]
@@ -136,7 +175,7 @@ class Reader:
             added[self.sequence] = last[self.sequence]
         if self.time is not None:
             added[self.time] = self._coming_times(records, last[self.time], coming, owner)
-        extended = replace(self, grid=records.grid).read(pd.concat([table, added], ignore_index=True))
+        extended = replace(self, grid=records.grid).read(as_read(pd.concat([table, added], ignore_index=True)))
         rows = np.arange(extended.n_rows)[extended.positions][len(table) :]
         return extended, np.sort(rows).reshape(n_sequences, -1)
 
@@ -149,16 +188,22 @@ class Reader:
                 f"steps must be a whole number from 1, for at most {MAX_ROWS:,} rows in all, not {steps!r}."
             )
         named = self.covariates if self.regular else (self.time, *self.covariates)
-        coming = pd.DataFrame(index=pd.RangeIndex(steps or 0)) if future is None else to_frame(future, named)
-        if self.sequence is not None and self.among(self.sequence, coming.columns):
-            owner = encode(find_column(coming, self.sequence), records.sequences.tolist(), "It has no history in data.")
+        coming = pd.DataFrame(index=pd.RangeIndex(steps or 0)) if future is None else self._frame(future, named)
+        if self.sequence is not None and self.among(self.sequence, column_names(coming)):
+            ids = find_column(coming, self.sequence)
+            owner = encode(ids, records.sequences.tolist(), "It has no history in data.", ids=True)
             return coming[owner >= 0], owner[owner >= 0]
         n = len(records.lengths)
         return coming.iloc[np.tile(np.arange(len(coming)), n)], np.repeat(np.arange(n), len(coming))
 
     def _coming_times(self, records: Records, last: pd.Series, coming: pd.DataFrame, owner: Ints) -> Any:
-        if self.among(self.time, coming.columns):
-            times = read_times(find_column(coming, self.time)).reset_index(drop=True)
+        if self.among(self.time, column_names(coming)):
+            assert records.times is not None
+            times = on_clock(read_times(find_column(coming, self.time), owner), last)
+            if times.dtype.kind not in "mM" and AS_READ not in records.frame:
+                require_near(times, records.times.abs().max())
+                require_counts(times, records.times.to_numpy()[records.frame_rows >= 0])
+            times = times.reset_index(drop=True)
             if (times <= last).any():
                 raise DataError(
                     f"The times in future are on the data's clock, so they must be later than each sequence's last, "

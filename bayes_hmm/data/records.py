@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
+from bayes_hmm.data.calendars import require_counts, require_no_restart
 from bayes_hmm.data.frames import find_column, folded, numbers, refuse, to_frame
 from bayes_hmm.data.labels import encode, factorize
-from bayes_hmm.data.times import Grid, count_steps, read_times
+from bayes_hmm.data.times import Grid, count_steps, read_times, require_digits
 from bayes_hmm.errors import DataError, ImpossibleRow
 
 MAX_ROWS = 50_000_000
 HIDDEN_STATE = "hidden_state"
+AS_READ = "taken as read"
+"""A column that marks a table of the package's own: none of its rows is a blank line, and its numbers are counts."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,19 @@ def naming_rows(records: Records) -> Iterator[None]:
         ) from None
 
 
+def require_lengths(n: Any) -> Ints:
+    """The lengths of the sequences to simulate, from one number or a list."""
+    lengths = np.atleast_1d(n)
+    if lengths.dtype.kind not in "iu" or lengths.ndim > 1 or lengths.min() < 1 or lengths.sum() > MAX_ROWS:
+        raise ValueError(f"n must be a number of rows from 1 to {MAX_ROWS:,}, or a list of them, not {n!r}.")
+    return lengths
+
+
+def as_read(table: pd.DataFrame) -> pd.DataFrame:
+    """The table, marked as one whose rows and times have been accepted before."""
+    return table.assign(**{AS_READ: True})
+
+
 def _without_blank_rows(frame: pd.DataFrame, observed: Sequence[Hashable], placed: bool) -> pd.DataFrame:
     """Drop rows with nothing in them, unless they can only be missing observations."""
     modelled = {*map(folded, observed), HIDDEN_STATE}
@@ -146,12 +162,16 @@ def read_records(
     codes, sequences = np.zeros(len(frame), dtype=np.int64), pd.RangeIndex(1)
     if sequence is not None:
         ids = find_column(frame, sequence)
-        codes, sequences = factorize(ids)
+        codes, sequences = factorize(ids, ids=True)
         refuse(ids, codes < 0, "names no sequence", "Give every row its sequence (.ffill() may do), or drop it.")
     if time is None:
         return Records(frame, np.argsort(codes, kind="stable"), np.bincount(codes), sequences, grid=grid)
 
-    times = read_times(find_column(frame, time))
+    times = read_times(find_column(frame, time), codes)
+    if times.dtype.kind not in "mM" and AS_READ not in frame:
+        require_digits(times)
+        require_counts(times)
+        require_no_restart(times, codes)
     ranks = times.astype("int64").to_numpy() if times.dtype.kind in "mM" else times.to_numpy()
     order = np.lexsort((ranks, codes))
     times, codes = times.iloc[order], codes[order]

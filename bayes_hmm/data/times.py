@@ -1,6 +1,5 @@
 """Time columns: reading them, and placing them on a regular grid or on a continuous clock."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bayes_hmm.arrays import Bools, Floats, Ints
-from bayes_hmm.data.frames import is_number, numbers, refuse
+from bayes_hmm.data.calendars import require_counts
+from bayes_hmm.data.dates import read_text
+from bayes_hmm.data.frames import is_number, lost_digits, numbers, refuse
 from bayes_hmm.errors import DataError
 
 _YEAR = pd.Timedelta(days=365.25)
@@ -27,42 +28,59 @@ def is_plain_number(value: Any) -> bool:
 def duration(unit: Any) -> pd.Timedelta:
     """A unit such as "days", "30s" or "years" (of 365.25 days) as a length of time."""
     try:
-        if is_plain_number(unit):  # pandas would take it as nanoseconds
+        if is_plain_number(unit) or str(unit).isdecimal():  # pandas would take it as nanoseconds
             raise ValueError(unit)
         if isinstance(unit, str) and not unit[:1].isdigit():
             return _LONG_UNITS.get(unit.lower().removesuffix("s")) or pd.Timedelta(f"1{unit}")
         return pd.Timedelta(unit)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise ValueError(f"{unit!r} is not a length of time such as 'days', 'years' or '30s'.") from error
 
 
-def read_times(column: pd.Series) -> pd.Series:
-    """The column as numbers, datetimes or timedeltas. Text must be dates that can be read in one way only."""
+def read_times(column: pd.Series, sequences: Ints | None = None) -> pd.Series:
+    """The column as NumPy's numbers, datetimes or timedeltas. `sequences` says which rows should run in order."""
     refuse(column, column.isna(), "is not a time", "Give every row its time, or drop the row.")
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(column.cat.categories.dtype)
+    if isinstance(column.dtype, pd.ArrowDtype):
+        plain = column.array.__arrow_array__().to_pandas(date_as_object=False)
+        return read_times(plain.set_axis(column.index).rename(column.name), sequences)
+    column = column.infer_objects()
     if isinstance(column.dtype, pd.PeriodDtype):
         return column.dt.to_timestamp()
     if column.dtype.kind in "mM":
         return column
-    text = column.astype(str).str.strip() if not is_number(column) else None
-    if text is None or text.str.fullmatch(r"[-+]?\d*[.,]?\d*").any():
-        numbers(column)
-        return pd.to_numeric(column)
-    utc = bool(text.str.contains(r":\d\d(?:\.\d+)?\s*(?:Z|UTC|[-+]\d\d:?\d*)$").any())
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about the formats being tried
-        for spellings in (
-            [{"format": "ISO8601"}],
-            [{}, {"dayfirst": True}],
-            [{"format": "mixed", "dayfirst": d} for d in (False, True)],
-        ):
-            readings = [pd.to_datetime(text, errors="coerce", utc=utc, **options) for options in spellings]
-            if whole := [reading for reading in readings if reading.notna().all()]:
-                remedy = "Convert the column with pd.to_datetime(..., format=...)."
-                refuse(column, whole[0] != whole[-1], "could have its day or its month first", remedy)
-                return whole[0]
-    refuse(column, readings[0].isna(), "is not a time", "Correct it, or convert the column with pd.to_datetime.")
-    raise AssertionError("a reading that is not whole has a missing value")
+    if not is_number(column):
+        if (digits := column.astype(str).str.fullmatch(r"\s*[-+]?\d*[.,]?\d*\s*")).mean() <= 0.5:
+            return read_text(column, sequences)
+        if digits.all() and (values := pd.to_numeric(column, errors="coerce")).notna().all():
+            require_counts(values)  # its remedy, unlike that for numbers stored as text, is the last one needed
+    numbers(column)
+    values = pd.to_numeric(column).to_numpy()
+    whole = values.dtype.kind in "biu" and values.max(initial=0) < 2.0**63
+    return pd.Series(values.astype(np.int64 if whole else np.result_type(values, "f4")), column.index, name=column.name)
+
+
+def require_digits(times: pd.Series) -> None:
+    """Refuse times in single precision that are too large for it, as seconds since 1970 are."""
+    if times.dtype == np.float32:
+        refuse(times, lost_digits(times), "has lost digits as a 32-bit float", "Read the column again as float64.")
+
+
+def on_clock(times: pd.Series, clock: pd.Series) -> pd.Series:
+    """Times that continue those of `clock`, in its time zone. They must be of its kind."""
+    kinds = [{"M": "dates", "m": "lengths of time"}.get(t.dtype.kind, "numbers") for t in (times, clock)]
+    if kinds[0] != kinds[1]:
+        raise DataError(f"{times.name!r} has {kinds[0]} here, but the data's times are {kinds[1]}. Give {kinds[1]}.")
+    if kinds[0] != "dates":
+        return times
+    if times.dt.tz is None:
+        local = times.dt.tz_localize(clock.dt.tz, ambiguous="NaT", nonexistent="NaT")
+        refuse(times, local.isna(), "is skipped or repeated when the clocks change", "Give its offset from UTC.")
+        return local
+    if clock.dt.tz is None:
+        raise DataError(f"{times.name!r} has a time zone here, and the data have none. Drop it with tz_localize(None).")
+    return times.dt.tz_convert(clock.dt.tz)
 
 
 def _scales(times: pd.Series) -> Iterator[tuple[str, Floats]]:
@@ -90,7 +108,7 @@ class Grid:
     @classmethod
     def of(cls, step: Any) -> "Grid":
         grid = cls("number", float(step)) if is_plain_number(step) else cls("seconds", duration(step) / _SECOND)
-        if not grid.size > 0:
+        if not 0 < grid.size < np.inf:
             raise ValueError(f"step must be positive, not {step!r}.")
         return grid
 
@@ -144,7 +162,11 @@ def count_steps(times: pd.Series, opens: Bools, grid: Grid | None) -> tuple[Ints
             return steps, Grid(scale, size)
         tried = f"{size:g}" if scale == "number" else f"{size:g} {scale.split()[-1]}"
     if bad is None:
-        raise DataError(f"Column {times.name!r} does not hold the kind of time that the step, {grid}, measures.")
+        held, step = ("dates or lengths of time", "a number") if times.dtype.kind in "mM" else ("numbers", "a duration")
+        raise DataError(
+            f"Column {times.name!r} holds {held}, which the model's step does not measure. The step, from step= or "
+            f"from the fitted data, is {'a number of months' if grid and grid.scale == 'months' else step}."
+        )
     remedy = "Round the times to a grid and give step=, or use CTHMM for irregular times."
     refuse(times, bad, f"is not a whole number of steps ({tried}) after the row before", remedy)
     raise AssertionError("a grid that does not fit has a bad row")

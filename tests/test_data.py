@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -118,6 +119,145 @@ def test_labels_that_differ_only_in_typing_are_one():
     typed = ["Café B", "Café  B", " Cafe\u0301\u00a0B", "Café B.", "other", "other "]
     terms = fixed(sequence="id").log_likelihood({"count": COUNTS[:6], "id": typed})
     assert_allclose(terms, fixed(sequence="id").log_likelihood({"count": COUNTS[:6], "id": [0, 0, 0, 0, 1, 1]}))
+
+
+def test_ids_that_differ_in_case_are_never_one():
+    fit, frame = fixed(sequence="id"), pd.DataFrame({"count": COUNTS[:4], "id": ["elk1", "elk1", "ELK1", "ELK1"]})
+    with pytest.raises(bh.DataError, match="astype"):
+        fit.smooth(frame)
+    apart = np.vstack([clean(COUNTS[:2]), clean(COUNTS[2:4])])
+    assert_allclose(fit.smooth(frame.astype({"id": "category"})), apart)
+    assert_allclose(fit.online(frame[:2]).update(frame.iloc[2]), fixed().filter(COUNTS[2:3])[0])
+    with pytest.raises(bh.DataError, match="no history"):
+        fit.forecast(data=frame[:2], future={"id": ["ELK1"]})
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [[2.0**53, 1], np.float32([2**24, 1]), pd.array([1e17, 1], "Float64"), [1e17, "a"], pd.Categorical([1e17, 1])],
+)
+def test_float_ids_that_have_lost_digits(ids):
+    with pytest.raises(bh.DataError, match=r"row 0.*too large to keep all its digits"):
+        fixed(sequence="id").smooth({"count": [1, 2], "id": ids})
+    assert fixed(sequence="id").log_likelihood({"count": [1, 2], "id": [2.0**53 - 1, 2.0**53 - 2]}).size == 2
+
+
+def test_the_printed_model_lists_each_merge():
+    model = bh.HMM(["low", "high"], {"act": bh.Categorical()}, transitions="~ site", known="s")
+    data = {
+        "act": ["rest", "Rest", "rest", "feed"],
+        "site": ["wood", "bog ", "bog", "wood"],
+        "s": ["low", "LOW", "", ""],
+    }
+    lines = [line for line in model.describe(data).splitlines() if "read as" in line]
+    assert sorted(lines) == [
+        "In column 'act', 'rest', 'Rest' are all read as 'rest'.",
+        "In column 's', 'low', 'LOW' are all read as 'low'.",
+        "In column 'site', 'bog ', 'bog' are all read as 'bog'.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["Rest", "rest", "REST"], "would be one level"),
+        ([f"{kg} kg" for kg in range(50, 70)], "numbers with a unit"),
+        (["5 mg", "5mg", "10 mg"], "numbers with a unit"),
+    ],
+)
+def test_columns_that_are_not_categories(labels, message):
+    with pytest.raises(bh.DataError, match=message):
+        bh.HMM(2, {"c": bh.Categorical()}).describe({"c": labels})
+    assert f"c_category: {len(labels)}" in bh.HMM(2, {"c": bh.Categorical()}).describe({"c": pd.Categorical(labels)})
+
+
+SIZES = ["small", "large", "small"]
+
+
+@pytest.mark.parametrize(
+    ("data", "order"),
+    [
+        (pl.DataFrame({"c": pl.Series([*SIZES, "huge"], dtype=pl.Categorical)}).head(3), ["large", "small"]),
+        (pl.DataFrame({"c": pl.Series(SIZES, dtype=pl.Enum(["small", "large"]))}), ["small", "large"]),
+        (pa.table({"c": pa.array(SIZES).dictionary_encode()}), ["large", "small"]),
+        (pd.DataFrame({"c": pd.arrays.ArrowExtensionArray(pa.array(SIZES).dictionary_encode())}), ["large", "small"]),
+    ],
+)
+def test_only_a_stated_order_of_categories_counts(data, order):
+    fit = bh.HMM(1, {"c": bh.Categorical()}).fix(data, c_p=[[0.3, 0.7]])
+    assert fit.posterior["c_category"].values.tolist() == order
+
+
+def test_a_panel_in_xarray():
+    panel = xr.Dataset({"count": (("day", "elk"), COUNTS.reshape(2, 7).T), "depth": ("layer", [1, 2, 3])})
+    apart = [fixed().log_likelihood(half).item() for half in COUNTS.reshape(2, 7)]
+    for data in (panel, panel["count"], panel["count"].rename(None)):
+        assert_allclose(fixed(sequence="elk").log_likelihood(data).squeeze(), apart)
+        with pytest.raises(bh.DataError, match=r"several series.*sequence="):
+            fixed().smooth(data)
+    with pytest.raises(bh.DataError, match="several series"):
+        fixed(sequence="sex").smooth(panel.assign(sex=("elk", ["f", "f"])))
+    assert_allclose(fixed().smooth(panel.isel(elk=0)), clean(COUNTS[:7]))
+
+
+def test_labelled_columns_are_aligned():
+    counts, times = pd.Series(COUNTS), pd.Series(range(14))
+    assert_allclose(fixed(time="t").smooth({"count": counts[::-1], "t": times}), clean()[::-1])
+    assert_allclose(fixed(time="t").smooth(np.rec.fromarrays([times, counts], names="t,count")), clean())
+    with pytest.raises(bh.DataError, match="different row labels"):
+        fixed(time="t").smooth({"count": counts[1:], "t": times[:-1]})
+
+
+@pytest.mark.parametrize(
+    ("columns", "absent"),
+    [({"count": 1, "state": 0}, "status"), ({"counts": 1, "t": 0}, "count"), ({"n": 1}, "count")],
+)
+def test_no_column_is_invented(columns, absent):
+    model, frame = bh.HMM(2, {"count": bh.Poisson()}, known="status", time="t"), pd.DataFrame(columns, range(3))
+    frame = frame.assign(t=range(3)) if len(columns) > 1 else frame
+    with pytest.raises(bh.DataError, match=f"no column '{absent}'"):
+        model.fix(frame, **PARAMETERS)
+    with pytest.raises(bh.DataError, match=f"no column '{absent}'"):
+        model.fix(**PARAMETERS).simulate(like=frame)
+    design = pd.DataFrame({"t": range(3), "site": "bog"})
+    assert model.fix(design, **PARAMETERS).simulate(like=design)["count"].notna().all()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda y: y,
+        lambda y: pd.DataFrame(y[:, None], columns=["count"], copy=False),
+        lambda y: {"count": y},
+        lambda y: xr.Dataset({"count": ("t", y)}),
+        lambda y: pl.DataFrame({"count": y}),
+        lambda y: pa.table({"count": y}),
+        lambda y: pa.table({"count": y}).to_pandas(types_mapper=pd.ArrowDtype),
+    ],
+)
+def test_a_fit_has_its_own_copy_of_the_data(wrap, tmp_path):
+    counts = COUNTS.astype(float)
+    fit = bh.HMM(["low", "high"], {"count": bh.Poisson()}).fix(wrap(counts), **PARAMETERS)
+    counts[:] = 9
+    fit.save(tmp_path / "fit.nc")
+    assert_allclose(fit.smooth(), clean())
+    assert_allclose(bh.load(tmp_path / "fit.nc").smooth(), clean())
+
+
+def test_only_the_columns_that_are_read_of_a_large_frame_are_copied():
+    block = np.ones((5000, 500))
+    frame = pd.DataFrame(block, copy=False).rename(columns={7: "count"})
+    kept = bh.HMM(["low", "high"], {"count": bh.Poisson()}).fix(frame, **PARAMETERS)._fitted.records.frame
+    assert not np.shares_memory(kept["count"], block) and np.shares_memory(kept[8], block)
+    frame.iloc[0, 8] = 5
+    assert kept.iloc[0, 8] == 1
+
+
+def test_a_saved_row_with_nothing_in_the_models_columns_stays(tmp_path):
+    frame = pd.DataFrame({"count": [1, np.nan, 3], "x": [0, np.nan, 1], "note": "seen"})
+    fit = bh.HMM(1, {"count": bh.Poisson()}, initial="~ x").fix(frame, count_mu=2)
+    fit.save(tmp_path / "fit.nc")
+    assert bh.load(tmp_path / "fit.nc").smooth().sizes["obs"] == 3
 
 
 def test_known_states_are_matched_however_they_are_typed():

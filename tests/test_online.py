@@ -55,6 +55,8 @@ def test_a_bad_row_is_refused_and_changes_nothing(lagged):
         ({"t": 0, "y": 1.0}, "later"),
         ({"t": 2, "y": 1.0}, "twice"),
         ({"t": 3, "x": 1.0}, "no column 'y'"),
+        ({"t": 3, "y": [1.0, 2.0]}, "one value of 'y'"),
+        ({"t": "2024-01-01", "y": 1.0}, "Give numbers"),
     ]:
         with pytest.raises(bh.DataError, match=message):
             online.update(row)
@@ -68,6 +70,11 @@ def test_an_episode_may_outlast_every_age_limit_so_far():
     fit = model.fix(initial=[0.5, 0.5], y_mu=[0, 4], y_sigma=[0.1, 0.1], dwell_mu=[3, 4])
     frame = pd.DataFrame({"y": [*np.zeros(70), 2.0, 2.0, 2.01, 4.0], "age": [3, *[np.nan] * 73]})
     np.testing.assert_allclose(followed(fit.online(), frame), fit.filter(frame), atol=1e-9)
+
+
+def test_a_count_may_pass_through_numbers_that_spell_a_date(lagged):
+    frame = pd.DataFrame({"t": 20240098 + np.arange(8), "y": np.arange(8.0), "status": None})
+    np.testing.assert_allclose(followed(lagged.online(), frame), lagged.filter(frame), atol=1e-12)
 
 
 def test_what_is_kept_does_not_grow(lagged):

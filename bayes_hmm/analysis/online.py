@@ -21,7 +21,7 @@ from bayes_hmm.components.dwell import MAX_AGES
 from bayes_hmm.components.dwell_process import HORIZON, SemiMarkovProcess, with_inputs
 from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.components.semi_markov import LIMITS
-from bayes_hmm.data.calendars import require_counts, require_near
+from bayes_hmm.data.calendars import require_counts
 from bayes_hmm.data.frames import find_column
 from bayes_hmm.data.labels import match_rows
 from bayes_hmm.data.records import AS_READ, as_read, naming_rows
@@ -203,7 +203,6 @@ class OnlineFilter:
         if now.dtype.kind not in "mM" and not self._accepted:
             require_digits(now)
             require_counts(now, None if self._times is None else self._times.to_numpy())
-            require_near(now, np.inf if self._times is None else self._times.abs().max())
         return now
 
     def _cell(self, row: dict[Any, Any], name: Hashable) -> Any:

@@ -1,5 +1,6 @@
 """Whatever table a user brings, as a pandas frame, and its columns as numbers."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -93,7 +94,7 @@ def detached(frame: pd.DataFrame, names: Collection[Hashable]) -> pd.DataFrame:
         if frame.size <= _SMALL or folded(name) in wanted:
             column = frame.iloc[:, place]
             if isinstance(dtype, pd.ArrowDtype):  # Arrow's own copy shares its buffers, which may be NumPy's
-                column = column.take(rows[::-1]).take(rows[::-1])
+                column = pd.Series(column.array.take(rows), frame.index)
                 if hasattr(dtype.pyarrow_dtype, "ordered"):
                     column = column.array.__arrow_array__().to_pandas().set_axis(frame.index)
                     column = column if column.cat.ordered else _sorted_categories(column)
@@ -122,6 +123,13 @@ def column_names(frame: pd.DataFrame) -> list[Hashable]:
     return [*frame.columns, *(level for level in frame.index.names if level not in (None, *frame.columns))]
 
 
+def no_column(name: Hashable, names: Sequence[Hashable], otherwise: str = "") -> DataError:
+    """The error for a column that is not among `names`."""
+    unsplit = len(names) == 1 and folded(name) in map(folded, re.split(r"[;,|\t]", str(names[0])))
+    remedy = "Tell your reader what separates the columns (sep=)" if unsplit else "Use one of these names"
+    return DataError(f"There is no column {name!r}. The data have {names[:30]}. {remedy}{otherwise}.")
+
+
 def find_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """A column or index level by its name, or by the only name that differs in case or spaces alone."""
     names = column_names(frame)
@@ -129,7 +137,7 @@ def find_column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     if len(found) > 1:
         raise DataError(f"Several columns are named {name!r}. Rename or drop all but one.")
     if not found:
-        raise DataError(f"There is no column {name!r}. The data have {names[:30]}; use one of these names.")
+        raise no_column(name, names)
     if found[0] in frame.columns:
         return frame[found[0]].rename(name)
     return pd.Series(frame.index.get_level_values(found[0]), index=frame.index, name=name)

@@ -13,7 +13,7 @@ import xarray as xr
 
 from bayes_hmm.arrays import Ints
 from bayes_hmm.data.calendars import require_counts, require_near
-from bayes_hmm.data.frames import as_dataset, column_names, detached, find_column, folded, to_frame
+from bayes_hmm.data.frames import as_dataset, column_names, detached, find_column, folded, no_column, to_frame
 from bayes_hmm.data.labels import encode, match_rows
 from bayes_hmm.data.records import AS_READ, MAX_ROWS, Records, as_read, read_records, require_lengths
 from bayes_hmm.data.times import Grid, on_clock, read_times
@@ -109,14 +109,10 @@ class Reader:
         if not set(self.emitted or self._observed) <= set(lacking):
             return self.read(frame), False
         unread = [folded(found) for found in present if not any(self.among(n, [found]) for n in self._names)]
+        unrelated = len(unread) == len(present) and len(frame.columns) > 0
         for name in lacking:
-            if get_close_matches(folded(name), unread, cutoff=0.8) or (
-                len(frame.columns) and len(unread) == len(present)
-            ):
-                raise DataError(
-                    f"There is no column {name!r}. The data have {present[:30]}. Rename the one that is meant; or, "
-                    "for a design without observations, pass only the sequences, times and covariates."
-                )
+            if unrelated or get_close_matches(folded(name), unread, cutoff=0.8):
+                raise no_column(name, present, "; or, for a design, pass only its sequences, times and covariates")
         frame = frame.copy(deep=False)
         for name in lacking:
             frame[name] = np.nan

@@ -10,6 +10,7 @@ from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.frames import is_number, label_order, lost_digits
 from bayes_hmm.data.labels import levels, match_rows, spellings, tidy
 from bayes_hmm.data.records import as_read
+from bayes_hmm.errors import DataError
 
 _GUESSES: tuple[dict[str, Any], ...] = (
     {"format": "ISO8601"},
@@ -46,6 +47,17 @@ def _labels(column: pd.Series) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(match_rows(column, kept), kept), column.index)
 
 
+def _is_questioned(table: pd.DataFrame, model: Any) -> bool:
+    """Whether the reader might take a row for a blank line, or a number for a calendar."""
+    try:
+        model._reader().read(table)
+    except DataError:
+        return True
+    follow_up = getattr(model, "follow_up", None)
+    ends = table[follow_up] if follow_up in list(table) else pd.Series([follow_up]).dropna()
+    return bool(table.isna().all(axis=1).any() or (is_number(ends) and (ends > 1e5).any()))
+
+
 def upgraded_table(table: pd.DataFrame, model: Any, learned_from: pd.DataFrame | None = None) -> pd.DataFrame:
     """A stored table of format 1, from which the reader gets the sequences, gaps and levels that were fitted.
 
@@ -56,7 +68,7 @@ def upgraded_table(table: pd.DataFrame, model: Any, learned_from: pd.DataFrame |
     learned_from : DataFrame, optional
         The upgraded table that gave the model its levels, if that is another one.
     """
-    reader, table = model._reader(), as_read(table)
+    reader, table = model._reader(), table.copy(deep=False)
     formulas = [read_formula(text) for text in model._formulas() if text is not None]
     groups = {name for formula in formulas for name in formula.groups}
     learned = [name for name, f in model.emissions.items() if isinstance(f, Categorical) and f.categories is None]
@@ -73,4 +85,4 @@ def upgraded_table(table: pd.DataFrame, model: Any, learned_from: pd.DataFrame |
                 known = levels(learned_from[name])
                 places = match_rows(table[name], known.tolist())
                 table[name] = _labels(table[name].astype(object).mask(places >= 0, known.to_numpy()[places.clip(0)]))
-    return table
+    return as_read(table) if _is_questioned(table, model) else table

@@ -1,5 +1,7 @@
 """An upgraded table of format 1 gives the numbers of the release that wrote that format."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,6 +102,19 @@ def test_the_numbers_stay_and_survive_another_save(name, tmp_path):
 def test_follow_up_ends_where_it_did():
     fit = upgraded("follow-up")
     assert fit._process.planned_ends(fit._fitted).tolist() == [730, 90, 383]
+
+
+def test_follow_up_that_spells_a_date_stays_a_length_of_time():
+    model, values, table = stored_cases()["follow-up"]
+    for end, stored in (("end", table.assign(end=20241231)), (20241231, table)):
+        other = replace(model, follow_up=end)
+        fit = other.fix(upgraded_table(stored, other), **values)
+        assert fit._process.planned_ends(fit._fitted).tolist() == [20241231, 90, 20241231]
+
+
+def test_a_plain_table_is_left_as_it_is():
+    model, _, table = stored_cases()["calendar"]
+    pd.testing.assert_frame_equal(upgraded_table(table.assign(t=range(6)), model), table.assign(t=range(6)))
 
 
 def test_its_own_times_still_serve_and_new_ones_are_checked():

@@ -22,7 +22,7 @@ from bayes_hmm.components.dwell_process import HORIZON, SemiMarkovProcess, with_
 from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.components.semi_markov import LIMITS
 from bayes_hmm.data.calendars import require_counts
-from bayes_hmm.data.frames import find_column
+from bayes_hmm.data.frames import find_column, has_lost_digits
 from bayes_hmm.data.labels import match_rows
 from bayes_hmm.data.records import AS_READ, as_read, naming_rows
 from bayes_hmm.data.times import on_clock, read_times, require_digits
@@ -157,7 +157,7 @@ class OnlineFilter:
         """Take the next row of a sequence, and return P(state) there, averaged over draws.
 
         `row` has the model's columns, with None or NaN for a missing value; `known` may be left out. A new
-        sequence label starts a sequence. After an error the filter is as it was.
+        sequence label starts a sequence, and letter case counts. After an error the filter is as it was.
         """
         if not hasattr(row, "keys"):
             raise ValueError(f"row must map the columns {self._columns} to one value each, and not be {row!r}.")
@@ -191,7 +191,7 @@ class OnlineFilter:
 
     def _label(self, given: Any) -> Any:
         """A sequence's id as the filter has it, or else as it is given."""
-        if not (isinstance(given, float | np.floating) and np.spacing(abs(given)) > 1) and given in self._tracks:
+        if not has_lost_digits(given) and given in self._tracks:
             return given
         place = match_rows(pd.Series([given], name=self._reader.sequence), labels := list(self._tracks), ids=True)[0]
         return labels[place] if place >= 0 else given

@@ -52,6 +52,7 @@ class Categorical(Emission):
     ----------
     categories : labels, optional
         In the order of `p`'s columns. By default, a pandas categorical's, or else those in the data, sorted.
+        More than 12 amounts such as "5 mg" must be listed, since they are likely to be measurements.
     allowed : pairs (state, category), optional
         The only readings that each state can give; the other entries of `p` are 0.
     """

@@ -72,7 +72,8 @@ class PymcProcess(Process):
             data = data[self._name] if self._name in data else {k: v for k, v in data.items() if k not in given}
         frame = detached(to_frame(data, self.emitted), [*self.emitted, SEQUENCE])
         if SEQUENCE in given:
-            frame[SEQUENCE] = np.array(given.pop(SEQUENCE))
+            ids = to_frame({self._name: frame.index.to_numpy(), SEQUENCE: given.pop(SEQUENCE)}, ())[SEQUENCE]
+            frame[SEQUENCE] = ids.array
         lengths = given.get(
             "lengths", self._fitted["lengths"] if len(frame) == len(self._fitted[VALUE]) else [len(frame)]
         )
@@ -263,7 +264,8 @@ class PymcProcess(Process):
         return observed, np.ones(observed.records.n_rows, dtype=bool) if like is None else None
 
     def columns(self, values: Mapping[Hashable, Floats]) -> dict[Hashable, Array]:
-        return {k: y.astype(np.int64) if k in self.discrete and not np.isnan(y).any() else y for k, y in values.items()}
+        whole = [name for name in self.discrete if name in values and not np.isnan(values[name]).any()]
+        return {name: y.astype(np.int64 if name in whole else float) for name, y in values.items()}
 
     def table(self, observed: Observed) -> pd.DataFrame:
         records = observed.records

@@ -190,7 +190,7 @@ def require_no_restart(times: pd.Series, sequences: Ints) -> None:
     for clock in (*_CLOCKS, _DAY_OF_YEAR):
         if clock.digits(np.unique(values)) is not None:
             places = clock.places(np.rint(values * clock.scale).astype(np.int64))[0]
-            readings.append((places, np.ptp(clock.places(np.array([clock.low, clock.high], dtype=int))[0])))
+            readings.append((places, int(np.ptp(clock.places(np.array([clock.low, clock.high], dtype=int))[0]))))
     opens, closes = (np.flatnonzero(edge) for edge in (np.append(True, ~within), np.append(~within, True)))
     owner = np.searchsorted(opens, at := np.flatnonzero(falls), side="right") - 1
     for places, cycle in readings:

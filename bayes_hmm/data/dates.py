@@ -12,7 +12,7 @@ from bayes_hmm.data.frames import refuse
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
-_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
+_ISO_DAY, _ISO_CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _ELAPSED = r"\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
 _CLOCK = re.compile(
     r"(?:(?<=\d)t|(?<=[a-z]\d{4}):|(?<=^\d{4}-\d\d-\d\d) |(?<![\d:])(?=\d\d?(?::\d\d|\s*[ap]\.?m)))"  # its start
@@ -85,9 +85,10 @@ def read_text(column: pd.Series, sequences: Ints | None) -> pd.Series:
             earlier = elapsed.groupby(sequences).diff() < pd.Timedelta(0)
             refuse(column, earlier, "is earlier than the row before, and has no date to tell its day", _ADD_DATE)
         return elapsed
-    if not text.str.fullmatch(_ISO).all():
+    zoned = bool(text.str.fullmatch(rf"{_ISO_DAY}{_ISO_CLOCK}(?:Z|[-+]\d\d:\d\d)").all())
+    if not zoned and not text.str.fullmatch(f"{_ISO_DAY}(?:{_ISO_CLOCK})?").all():
         return _read_dates(column, text)
-    times = pd.to_datetime(text, format="ISO8601", errors="coerce")
+    times = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=zoned)
     refuse(column, times.isna(), "is not a time", "Correct it.")
     return times
 

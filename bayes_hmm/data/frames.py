@@ -158,11 +158,16 @@ def is_number(column: pd.Series) -> bool:
     return kind in ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty")
 
 
+def has_lost_digits(value: Any) -> bool:
+    """Whether a value is a float so large that neighbouring whole numbers have become one."""
+    return isinstance(value, float | np.floating) and abs(float(np.spacing(value))) > 1
+
+
 def lost_digits(column: pd.Series) -> Bools:
-    """The floats that are so large that neighbouring whole numbers have become one."""
+    """`has_lost_digits` for a whole column."""
     dtype = column.cat.categories.dtype if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype
     if dtype == "object":
-        return np.array([isinstance(x, float | np.floating) and np.spacing(abs(x)) > 1 for x in column], dtype=bool)
+        return np.array([has_lost_digits(value) for value in column], dtype=np.bool_)
     if dtype.kind != "f":
         return np.zeros(len(column), dtype=bool)
     return np.spacing(np.abs(column.to_numpy(getattr(dtype, "numpy_dtype", dtype), na_value=np.nan))) > 1  # type: ignore[no-any-return]

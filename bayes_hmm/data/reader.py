@@ -121,7 +121,8 @@ class Reader:
     def design(self, records: Records) -> dict[Hashable, Any]:
         """The columns that are not observations, in the order of the frame."""
         columns = {name: records.column(name).array for name in (self.sequence, *self.covariates) if name is not None}
-        columns |= {AS_READ: records.frame[AS_READ].array} if AS_READ in records.frame else {}
+        if AS_READ in records.frame and records.times is not None and records.times.dtype.kind not in "mM":
+            columns[AS_READ] = records.frame[AS_READ].array
         return columns | ({} if records.times is None else {self.time: records.times.array[records.positions]})
 
     def index(self, records: Records) -> pd.Index:

@@ -178,6 +178,7 @@ def test_later_times_are_read_like_the_data():
         (lambda: fit.smooth_at(20240220), "YYYYMMDD"),
         (lambda: fit.smooth_at("02/20/24"), "four-digit"),
         (lambda: fit.forecast(future={"t": [20]}), "Give dates"),
+        (lambda: fixed(time="t").forecast(data={"count": [1, 2], "t": [1, 2]}, future={"day": [9]}), "no column 't'"),
         (lambda: plain.forecast(future={"t": ["2024-02-20"]}), "Give numbers"),
         (lambda: plain.forecast(future={"t": [20240220]}), "YYYYMMDD"),
     ]:

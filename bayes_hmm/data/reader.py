@@ -104,19 +104,23 @@ class Reader:
 
     def read_design(self, frame: pd.DataFrame) -> tuple[Records, bool]:
         """Records, and whether they are a design: a frame with none of the emitted columns, which are left empty."""
-        present = column_names(frame)
-        lacking = [name for name in self._observed if not self.among(name, present)]
+        lacking = [name for name in self._observed if not self.among(name, column_names(frame))]
         if not set(self.emitted or self._observed) <= set(lacking):
             return self.read(frame), False
-        unread = [folded(found) for found in present if not any(self.among(n, [found]) for n in self._names)]
-        unrelated = len(unread) == len(present) and len(frame.columns) > 0
-        for name in lacking:
-            if unrelated or get_close_matches(folded(name), unread, cutoff=0.8):
-                raise no_column(name, present, "; or, for a design, pass only its sequences, times and covariates")
+        self._require_spelling(frame, lacking)
         frame = frame.copy(deep=False)
         for name in lacking:
             frame[name] = np.nan
         return self.read(frame), True
+
+    def _require_spelling(self, frame: pd.DataFrame, optional: Iterable[Hashable]) -> None:
+        """Refuse to do without a column if another has nearly its name, or if nothing in the frame would be read."""
+        present = column_names(frame)
+        unread = [folded(found) for found in present if not any(self.among(n, [found]) for n in self._names)]
+        unrelated = len(unread) == len(present) and len(frame.columns) > 0
+        for name in optional:
+            if not self.among(name, present) and (unrelated or get_close_matches(folded(name), unread, cutoff=0.8)):
+                raise no_column(name, present, "; or, to do without it, drop the columns that the model does not read")
 
     def design(self, records: Records) -> dict[Hashable, Any]:
         """The columns that are not observations, in the order of the frame."""
@@ -186,6 +190,7 @@ class Reader:
             )
         named = self.covariates if self.regular else (self.time, *self.covariates)
         coming = pd.DataFrame(index=pd.RangeIndex(steps or 0)) if future is None else self._frame(future, named)
+        self._require_spelling(coming, [n for n in (self.time, *self.covariates, self.sequence) if n is not None])
         if self.sequence is not None and self.among(self.sequence, column_names(coming)):
             ids = find_column(coming, self.sequence)
             owner = encode(ids, records.sequences.tolist(), "It has no history in data.", ids=True)

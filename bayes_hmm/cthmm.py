@@ -6,14 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
-from bayes_hmm.arrays import Bools
+from bayes_hmm.arguments import LENGTH_OF_TIME, is_list, is_number, naming
+from bayes_hmm.arrays import STATE, Bools
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.continuous import ContinuousDynamics
 from bayes_hmm.components.follow_up import ContinuousAssembly, read_follow_up
+from bayes_hmm.components.labelled import nested, outline, owned, places
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.process import Observed
-from bayes_hmm.data.labels import locate
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.times import duration
 from bayes_hmm.fit import Fit
@@ -57,23 +59,37 @@ class CTHMM(Model):
     def __post_init__(self) -> None:
         if self.time is None:
             raise ValueError("A CTHMM needs time=, the column that says when each row was observed.")
-        if self.unit is not None and not duration(self.unit) > pd.Timedelta(0):
-            raise ValueError(f"unit must be a positive length of time, not {self.unit!r}.")
         if self.exact is not None:
-            object.__setattr__(self, "exact", [self.exact] if np.isscalar(self.exact) else list(self.exact))
-        if isinstance(self.initial, pd.DataFrame):
-            table = self.initial.set_axis(locate(self.initial.columns.tolist(), self._state_names), axis=1)
-            rows = table.reindex(columns=range(len(self._state_names)), fill_value=0.0).to_numpy().tolist()
-            object.__setattr__(self, "initial", dict(zip(table.index.tolist(), rows, strict=True)))
+            exact = owned(self.exact)
+            object.__setattr__(self, "exact", list(exact) if is_list(exact) else [exact])
         object.__setattr__(self, "follow_up", read_follow_up(self.follow_up))
         super().__post_init__()
+        if self.unit is not None:
+            if not is_number(self.unit):  # `duration` says why a bare number will not do
+                LENGTH_OF_TIME.check("unit", self.unit)
+            with naming("unit"):
+                if not duration(self.unit) > pd.Timedelta(0):
+                    raise ValueError(f"{self.unit!r} is not a positive length of time.")
         if self.exact and (self.known is None or self.initial == "stationary" or not self._emitting().any()):
             raise ValueError("exact needs a known column that records it, another state, and no stationary start.")
         if leaving := self._state_names[self._allowed().any(axis=1) & ~self._emitting()].tolist():
             raise ValueError(f"An exact state must be absorbing, but allowed has a move out of {leaving[0]!r}.")
 
+    def _read_initial(self, given: Any) -> Any:
+        """None stands for the default, and a table has a row of probabilities for each sequence."""
+        if isinstance(given, xr.DataArray) and given.ndim == 2:
+            given = (given.transpose(..., STATE) if STATE in given.dims else given).to_pandas()
+        if isinstance(given, pd.DataFrame):
+            given = (given.T if given.index.name == STATE else given).rename_axis(index=None, columns=None)
+        if given is None or isinstance(given, str):
+            return None if given is None else super()._read_initial(given)
+        if not isinstance(given, Mapping | pd.DataFrame) or len(outline(rows := nested("initial", given))) < 2:
+            return self._first_law(given)
+        laws = {key: self._first_law(row) for key, row in {repr(row): row for row in rows.values()}.items()}
+        return {sequence: list(laws[repr(row)]) for sequence, row in rows.items()}
+
     def _emitting(self) -> Bools:
-        return ~np.isin(np.arange(len(self._state_names)), locate(self.exact or [], self._state_names))
+        return ~np.isin(np.arange(len(self._state_names)), places("exact", self.exact or [], self._state_names))
 
     def _allowed(self) -> Bools:
         moves = super()._allowed() & ~np.eye(len(self._state_names), dtype=bool)

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bayes_hmm.arguments import COLUMN, Rule, brief, one_of
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.dwell import DwellLaw, NegativeBinomial
 from bayes_hmm.components.dwell_process import SemiMarkovProcess
+from bayes_hmm.components.labelled import places
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.semi_markov import NAMED_STARTS, SemiMarkovDynamics
-from bayes_hmm.data.labels import match
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.fit import Fit
 from bayes_hmm.fit.semi_markov import SemiMarkovFit
@@ -31,6 +32,7 @@ class HSMM(DiscreteTimeModel):
     Parameters
     ----------
     dwell : a law from `bh.dwell`, or a list or dict with one for each state
+        An absorbing state takes no law: leave it out of a dict, or give it None in a list.
     start : "equilibrium", "entry" or a column name
         The age of a sequence's first episode: that at a random instant, 1, or what the column has in the first row.
     end : "censored" or "complete"
@@ -52,20 +54,17 @@ class HSMM(DiscreteTimeModel):
     _maximise = staticmethod(maximise_at_limits)
 
     def __post_init__(self) -> None:
-        if self.end not in ("censored", "complete"):
-            raise ValueError(f"end must be 'censored' or 'complete', not {self.end!r}.")
-        if self.start is None or not isinstance(self.start, Hashable):
-            raise ValueError(f"start must be 'equilibrium', 'entry' or the name of a column, not {self.start!r}.")
+        one_of("censored", "complete").check("end", self.end)
+        Rule("'equilibrium', 'entry' or the name of a column", COLUMN.holds).check("start", self.start)
         super().__post_init__()
 
     def _laws(self) -> list[DwellLaw | None]:
         """Each state's law, or None if it is never left."""
         states, given = self._state_names, self.dwell
         if isinstance(given, Mapping):
-            places = match(list(given), states.tolist())
-            if (places < 0).any():
-                raise ValueError(f"dwell names {list(given)[places.argmin()]!r}, but the states are {list(states)}.")
-            by_place = dict(zip(places, given.values(), strict=True))
+            numbered = list(given) == list(range(len(states))) and not set(given) & set(states)  # a plain Series
+            found = list(given) if numbered else places("dwell", list(given), states).tolist()
+            by_place = dict(zip(found, given.values(), strict=True))
             laws = [by_place.get(k) for k in range(len(states))]
         else:
             laws = list(given) if isinstance(given, list | tuple) else [given] * len(states)  # type: ignore[list-item]
@@ -73,7 +72,12 @@ class HSMM(DiscreteTimeModel):
         if len(laws) != len(states) or not all(isinstance(laws[k], DwellLaw) for k in np.flatnonzero(left)):
             raise TypeError(
                 "dwell must be a law such as bh.dwell.Poisson(), or a list or dict with one for each state that can "
-                f"be left, not {self.dwell!r}."
+                f"be left, not {brief(self.dwell)}."
+            )
+        if not isinstance(given, DwellLaw) and (idle := [k for k in np.flatnonzero(~left) if laws[k] is not None]):
+            raise ValueError(
+                f"dwell has a law for state {states.tolist()[idle[0]]!r}, which allowed gives no way out. Leave it out "
+                "of a dict, or give it None in a list."
             )
         return [law if leaves else None for law, leaves in zip(laws, left, strict=True)]
 
@@ -87,9 +91,8 @@ class HSMM(DiscreteTimeModel):
         return replace(reader, covariates=(*reader.covariates, self.start))
 
     def _dynamics(self, setting: Setting) -> SemiMarkovDynamics:
-        return SemiMarkovDynamics(
-            setting, self._allowed(), self.initial, self.transitions, self._laws(), self.start, self.end
-        )
+        laws = [law and law.in_order(setting.states) for law in self._laws()]
+        return SemiMarkovDynamics(setting, self._allowed(), self.initial, self.transitions, laws, self.start, self.end)
 
     def _settled(self, target: Target) -> Target:
         rng = np.random.default_rng(0)

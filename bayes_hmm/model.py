@@ -8,7 +8,9 @@ import numpy as np
 import pymc as pm
 
 from bayes_hmm.analysis.draws import check_size
+from bayes_hmm.arguments import LENGTH_OF_TIME, PACKAGE, POSITIVE_NUMBER, check_fit_options, checked, naming, one_of
 from bayes_hmm.arrays import Seed
+from bayes_hmm.components.labelled import aligned, has_labels, nested, outline
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.times import Grid
 from bayes_hmm.display import Preformatted
@@ -25,6 +27,7 @@ from bayes_hmm.running import one_blas_thread
 from bayes_hmm.specification import Specification
 
 MAX_PARAMETERS = 5000
+_ARRAY_BYTES = 200  # what a small array takes, besides its numbers
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,8 +47,9 @@ class Model(Specification, Preformatted):
         The only moves between different states. By default, all.
     transitions : formula, or dict of formulas
         Covariates of the moves; row t's act on the move from t to t + 1. A key is a pair of states, or a
-        tuple of pairs that share their coefficients.
+        tuple of pairs that share their coefficients. Each move keeps its own intercept.
     initial : "estimate", "stationary", probabilities or a formula
+        Probabilities are a list, or a dict or Series by state that may leave out those of 0.
     priors : dict
         A PyMC `.dist()` by parameter name, in the data's units: scalar, or with one entry for each state.
     order_by : parameter name
@@ -71,6 +75,12 @@ class Model(Specification, Preformatted):
         process.check_reachable(observed)
         return Target(process, observed)
 
+    def _prior_target(self, data: Any, draws: int) -> Target:
+        """The target, if so many draws from its prior can be held."""
+        target = self._target(data)
+        check_size(int(draws) * sum(_ARRAY_BYTES + 24 * p.slots.size for p in target.process.free), "The prior's draws")
+        return target
+
     def _settled(self, target: Target) -> Target:
         """The target, ready for a sampler that cannot adjust it as it goes."""
         return target
@@ -78,9 +88,10 @@ class Model(Specification, Preformatted):
     def _checked(self, fit: Fit) -> Fit:
         diagnosis = fit.diagnose()
         if not diagnosis.ok or "modes" in diagnosis.kinds:
-            warnings.warn(f"\n{diagnosis!r}", FitWarning, stacklevel=3)
+            warnings.warn(f"\n{diagnosis!r}", FitWarning, skip_file_prefixes=PACKAGE)
         return fit
 
+    @checked()
     def build(self, data: Any) -> pm.Model:
         """The PyMC model, in which the data and the priors' numbers are data variables.
 
@@ -92,6 +103,7 @@ class Model(Specification, Preformatted):
         model.built_from = self, target
         return model
 
+    @checked()
     def fit(
         self,
         data: Any,
@@ -123,11 +135,13 @@ class Model(Specification, Preformatted):
     def _refit(self, data: Any, rng: np.random.Generator, starts: int | None = None, **settings: Any) -> Fit:
         """`fit` as one step of a longer job: it shows nothing, warns of nothing, and Ctrl-C stops the job."""
         settings.pop("progressbar", None)
+        check_fit_options("the options of a fit", settings)
         fit = self._posterior(data, Settings(**settings), starts, rng)
         if fit._groups["sample_stats"].attrs["interrupted"]:
             raise KeyboardInterrupt
         return fit
 
+    @checked(method=one_of("quasi-newton", "em"))
     def fit_mle(
         self,
         data: Any,
@@ -143,41 +157,46 @@ class Model(Specification, Preformatted):
         start is climbed by EM, for an `HMM` or a `CTHMM`.
         """
         climbers = {"quasi-newton": self._maximise, "em": maximise_by_em}
-        if method not in climbers:
-            raise ValueError(f"method must be one of {list(climbers)}, not {method!r}.")
         model = replace(self, priors=None)
         target = model._target(data)
         groups = climbers[method](target, starts, self.order_by, np.random.default_rng(random_seed), progressbar)
         return self._checked(self.fit_class(model, target.process, target.observed, groups, "mle"))
 
+    @checked()
     def fix(self, data: Any = None, **parameters: Any) -> Fit:
         """A fit with one draw: the given value of every parameter. `data` supplies spline bases and levels.
 
-        A parameter with a formula is given at covariates of zero, with its `<parameter>_coef`.
+        A parameter with a formula is given at covariates of zero, with its `<parameter>_coef`. With `data`,
+        `<parameter>_typical` then reports it at their means. A dict, Series, data frame or DataArray is read by
+        its labels. In a matrix, the rows or the outer keys are the states that are left.
         """
-        process, observed = replace(self, priors=None)._bind(data, {k: np.asarray(v) for k, v in parameters.items()})
+        plain = {name: nested(name, value) for name, value in parameters.items()}
+        given = {name: np.zeros(outline(value) or 1) for name, value in plain.items()}  # binding needs the shapes
+        process, observed = replace(self, priors=None)._bind(data, given)
         by_label = {p.label: p for p in process.parameters}
         if unknown := [name for name in parameters if name not in by_label]:
             raise ValueError(f"The model has no parameter {unknown[0]!r}; fix needs {[p.label for p in process.free]}.")
         if missing := [p.label for p in process.free if p.label not in parameters]:
             raise ValueError(f"fix needs a value for {missing}.")
-        for name, value in parameters.items():
-            self._require_state_order(name, value)
-        values = {by_label[name].name: by_label[name].check(value)[None, None] for name, value in parameters.items()}
+        for name, value in plain.items():
+            parameter = by_label[name]
+            array = aligned(name, value, {dim: process.coords[dim] for dim in parameter.dims})
+            given[name] = parameter.check(parameter.completed(array) if has_labels(value) else array)
+        values = {by_label[name].name: value[None, None] for name, value in given.items()}
         return self.fit_class(self, process, observed, {"posterior": posterior_dataset(process, values)}, "fixed")
 
+    @checked()
     def sample_prior(self, data: Any, *, draws: int = 1000, random_seed: Seed = None) -> Fit:
         """Draws from the prior, as a fit: see its `dwell_times`, `simulate` and `plot`.
 
         `data` scales the default priors and lends its design.
         """
-        if not isinstance(draws, int | np.integer) or draws < 1:
-            raise ValueError(f"draws must be a whole number from 1, not {draws!r}.")
-        target = self._target(data)
+        target = self._prior_target(data, draws)
         values = draw_prior(target, draws, np.random.default_rng(random_seed))
         groups = {"posterior": posterior_dataset(target.process, values)}
         return self.fit_class(self, target.process, target.observed, groups, "prior")
 
+    @checked()
     def describe(self, data: Any = None) -> str:
         """The parameters with their shapes and priors. With `data`, the default priors show their numbers."""
         return describe(self, data)
@@ -193,7 +212,11 @@ class DiscreteTimeModel(Model):
     _: KW_ONLY
     step: Any = None
 
+    _rules = Model._rules | {"step": POSITIVE_NUMBER | LENGTH_OF_TIME}
+
     def _reader(self) -> Reader:
         if self.step is not None and self.time is None:
             raise ValueError("step needs a time column. To report dwell times in a unit, use dwell_times(step=).")
-        return replace(super()._reader(), grid=None if self.step is None else Grid.of(self.step))
+        with naming("step"):
+            grid = None if self.step is None else Grid.of(self.step)
+        return replace(super()._reader(), grid=grid)

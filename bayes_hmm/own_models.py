@@ -15,7 +15,9 @@ from pytensor.graph import vectorize_graph
 from bayes_hmm.analysis.diagnosis import Diagnosis, Finding
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.labelling import stephens_permutations
+from bayes_hmm.arguments import PACKAGE, PARAMETER, Rule, checked, instance, is_label, list_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, STATE_DIMS, Floats
+from bayes_hmm.components.labelled import owned
 from bayes_hmm.components.pymc_process import PymcProcess
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
@@ -54,6 +56,16 @@ class PymcFit(Fit):
         return super().loo(by, draws=draws)
 
 
+@checked(
+    model=instance("a pm.Model", pm.Model),
+    idata=Rule(
+        "the DataTree of pm.sample", lambda tree: isinstance(tree, xr.DataTree) and "posterior" in tree.children
+    ),
+    var_name=instance("the name of an observed variable", str),
+    states=list_of("a list of names", is_label),
+    order_by=PARAMETER,
+    exogenous=list_of("a list of names of pm.Data", PARAMETER.holds, least=0),
+)
 def from_pymc(
     model: pm.Model,
     idata: xr.DataTree,
@@ -91,12 +103,15 @@ def from_pymc(
     _require_same_data(model, idata)
     kept = {"sample_stats": idata["sample_stats"].to_dataset() if "sample_stats" in idata.children else xr.Dataset()}
     if hasattr(model, "built_from"):
+        options = {"var_name": var_name, "states": states, "exogenous": list(exogenous) or None}
+        if given := [name for name, value in options.items() if value is not None]:
+            raise ValueError(f"{given[0]} is for a model written in PyMC. One from build() has its own: leave it out.")
         fit = _from_built(model, posterior, kept, order_by)
     else:
-        fit = _from_own(model, posterior, kept, var_name, states, order_by, exogenous)
+        fit = _from_own(model, posterior, kept, var_name, owned(states), order_by, exogenous)
     _require_one_mode(fit)
     if not fit.diagnose().ok:
-        warnings.warn(f"\n{fit.diagnose()!r}", FitWarning, stacklevel=2)
+        warnings.warn(f"\n{fit.diagnose()!r}", FitWarning, skip_file_prefixes=PACKAGE)
     return fit
 
 
@@ -149,8 +164,10 @@ def _from_own(
     [matrices] = interpreted(*_on_inputs(model, [chains[0].owner.inputs[2]], 0))(*first.values())
     names = model.coords.get(STATE) if states is None else states
     labels = pd.RangeIndex(matrices.shape[-1]) if names is None else pd.Index(list(names))
-    if len(labels) != matrices.shape[-1]:
+    if len(labels) != matrices.shape[-1] or not labels.is_unique:
         raise ValueError(f"The chain has {matrices.shape[-1]} states, but their names are {labels.tolist()}.")
+    if set(labels) == set(own := list(model.coords.get(STATE) or ())) and labels.tolist() != own:
+        raise ValueError(f"states lists the model's own states {own} in another order. Leave it out.")
     process = PymcProcess(model, chains[0], labels, exogenous)
     draws, observed = Draws.of(process, posterior), process.fitted
 

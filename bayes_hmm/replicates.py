@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from bayes_hmm.arguments import COUNT, PACKAGE, SHARED
 from bayes_hmm.arrays import Array, Seed
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.running import progress
@@ -48,6 +49,11 @@ class Schedule:
     executor: Executor | None = None
     checkpoint: str | os.PathLike[str] | None = None
     progressbar: bool = True
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None:
+                SHARED[name].check(name, value)
 
 
 @dataclass(frozen=True)
@@ -95,8 +101,7 @@ def run_replicates(
     job: Job, n: int, description: str, identity: Any, schedule: Schedule
 ) -> tuple[dict[int, Outcome], dict[int, str]]:
     """The outcomes by number, and the errors of those that failed. `identity` describes the work, as JSON."""
-    if not isinstance(n, int | np.integer) or n < 1:
-        raise ValueError(f"The number of replicates must be a whole number from 1, not {n!r}.")
+    COUNT.check("n, the number of replicates,", n)
     entropy = _entropy(schedule, identity)
     files = {i: Path(schedule.checkpoint) / f"replicate-{i}.npz" for i in range(n)} if schedule.checkpoint else {}
     outcomes = {i: dict(np.load(io.BytesIO(file.read_bytes()))) for i, file in files.items() if file.exists()}
@@ -115,7 +120,7 @@ def run_replicates(
         message = f"{len(failures)} of {n} replicates failed and are left out. The first: {failures[min(failures)]}"
         if not outcomes:
             raise RuntimeError(message)
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warnings.warn(message, FitWarning, skip_file_prefixes=PACKAGE)
     return dict(sorted(outcomes.items())), dict(sorted(failures.items()))
 
 

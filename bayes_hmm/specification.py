@@ -1,31 +1,60 @@
 """The options of a model: checking them, and binding them to data as a process."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence, Set, ValuesView
-from copy import deepcopy
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from bayes_hmm.arrays import Bools
+from bayes_hmm.arguments import COLUMN, PARAMETER, Rule, dict_of, is_count, is_label, is_list, list_of, one_of
+from bayes_hmm.arrays import STATE, Bools
 from bayes_hmm.components.assembly import Assembly, Description
-from bayes_hmm.components.dynamics import Dynamics, Transitions
-from bayes_hmm.components.emission import Emission
+from bayes_hmm.components.dynamics import Dynamics, Transitions, moves_named, transition_effects
+from bayes_hmm.components.emission import FORMULA, Emission
+from bayes_hmm.components.given_priors import read_priors
 from bayes_hmm.components.known import Known
+from bayes_hmm.components.labelled import aligned, as_dict, has_labels, nested, owned, places
 from bayes_hmm.components.predictors import Setting
-from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.process import Observed
+from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.components.stream import Stream
 from bayes_hmm.data.formulas import read_formula
-from bayes_hmm.data.labels import pair_mask
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.inference.results import check_order_by
 from bayes_hmm.kernels.compiling import MAX_STATES
 
-_MATRICES = ("transition", "generator", "jump")
+
+def _is_pair(value: Any) -> bool:
+    return is_list(value) and len(value) == 2 and all(map(is_label, value))
+
+
+def _is_moves(key: Any) -> bool:
+    several = isinstance(key, tuple) and len(key) > 0 and isinstance(key[0], tuple)
+    return all(map(_is_pair, key)) if several else _is_pair(key)
+
+
+def _is_states(value: Any) -> bool:
+    if is_list(value):
+        return 1 <= len(value) <= MAX_STATES and all(map(is_label, value)) and len(set(value)) == len(value)
+    return is_count(value) and value <= MAX_STATES
+
+
+_STATES = Rule(f"a number from 1 to {MAX_STATES}, or a list of distinct names in order", _is_states)
+_INITIAL = Rule(
+    "'estimate', 'stationary', probabilities or a formula",
+    lambda value: FORMULA.holds(value) or one_of("estimate", "stationary").holds(value),
+)
+_OPTIONS = {
+    **dict.fromkeys(("sequence", "time", "known"), COLUMN),
+    "codes": dict_of("a dict from values of the known column to lists of states", is_label, is_list),
+    "allowed": list_of("a list of pairs of states, such as [('well', 'ill')]", _is_pair, least=0),
+    "transitions": Rule("a formula such as '~ x'", FORMULA.holds)
+    | dict_of("a dict of formulas by pair of states, or by tuple of pairs", _is_moves, FORMULA.holds),
+    "order_by": PARAMETER,
+    "exogenous": list_of("a list of covariates", is_label, least=0),
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -47,69 +76,58 @@ class Specification(ABC):
     exogenous: Sequence[Hashable] | None = None
 
     process_class: ClassVar[type[Assembly]] = Assembly
+    _rules: ClassVar[dict[str, Rule]] = _OPTIONS
 
     def __post_init__(self) -> None:
-        initial = self.initial
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name == "priors":
-                value = {name: Prior.of(prior) for name, prior in (value or {}).items()}
-            elif field.name == "emissions":
-                value = dict(value) if isinstance(value, Mapping) else value or {}
-            elif isinstance(value, np.ndarray | pd.Index | pd.Series):
-                value = value.tolist()
-            elif isinstance(value, xr.DataArray):
-                value = value.values.tolist()
-            elif isinstance(value, Iterator | Set | ValuesView):
-                value = list(value)
-            elif isinstance(value, list | dict):
-                value = deepcopy(value)
-            object.__setattr__(self, field.name, value)
+        self._take_options()
         if not isinstance(self.emissions, dict) or not all(isinstance(e, Emission) for e in self.emissions.values()):
             raise TypeError("emissions must map each column to a family, as in {'count': bh.Poisson()}.")
         if not self.emissions and self.known is None:
             raise ValueError("A model needs emissions, or a known column that holds the states.")
         if self.known in self.emissions or (self.codes and self.known is None):
             raise ValueError("known must be a column of its own, and codes needs one.")
-        if isinstance(self.initial, str) and self.initial not in ("estimate", "stationary") and "~" not in self.initial:
-            raise ValueError(
-                f"initial must be 'estimate', 'stationary', probabilities or a formula, not {self.initial!r}."
-            )
         covariates = list(self._reader().covariates)
-        if isinstance(self.exogenous, str) or not {*(self.exogenous or ())} <= {*covariates}:
+        if not {*(self.exogenous or ())} <= {*covariates}:
             raise ValueError(f"exogenous must be a list from the covariates {covariates}, not {self.exogenous!r}.")
-        self._allowed()
-        self._require_state_order("initial", initial)
+        for members in (self.codes or {}).values():
+            places("codes", members, self._state_names)
+        transition_effects(self.transitions, self._state_names, self._allowed())
+        object.__setattr__(self, "initial", self._read_initial(self.initial))
 
-    def _require_state_order(self, name: str, value: Any) -> None:
-        """Values are read by position, so labels that list the states in another order would mislead."""
-        states = self._state_names
-        axes = value.axes if isinstance(value, pd.Series | pd.DataFrame) else []
-        if isinstance(value, xr.DataArray):
-            axes = list(value.indexes.values())
-        if any(
-            set(labels) == set(states) and list(labels) != list(states)
-            for labels in axes[: 2 if name in _MATRICES else 1]
-        ):
-            raise ValueError(f"{name} lists the states in another order than the model's, {list(states)}. Reorder it.")
+    def _take_options(self) -> None:
+        """Swap each option for a checked copy of the model's own."""
+        if isinstance(self.states, set | frozenset):
+            raise ValueError(f"states must be {_STATES.forms}, not a set, which has no order.")
+        for name in (field.name for field in fields(self) if field.name not in ("initial", "priors")):
+            value = getattr(self, name)
+            value = owned(as_dict(name, value) if name in ("emissions", "codes", "transitions", "dwell") else value)
+            if name == "states" or (name in self._rules and value is not None):
+                self._rules.get(name, _STATES).check(name, value)
+            object.__setattr__(self, name, {} if name == "emissions" and value is None else value)
+        object.__setattr__(self, "priors", read_priors(self.priors, self._state_names))
+
+    def _read_initial(self, given: Any) -> Any:
+        """A word or a formula as it is, and probabilities as a list in the order of the states."""
+        if given is None or isinstance(given, str):
+            _INITIAL.check("initial", given)
+            return given
+        return self._first_law(given)
+
+    def _first_law(self, given: Any) -> Any:
+        law, plain = Simplex.over("initial", (STATE,), self._emitting()), nested("initial", given)
+        values = aligned("initial", plain, {STATE: self._state_names})
+        law.check(values := law.completed(values) if has_labels(plain) else values)
+        return given if isinstance(given, tuple) and not has_labels(plain) else values.tolist()
 
     @property
     def _state_names(self) -> pd.Index:
-        if isinstance(self.states, int | np.integer):
-            names: pd.Index = pd.RangeIndex(max(self.states, 0))
-        else:
-            names = pd.Index([] if isinstance(self.states, str | float) else list(self.states))
-        if not 1 <= len(names) <= MAX_STATES or not names.is_unique:
-            raise ValueError(
-                f"states must be a number from 1 to {MAX_STATES}, or a list of distinct names, not {self.states!r}."
-            )
-        return names
+        return pd.RangeIndex(self.states) if isinstance(self.states, int | np.integer) else pd.Index(list(self.states))
 
     def _allowed(self) -> Bools:
         states = self._state_names
-        return (
-            np.ones((len(states),) * 2, dtype=bool) if self.allowed is None else pair_mask(self.allowed, states, states)
-        )
+        if self.allowed is None:
+            return np.ones((len(states),) * 2, dtype=bool)
+        return moves_named("allowed", self.allowed, states)
 
     def _emitting(self) -> Bools:
         return np.ones(len(self._state_names), dtype=bool)
@@ -152,7 +170,8 @@ class Specification(ABC):
             reader = replace(reader, grid=records.grid)
         known = None if self.known is None else Known(self.known, self.codes or {}, states, emitting)
         setting = Setting(states, records, emitting, given)
-        streams = [Stream(column, family, setting) for column, family in (self.emissions or {}).items()]
+        families = (self.emissions or {}).items()
+        streams = [Stream(column, family.in_order(column, setting), setting) for column, family in families]
         graph_options = {k: v for k, v in self.arguments().items() if k not in ("priors", "order_by", "exogenous")}
         description = Description((type(self), repr(graph_options)), self)
         dynamics = self._dynamics(setting)

@@ -21,19 +21,27 @@ def test_an_iterator_is_not_used_up_by_being_checked():
 
 
 @pytest.mark.parametrize("labelled", [pd.Series, lambda v, states: xr.DataArray(v, {"state": states}, "state")])
-def test_labelled_values_must_follow_the_states(labelled):
+def test_labelled_values_follow_their_labels(labelled):
     assert bh.HMM(STATES, EMISSIONS, initial=labelled([0.6, 0.4], STATES)).initial == [0.6, 0.4]
-    with pytest.raises(ValueError, match="initial lists the states in another order"):
-        bh.HMM(STATES, EMISSIONS, initial=labelled([0.4, 0.6], STATES[::-1]))
-    with pytest.raises(ValueError, match="count_mu lists the states in another order"):
-        bh.HMM(STATES, EMISSIONS).fix(**PARAMETERS | {"count_mu": labelled([4, 1], STATES[::-1])})
+    assert bh.HMM(STATES, EMISSIONS, initial=labelled([0.4, 0.6], STATES[::-1])).initial == [0.6, 0.4]
+    means = labelled(PARAMETERS["count_mu"][::-1], STATES[::-1])
+    np.testing.assert_allclose(
+        bh.HMM(STATES, EMISSIONS).fix(**PARAMETERS | {"count_mu": means}).smooth(COUNTS), clean()
+    )
 
 
-def test_both_axes_of_a_labelled_matrix_must_follow_the_states():
+def test_both_axes_of_a_labelled_matrix_follow_their_labels():
     model, matrix = bh.HMM(STATES, EMISSIONS), pd.DataFrame(PARAMETERS["transition"], STATES, STATES)
-    np.testing.assert_allclose(model.fix(**PARAMETERS | {"transition": matrix}).smooth(COUNTS), clean())
-    with pytest.raises(ValueError, match="transition lists the states in another order"):
-        model.fix(**PARAMETERS | {"transition": matrix[STATES[::-1]]})
+    named = matrix.rename_axis(index="from_state", columns="to_state")
+    for given in (
+        *(matrix, matrix[STATES[::-1]], matrix[::-1], matrix.to_dict("index"), named.T),
+        *(
+            xr.DataArray(named[::-1]),
+            xr.DataArray(named.T),
+            xr.DataArray(named.T.values, dims=("to_state", "from_state")),
+        ),
+    ):
+        np.testing.assert_allclose(model.fix(**PARAMETERS | {"transition": given}).smooth(COUNTS), clean())
 
 
 def test_an_intercept_alone_is_no_formula():

@@ -10,7 +10,6 @@ from bayes_hmm.analysis.draws import Draw, Draws, check_size
 from bayes_hmm.analysis.states import row_labels
 from bayes_hmm.arrays import OBS, STATE, Floats, Ints
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
-from bayes_hmm.components.dwell import MAX_AGES
 from bayes_hmm.components.dwell_process import HORIZON, SemiMarkovProcess, with_inputs
 from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.components.semi_markov import LIMITS
@@ -86,12 +85,10 @@ def with_limits(process: Any, draws: list[Values], observed: Observed, tolerance
 def current_episode(draws: Draws, observed: Observed, rows: Any, horizon: int) -> xr.Dataset:
     """`rows` are positions in the caller's frame, or None for the last row of each sequence."""
     records, states = observed.records, draws.process.states
-    if horizon not in range(1, MAX_AGES // 4 + 1):
-        raise ValueError(f"horizon must be a whole number of steps from 1 to {MAX_AGES // 4:,}, not {horizon!r}.")
     places = np.arange(records.n_rows)[records.positions]
     if rows is None:
         chosen = np.flatnonzero(records.is_last[places])
-    elif (chosen := np.atleast_1d(rows)).dtype.kind not in "iu" or not np.all(abs(chosen + 0.5) < len(places)):
+    elif not np.all(abs((chosen := np.atleast_1d(rows)) + 0.5) < len(places)):
         raise ValueError(f"rows must be positions in the data, from 0 to {len(places) - 1}, not {rows!r}.")
     check_size(32 * len(chosen) * len(states) * (horizon + observed.inputs[LIMITS].max()), "The laws of the ages")
 

@@ -64,8 +64,6 @@ def with_empty_rows(
 def smooth_at(draws: Draws, observed: Observed, times: Any) -> xr.DataArray:
     process, records = continuous_process(draws), observed.records
     times = read_times(pd.Series(times if np.ndim(times) else [times], name="times"))
-    if times.empty:
-        raise ValueError("times must hold at least one time.")
     check_size(8 * len(records.lengths) * len(times) * len(process.states), "Probabilities at so many times")
     sequences, columns = np.indices(shape := (len(records.lengths), len(times))).reshape(2, -1)
     ages = process.clock(observed).read(times.iloc[columns], sequences).reshape(shape)

@@ -11,7 +11,7 @@ from bayes_hmm.analysis.continuous import TIME
 from bayes_hmm.analysis.draws import check_size
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats
 from bayes_hmm.chains import continuous
-from bayes_hmm.data.labels import locate
+from bayes_hmm.components.labelled import places
 
 START = "start_state"
 
@@ -19,8 +19,6 @@ START = "start_state"
 def _over_time(function: Callable[[Any, Any], Floats], generator: xr.DataArray, times: Any, name: str) -> xr.DataArray:
     """A matrix for each generator and time. One time gives no dimension."""
     grid = np.asarray(times)
-    if grid.dtype.kind not in "iuf" or grid.ndim > 1:
-        raise ValueError("times must be a number or a list of numbers, in the model's unit of time.")
     check_size(generator.nbytes * grid.size, f"{name} at so many times")
     dims = (*generator.dims[:-2], *[TIME] * grid.ndim, FROM_STATE, TO_STATE)
     coords = {**generator.coords, TIME: grid}
@@ -55,7 +53,7 @@ def _mean_passage(stopped: Floats, inside: Bools) -> Floats:
 
 def first_passage(generator: xr.DataArray, target: Any, times: Any) -> xr.Dataset:
     states = generator.indexes[TO_STATE]
-    inside = np.isin(np.arange(len(states)), locate(list(target) if np.ndim(target) else [target], states))
+    inside = np.isin(np.arange(len(states)), places("target", target, states))
     stopped = generator.copy(data=generator.values * ~inside[:, None])
     result = {"passage_mean": stopped.isel({TO_STATE: 0}, drop=True).copy(data=_mean_passage(stopped.values, inside))}
     if times is not None:

@@ -63,8 +63,6 @@ class Draws:
 
     def thin(self, draws: int | None) -> "Draws":
         """At most that many draws in all, evenly spaced within each chain."""
-        if draws is not None and not (isinstance(draws, int | np.integer) and draws >= 1):
-            raise ValueError(f"draws must be a whole number from 1, not {draws!r}.")
         if draws is None or draws >= len(self):
             return self
         chains = min(self.shape[0], draws)

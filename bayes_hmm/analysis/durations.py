@@ -21,6 +21,7 @@ from bayes_hmm.arrays import STATE, Array, Floats, Ints, Seed
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
+from bayes_hmm.components.labelled import by_rows
 from bayes_hmm.components.process import Observed, Process
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.labels import factorize, match, match_rows
@@ -89,9 +90,8 @@ class _Rule:
         answer, index = self._function(frame), records.frame.index
         if np.shape(answer) != (len(index),):
             raise ValueError(f"decoder must return a state for each of {len(index):,} rows, not {np.shape(answer)}.")
-        answer = pd.Series(answer, name="decoder")
-        shuffled = not answer.index.equals(index) and index.is_unique and not isinstance(answer.index, pd.RangeIndex)
-        return answer.reindex(index) if shuffled and index.isin(answer.index).all() else answer
+        unlabelled = isinstance(answer, pd.Series) and answer.index.identical(pd.RangeIndex(len(index)))
+        return by_rows("decoder", answer, answer.index if unlabelled else index).rename("decoder")
 
     def _codes(self, answer: pd.Series, observed: Observed) -> Ints:
         return observed.records.arrange(match_rows(answer, self.labels.tolist()), -1)
@@ -136,7 +136,7 @@ def _curves(reaching: Floats, exposure: Floats, edges: Ints) -> dict[str, Floats
 def check_durations(
     draws: Draws, observed: Observed, decoder: Any, statistics: Statistics | None, n: int, seed: Seed
 ) -> DurationCheck:
-    process, statistics = draws.process, statistics or {}
+    process, statistics = draws.process, {} if statistics is None else statistics
     if not callable(decoder) and not (isinstance(decoder, str) and decoder in _DECODERS):
         raise ValueError(f"decoder must be one of {list(_DECODERS)}, or a function from a data frame to states.")
     if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())) or {*statistics} & {*_NAMES}:

@@ -9,19 +9,50 @@ import xarray as xr
 
 from bayes_hmm.analysis.draws import Draws, check_size
 from bayes_hmm.analysis.states import by_draw
+from bayes_hmm.arguments import Rule, brief, is_label, is_list
 from bayes_hmm.arrays import Floats
 from bayes_hmm.chains.dwell_laws import DiscreteDwell, Dwell
 from bayes_hmm.chains.kinetics import Kinetics
+from bayes_hmm.components.assembly import Assembly
+from bayes_hmm.components.labelled import as_dict
+from bayes_hmm.components.process import Process
 from bayes_hmm.data.frames import to_frame
 
 AT, DURATION, LEVEL = "at", "duration", "level"
 _GRID_POINTS = 100
+_AT = Rule(
+    "a dict of covariates, each with a value or a list of values, or a data frame",
+    lambda at: (
+        all(is_label(v) or (is_list(v) and len(v) and all(map(is_label, v))) for v in at.values())
+        if isinstance(at, dict)
+        else isinstance(at, xr.Dataset) or hasattr(type(at), "columns")
+    ),
+)
+
+
+def _is_single(at: Any) -> bool:
+    return isinstance(at, pd.Series) or (isinstance(at, Mapping) and not any(map(is_list, at.values())))
+
+
+def _stated(process: Process, at: Any) -> pd.DataFrame:
+    """The covariates in `at`. A frame or its row may hold more, unless one of those could be a misspelt covariate."""
+    wanted = process.dynamics.covariates if isinstance(process, Assembly) else ["index"]
+    values = as_dict("at", at)
+    if isinstance(values, Mapping) and not isinstance(values, xr.Dataset):
+        values = {k: v.item() if getattr(v, "shape", None) == () else v for k, v in values.items()}
+        values = values if isinstance(at, Mapping) else {k: v for k, v in values.items() if k in wanted or is_label(v)}
+    _AT.check("at", values)
+    table = pd.DataFrame([values]) if _is_single(at) else to_frame(values, ())
+    complete = not isinstance(at, Mapping) and wanted and set(wanted) <= set(table)
+    if (unknown := [name for name in table if name not in wanted]) and not complete:
+        have = f"depend only on {wanted}" if wanted else "have no covariates. Leave at out"
+        raise ValueError(f"at names {brief(unknown[0])}, but the moves and dwell times {have}.")
+    return table
 
 
 def held_at(draws: Draws, at: Any) -> tuple[Kinetics, dict[str, Any]]:
     """The dynamics with covariates held at stated values, and the dimension that lists those, if there are several."""
-    single = isinstance(at, Mapping) and not any(np.ndim(value) for value in at.values())
-    table = None if at is None else pd.DataFrame([at]) if single else to_frame(at, ())
+    table = None if at is None else _stated(draws.process, at)
     kinetics = draws.process.kinetics(draws.values, table)
     if table is None:
         return kinetics, {}
@@ -31,8 +62,7 @@ def held_at(draws: Draws, at: Any) -> tuple[Kinetics, dict[str, Any]]:
 
 def _single(result: Any, at: Any) -> Any:
     """Without the dimension `at`, if the covariates were given as scalars."""
-    scalars = isinstance(at, Mapping) and not any(np.ndim(value) for value in at.values())
-    return result.isel({AT: 0}, drop=True) if scalars else result
+    return result.isel({AT: 0}, drop=True) if _is_single(at) else result
 
 
 def _default_durations(law: Dwell) -> Floats:
@@ -54,8 +84,6 @@ def dwell_times(draws: Draws, at: Any, durations: Any, levels: Any, step: float)
     if discrete and np.allclose(grid, np.round(grid), rtol=1e-9):
         grid = np.round(grid)
     levels = np.atleast_1d(np.asarray(levels, dtype=float))
-    if not np.all((levels > 0) & (levels < 1)) or not np.all(grid >= 0):
-        raise ValueError("quantiles must lie strictly between 0 and 1, and durations cannot be negative.")
     mean, variance = law.mean, law.variance
     check_size(3 * mean.nbytes * len(grid), "The dwell laws")
     survival, hazard = law.survival(grid), law.hazard(grid) / (1 if discrete else step)

@@ -14,12 +14,14 @@ import xarray as xr
 from bayes_hmm.analysis.draws import Draws, check_size
 from bayes_hmm.analysis.dwell import AT, DURATION
 from bayes_hmm.analysis.states import by_draw
-from bayes_hmm.analysis.summary import interval_levels, summarise
+from bayes_hmm.analysis.summary import interval_levels, select, summarise
+from bayes_hmm.arguments import checked, is_label
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE, Floats
 from bayes_hmm.chains.dwell_laws import DiscreteDwell
 from bayes_hmm.chains.kinetics import has_one_stationary_law
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.continuous import ContinuousDynamics
+from bayes_hmm.components.labelled import as_dict, owned
 from bayes_hmm.components.process import Observed
 from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.design import Design
@@ -69,10 +71,11 @@ class Effects(Preformatted):
         order = np.argsort(pd.factorize(table.index.get_level_values(0))[0], kind="stable")
         return table.iloc[order].drop(columns=["mean", "sd"], errors="ignore")
 
+    @checked()
     def plot(self, var_names: Sequence[str] | str | None = None, axes: Sequence[Axes] | None = None) -> Figure:
         """A panel for each quantity, or for those named, with medians and intervals."""
-        names = [var_names] if isinstance(var_names, str) else list(var_names or self.draws)
-        return plot_effects(self._bands[names], self.covariate, self.categorical, axes)
+        bands = self._bands if var_names is None else select(self._bands, var_names)
+        return plot_effects(bands, self.covariate, self.categorical, axes)
 
     def __repr__(self) -> str:
         held = ", ".join(f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in self.held.items())
@@ -115,20 +118,21 @@ def _held(covariate: str, at: Mapping[str, Any], designs: list[Design], fitted: 
 def effects(
     draws: Draws, fitted: Observed | None, covariate: str, values: Any, at: Mapping[str, Any] | None, ci_prob: float
 ) -> Effects:
-    process, at = _assembly(draws), dict(at or {})
+    process, at = _assembly(draws), dict({} if at is None else as_dict("at", at))
     designs = _designs(process)
     columns = list(dict.fromkeys(name for design in designs.values() for name in design.formula.columns))
     if unknown := [name for name in (covariate, *at) if name not in columns]:
-        raise ValueError(f"{unknown[0]!r} is in none of the model's formulas, whose covariates are {columns}.")
-    if covariate in at or any(np.ndim(value) for value in at.values()) or not 0 < ci_prob < 1:
-        raise ValueError("at holds one value for each of the other covariates, and ci_prob lies between 0 and 1.")
+        name = "covariate" if unknown[0] == covariate else "at"
+        raise ValueError(f"{name}: {unknown[0]!r} is in none of the model's formulas, whose covariates are {columns}.")
+    if covariate in at or not all(map(is_label, at.values())):
+        raise ValueError("at holds one value for each of the other covariates.")
     moved = {name: design for name, design in designs.items() if covariate in design.formula.columns}
     moves = {name: designs[name] for name in process.dynamics.predictors if name in designs and name != "initial"}
     moves = moves if moves.keys() & moved.keys() else {}
     held = _held(covariate, at, list((moves | moved).values()), fitted)
-    grid = pd.Index(_default_values(covariate, list(moved.values()), fitted) if values is None else np.ravel(values))
-    if grid.empty:
-        raise ValueError(f"values must hold at least one value of {covariate!r}.")
+    grid = pd.Index(
+        _default_values(covariate, list(moved.values()), fitted) if values is None else np.ravel(owned(values))
+    )
     table = pd.DataFrame({covariate: grid, **held})
     parameters = process.complete(draws.values)
     entries = sum(p.slots.size for p in process.parameters if p.label in moved) + len(process.states) ** 2

@@ -15,9 +15,10 @@ from bayes_hmm.analysis import dwell
 from bayes_hmm.analysis.columns import VALUE, Column, columns_of
 from bayes_hmm.analysis.draws import Draw, Draws
 from bayes_hmm.analysis.episodes import row_places
+from bayes_hmm.arguments import LABELS, brief, one_of
 from bayes_hmm.arrays import SEQUENCE, STATE, Floats, Seed
+from bayes_hmm.components.labelled import places
 from bayes_hmm.components.process import Observed, Process
-from bayes_hmm.data.labels import locate
 from bayes_hmm.data.records import Records
 from bayes_hmm.plots.laws import plot_dwell, plot_emissions, plot_matrix
 from bayes_hmm.plots.overview import Panel, arrange
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PANELS = ("data", "probabilities", "emissions", "dwell", "matrix")
+_USED_BY = {"columns": ("data", "emissions"), "sequences": ("data", "probabilities"), "at": ("dwell", "matrix")}
 _MOST_COLUMNS, _MOST_SEQUENCES, _MOST_DRAWS = 4, 20, 400
 _SMOOTHED_ROWS, _SIMULATED_ROWS = 20_000_000, 1_000_000
 _SPLIT = 5
@@ -38,25 +40,35 @@ def overview(
     draws: Draws, observed: Observed, panels: Any, columns: Any, sequences: Any, at: Any, seed: Seed
 ) -> Figure:
     wanted = PANELS if panels is None else _listed(panels)
-    if not wanted or not set(wanted) <= set(PANELS):
-        raise ValueError(f"panels must be among {PANELS}, not {panels!r}.")
+    if not wanted or not all(map(one_of(*PANELS).holds, wanted)):
+        raise ValueError(f"panels must be among {PANELS}, not {brief(panels)}.")
+    for name, value in {"columns": columns, "sequences": sequences, "at": at}.items():
+        if value is not None and not set(_USED_BY[name]) & set(wanted):
+            raise ValueError(f"{name} acts only on the panels {_USED_BY[name]}. Add one to panels, or leave it out.")
+        if value is not None and name != "at":
+            LABELS.check(name, value)
     found, notes = [], []
     emitted = columns_of(draws.process, observed)
     if columns is not None:
-        emitted = [emitted[i] for i in locate(_listed(columns), pd.Index([c.name for c in emitted]))]
+        emitted = [emitted[i] for i in places("columns", columns, pd.Index([c.name for c in emitted]))]
     elif len(emitted) > _MOST_COLUMNS and {"data", "emissions"} & set(wanted):
         notes.append(f"The first {_MOST_COLUMNS} of {len(emitted)} columns: choose others with columns=.")
         emitted = emitted[:_MOST_COLUMNS]
 
     if "data" in wanted or "probabilities" in wanted:
         labels = observed.records.sequences
-        chosen = np.arange(len(labels))[:_MOST_SEQUENCES] if sequences is None else locate(_listed(sequences), labels)
+        chosen = (
+            np.arange(len(labels))[:_MOST_SEQUENCES] if sequences is None else places("sequences", sequences, labels)
+        )
         if sequences is None and len(chosen) < len(labels):
             notes.append(f"The first {len(chosen)} of {len(labels):,} sequences: choose others with sequences=.")
         rows = np.flatnonzero(np.isin(observed.records.sequence_of_row, chosen))
         probabilities = _probabilities(draws, observed, rows)
         for i, column in enumerate(emitted if "data" in wanted else ()):
-            series = partial(plot_series, _series(column, column.of(observed.values)[rows]), probabilities)
+            values = _series(column, column.of(observed.values)[rows])
+            series = partial(
+                plot_series, values.set_axis(probabilities.get_index(probabilities.dims[0])), probabilities
+            )
             found.append(Panel(series, "" if i else "Data, by likeliest state", 2.5 if len(emitted) == 1 else 1.7))
         if "probabilities" in wanted:
             found.append(Panel(partial(plot_probabilities, probabilities), "State probabilities", 1.2))
@@ -76,7 +88,7 @@ def overview(
             found += _dynamics(few, matrix, observed.records, at, wanted)
     if not found:
         raise ValueError("The model emits no values to draw. Ask for other panels.")
-    if at is not None and {"dwell", "matrix"} & set(wanted):
+    if at is not None:
         notes.append(f"Dynamics at {', '.join(f'{name} = {value}' for name, value in dict(at).items())}.")
     return arrange(found, draws.process.states.tolist(), "\n".join(notes))
 
@@ -90,14 +102,14 @@ def _probabilities(draws: Draws, observed: Observed, rows: Any) -> xr.DataArray:
     records = observed.records
     draws = draws.thin(int(np.clip(_SMOOTHED_ROWS // records.n_rows, 4, _MOST_DRAWS)))
     smoothed = draws.mean(lambda d: d.chain.smooth(d.log_emission)[rows], observed, "Smoothing")
-    places = row_places(records)
-    numbered = places.dtype.kind in "fiu" and (records.times is not None or len(records.lengths) == 1)
-    ordered = numbered or places.dtype.kind in "mM" or isinstance(places, pd.PeriodIndex)
-    if not (ordered and ((places[1:] > places[:-1]) | records.is_last[:-1]).all()):
-        places = pd.Index(records.age)
-    name: Hashable = ("time" if places.dtype.kind in "mM" else "row") if places.name is None else places.name
+    axis = row_places(records)
+    numbered = axis.dtype.kind in "fiu" and (records.times is not None or len(records.lengths) == 1)
+    ordered = numbered or axis.dtype.kind in "mM" or isinstance(axis, pd.PeriodIndex)
+    if not (ordered and ((axis[1:] > axis[:-1]) | records.is_last[:-1]).all()):
+        axis = pd.Index(records.age)
+    name: Hashable = ("time" if axis.dtype.kind in "mM" else "row") if axis.name is None else axis.name
     name = f"{name} " if name in (STATE, SEQUENCE) else name
-    coords = {name: places[rows].rename(name), STATE: draws.process.states}
+    coords = {name: axis[rows].rename(name), STATE: draws.process.states}
     sequence = (name,), records.sequences.to_numpy()[records.sequence_of_row[rows]]
     return xr.DataArray(smoothed, coords | {SEQUENCE: sequence}, (name, STATE))
 

@@ -25,7 +25,7 @@ def prevalence(draws: Draws, observed: Observed, times: Any) -> xr.Dataset:
     if times is None:
         times = np.linspace(0, np.quantile(alive if alive.any() else ends, 0.9), _GRID_POINTS)
     grid = np.atleast_1d(times)
-    if grid.dtype.kind not in "iuf" or grid.ndim > 1 or not (grid.size and np.all((grid >= 0) & (grid <= ends.max()))):
+    if grid.max() > ends.max():
         raise ValueError(f"times must be numbers from 0 to {ends.max():g}, the longest follow-up from a first row.")
     counted = grid <= ends[:, None]
     weights = counted / counted.sum(axis=0)

@@ -9,6 +9,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bayes_hmm.analysis.draws import Draw, Draws, check_size
+from bayes_hmm.arguments import brief
 from bayes_hmm.arrays import (
     CHAIN,
     DRAW,
@@ -22,10 +23,10 @@ from bayes_hmm.arrays import (
     Ints,
     Seed,
 )
+from bayes_hmm.components.labelled import aligned, by_rows, nested, outline
 from bayes_hmm.components.process import Observed
 from bayes_hmm.data.labels import encode
 from bayes_hmm.data.records import Records
-from bayes_hmm.errors import DataError
 
 _VITERBI_WORK = 1e9
 
@@ -141,9 +142,8 @@ def viterbi(draws: Draws, observed: Observed, thinned: bool) -> xr.DataArray:
 def path_probability(draws: Draws, observed: Observed, path: Any, log: bool) -> xr.DataArray:
     """The states at steps that the data skip are summed out."""
     records, states = observed.records, draws.process.states
-    labels = pd.Series(list(path) if isinstance(path, str) else np.asarray(path), name="path")
-    if len(labels) != len(records.frame):
-        raise DataError(f"The path has {len(labels)} states, but the data have {len(records.frame)} rows.")
+    path = list(path) if isinstance(path, str) else path
+    labels = by_rows("path", path, records.frame.index, row_labels(records)).rename("path")
     codes = records.arrange(encode(labels, states.tolist(), "Use the model's own names for the states."), -1)
     ruled_out = (codes[:, None] >= 0) & (codes[:, None] != np.arange(len(states)))
 
@@ -158,11 +158,16 @@ def path_probability(draws: Draws, observed: Observed, path: Any, log: bool) -> 
 def decide(probabilities: xr.DataArray, cost: Any) -> xr.DataArray:
     """The decision of least expected cost at each row."""
     states = probabilities.indexes[STATE]
-    table = cost.reindex(states) if isinstance(cost, pd.DataFrame) else pd.DataFrame(np.atleast_2d(cost))
-    if len(table) != len(states) or not np.isfinite(table.to_numpy(dtype=float)).all():
+    plain = nested("cost", cost)
+    rows = list(plain.values()) if isinstance(plain, dict) else plain if isinstance(plain, list) else []
+    decisions = pd.Index(list(dict.fromkeys(label for row in rows if isinstance(row, dict) for label in row)))
+    if decisions.empty and len(outline(plain)) == 2:
+        decisions = states if outline(plain)[1] == len(states) else pd.RangeIndex(outline(plain)[1])
+    table = aligned("cost", plain, {STATE: states, "decision": decisions}) if len(decisions) else np.zeros(0)
+    if table.shape != (len(states), len(decisions)) or not np.isfinite(table).all():
         raise ValueError(
-            f"cost needs finite numbers, a row for each of the {len(states)} states and a column for each decision."
+            f"cost needs finite numbers, a row for each of the {len(states)} states and a column for each decision, "
+            f"not {brief(cost)}."
         )
-    decisions = states if table.shape[1] == len(states) and not isinstance(cost, pd.DataFrame) else table.columns
-    best = (probabilities.values @ table.to_numpy(dtype=float)).argmin(axis=1)
+    best = (probabilities.values @ table).argmin(axis=1)
     return xr.DataArray(decisions.to_numpy()[best], {OBS: probabilities[OBS]}, OBS, "decision")

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from scipy.special import gamma
 
+from bayes_hmm.arguments import checked, whole
 from bayes_hmm.arrays import STATE, Bools, Floats
-from bayes_hmm.components.emission import Declared
+from bayes_hmm.components.emission import SHARING, Declared
+from bayes_hmm.components.given_priors import read_priors
 from bayes_hmm.components.parameters import POSITIVE, REAL, UNIT, Parameter, number_free
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.roles import Role, Sample, log_normal, shape
@@ -46,7 +49,8 @@ class DwellLaw(Declared):
     shared : list of str
         Parameters that are the same in all states with this law.
     **settings
-        By parameter name: a formula, a fixed number, or one for each state with None where it is estimated.
+        By parameter name: a formula, a fixed number, or one for each state. That is a list with None where it is
+        estimated, or a dict or Series by state that leaves those out.
     """
 
     roles: dict[str, Role]
@@ -57,14 +61,12 @@ class DwellLaw(Declared):
     own_ages: int | None = None
     """How many values of X have a hazard of their own, the last holding from there on. None is all."""
 
+    @checked(minimum=whole(1, MAX_AGES), maximum=whole(1, MAX_AGES), shared=SHARING)
     def __init__(
         self, *, minimum: int = 1, maximum: int | None = None, shared: Sequence[str] = (), **settings: Any
     ) -> None:
-        if minimum not in range(1, MAX_AGES + 1) or not (maximum is None or maximum in range(minimum, MAX_AGES + 1)):
-            raise ValueError(
-                f"minimum and maximum must be whole numbers of steps with 1 <= minimum <= maximum <= {MAX_AGES:,}, "
-                f"not {minimum!r} and {maximum!r}."
-            )
+        if maximum is not None and maximum < minimum:
+            raise ValueError(f"A dwell time needs minimum <= maximum, not {minimum!r} and {maximum!r}.")
         self.minimum, self.maximum = int(minimum), maximum and int(maximum)
         self.names = tuple(self.roles)
         super().__init__(shared=shared, **settings)
@@ -77,6 +79,16 @@ class DwellLaw(Declared):
     def arguments(self) -> dict[str, Any]:
         ends = {"minimum": self.minimum if self.minimum > 1 else None, "maximum": self.maximum}
         return super().arguments() | {name: end for name, end in ends.items() if end}
+
+    def in_order(self, states: pd.Index) -> Self:
+        """This law with its labelled values in the order of the states, and of the lengths."""
+
+        def axes(name: str) -> dict[str, Any]:
+            parameter = self.parameter(name, np.ones(len(states), dtype=bool))
+            sizes = zip(parameter.dims, parameter.shape, strict=True)
+            return {dim: states if dim == STATE else range(self.minimum, self.minimum + size) for dim, size in sizes}
+
+        return self._with_axes(axes) if self.labelled else self
 
     def parameter(self, name: str, applies: Bools) -> Parameter:
         return self.by_state(name, "dwell", self.roles[name], _NO_SAMPLE, applies)
@@ -140,9 +152,10 @@ class LogNormal(DwellLaw):
 class _Free(DwellLaw):
     """A law with a number for each of its first `ages` lengths, or for each length up to its `maximum`."""
 
-    def __init__(self, ages: int | None = None, **options: Any) -> None:
-        super().__init__(**options)
-        self.own_ages = ages
+    @checked(ages=whole(2, _MAX_FREE_AGES))
+    def __init__(self, ages: int | None = None, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.own_ages = ages and int(ages)
         if (ages is None) == (self.maximum is None) or self.extent not in range(2, _MAX_FREE_AGES + 1):
             raise ValueError(
                 f"{type(self).__name__} needs either ages, beyond which its tail is geometric, or a maximum. "
@@ -169,10 +182,10 @@ class FreePmf(_Free):
     step with probability `tail`. With `maximum`, there is an entry for each length, and no tail.
     """
 
-    def __init__(self, ages: int | None = None, **options: Any) -> None:
+    def __init__(self, ages: int | None = None, **settings: Any) -> None:
         table = Role(UNIT, _HAZARD.prior, self._shares)
         self.roles = dict(p=table) if ages is None else dict(p=table, tail=_HAZARD)
-        super().__init__(ages, **options)
+        super().__init__(ages, **settings)
 
     def _shares(self, sample: Sample) -> Floats:
         seen = np.minimum(sample.y.round(), (self.extent or 0) - 1)[:, None] == np.arange(self.extent or 0)
@@ -231,15 +244,20 @@ class Custom(DwellLaw):
     >>> bh.dwell.Custom(pm.Wald, {"mu": pm.LogNormal.dist(3, 1), "lam": pm.LogNormal.dist(3, 2)})
     """
 
-    def __init__(self, distribution: Any, priors: Mapping[str, Any] | None = None, **options: Any) -> None:
+    def __init__(self, distribution: Any, priors: Mapping[str, Any] | None = None, **settings: Any) -> None:
         self.distribution = getattr(pm, distribution, None) if isinstance(distribution, str) else distribution
         if not callable(self.distribution):
-            raise TypeError(f"Custom needs a PyMC distribution such as pm.Wald, not {distribution!r}.")
-        self.priors = {name: Prior.of(prior) for name, prior in (priors or {}).items()}
-        numbers = [name for name in options if name not in ("minimum", "maximum", "shared", *self.priors)]
+            raise TypeError(
+                f"distribution must be a PyMC distribution such as pm.Wald, or a function, not {distribution!r}."
+            )
+        self.priors = read_priors(priors, None)
+        numbers = [name for name in settings if name not in ("minimum", "maximum", "shared", *self.priors)]
         self.roles = {name: _role_of(prior) for name, prior in self.priors.items()}
         self.roles |= dict.fromkeys(numbers, _role_of(Prior("Normal", {"mu": 0.0, "sigma": 1.0})))
-        super().__init__(**options)
+        super().__init__(**settings)
+
+    def _check_fixed(self) -> None:
+        numbers = [name for name in self.names if name not in (*self.priors, *self.labelled)]
         if lacking := [name for name in numbers if np.isnan(self.fixed.get(name, np.nan)).any()]:
             raise ValueError(f"Custom estimates {lacking[0]!r}, so its priors must have an entry for it.")
 

@@ -11,16 +11,24 @@ import pytensor.tensor as pt
 
 from bayes_hmm.arrays import STATE, Array, Bools, Floats
 from bayes_hmm.chains.kinetics import Kinetics, has_one_stationary_law
+from bayes_hmm.components.labelled import places
 from bayes_hmm.components.parameters import Parameter
 from bayes_hmm.components.predictors import Predictor, Setting, Terms
 from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.data.formulas import read_formula
-from bayes_hmm.data.labels import pair_mask
 from bayes_hmm.data.records import Records
 from bayes_hmm.likelihood.form import Form
 from bayes_hmm.likelihood.lowering import Tensor
 
 type Transitions = str | Mapping[Any, str] | None
+
+
+def moves_named(name: str, pairs: Sequence[Sequence[Any]], states: pd.Index) -> Bools:
+    """A matrix that is true at each (from, to) that an argument lists."""
+    mask = np.zeros((len(states), len(states)), dtype=bool)
+    for pair in pairs:
+        mask[*places(name, pair, states)] = True
+    return mask
 
 
 def transition_effects(transitions: Transitions, states: pd.Index, possible: Bools) -> list[Terms]:
@@ -29,10 +37,15 @@ def transition_effects(transitions: Transitions, states: pd.Index, possible: Boo
         return [] if transitions is None else [Terms(read_formula(transitions))]
     effects, taken = [], np.eye(len(states), dtype=bool) | ~possible
     for key, formula in transitions.items():
-        where = pair_mask(key if isinstance(key[0], tuple) else [key], states, states)
+        where = moves_named("transitions", key if isinstance(key[0], tuple) else [key], states)
         if (where & taken).any():
             raise ValueError(
                 f"transitions names {key!r}, which is not an allowed move to another state, or names it twice."
+            )
+        if where.sum() > 1 and not read_formula(formula).columns:
+            raise ValueError(
+                f"transitions gives the moves {key!r} the formula {formula!r}, which has no coefficient to share. "
+                "Each move keeps its own intercept, and equal rates or probabilities are not supported."
             )
         taken |= where
         effects.append(Terms(read_formula(formula), where, tied=True))
@@ -85,6 +98,12 @@ class Dynamics(ABC):
     @property
     def coords(self) -> dict[str, Any]:
         return {name: labels for p in self.predictors.values() for name, labels in p.coords.items()}
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that the moves and the dwell times depend on."""
+        designs = [p.design for name, p in self.predictors.items() if name != "initial" and p.design is not None]
+        return list(dict.fromkeys(column for design in designs for column in design.formula.columns))
 
     @property
     def varies(self) -> bool:

@@ -1,6 +1,7 @@
 """What an emission family declares, and the defaults that most families keep."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -9,15 +10,24 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor.random.op import RandomVariable
 
+from bayes_hmm.arguments import PARAMETER, Rule, checked, is_list, whole
 from bayes_hmm.arrays import STATE, Array, Floats
+from bayes_hmm.components.labelled import aligned, by_position, has_labels, nested, owned
 from bayes_hmm.components.parameters import POSITIVE, Parameter, number_free
-from bayes_hmm.components.predictors import Setting
+from bayes_hmm.components.predictors import Setting, identifier
 from bayes_hmm.components.roles import COUNT_MEAN, Role, Sample
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.frames import numbers, refuse
 from bayes_hmm.data.records import Records
 from bayes_hmm.likelihood.functions import sized_for
 from bayes_hmm.likelihood.lowering import Tensor
+
+FORMULA = Rule("a formula such as '~ x', or numbers", lambda text: isinstance(text, str) and "~" in text)
+SHARING = Rule(
+    "a list of parameter names, each of which then has one value in all states (ties within groups of states are "
+    "not supported)",
+    lambda names: PARAMETER.holds(names) or (is_list(names) and all(map(PARAMETER.holds, names))),
+)
 
 
 @dataclass(frozen=True)
@@ -33,27 +43,42 @@ class Support:
 
 
 class Declared:
-    """A family of laws whose parameters are estimated, fixed by numbers, or given a formula by a string."""
+    """A family of laws whose parameters are estimated, fixed by numbers, or given a formula by a string.
+
+    Numbers with labels wait in `labelled` until a model says what the labels are, and then join `fixed`.
+    """
 
     names: tuple[str, ...]
 
     def __init__(self, *, shared: Sequence[str] = (), **settings: Any) -> None:
         self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
         if unknown := [name for name in (*settings, *self.shared) if name not in self.names]:
-            raise TypeError(f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(self.names)}.")
+            where = "" if unknown[0] in settings else ", which shared names"
+            raise TypeError(f"{type(self).__name__} has no parameter {unknown[0]!r}{where}; it has {list(self.names)}.")
         self.formulas = {name: text for name, text in settings.items() if isinstance(text, str)}
-        self.fixed = {
-            name: np.array(value, dtype=float)
-            for name, value in settings.items()
-            if value is not None and name not in self.formulas
-        }
-        for text in self.formulas.values():
+        given = {name: nested(name, v) for name, v in settings.items() if v is not None and name not in self.formulas}
+        self.labelled = {name: value for name, value in given.items() if has_labels(value)}
+        self.fixed = {name: by_position(name, value) for name, value in given.items() if name not in self.labelled}
+        for name, text in self.formulas.items():
+            FORMULA.check(name, text)
             read_formula(text)
+        self._check_fixed()
+
+    def _check_fixed(self) -> None:
+        """Refuse fixed values that no model could take."""
+
+    def _with_axes(self, axes: Callable[[str], Mapping[str, Any]]) -> Self:
+        """A copy whose labelled values are in the order of each parameter's `axes`."""
+        placed = copy(self)
+        placed.fixed = self.fixed | {name: aligned(name, value, axes(name)) for name, value in self.labelled.items()}
+        placed.labelled = {}
+        placed._check_fixed()
+        return placed
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments that would make this object again."""
         fixed = {name: np.where(np.isnan(v), None, v).tolist() for name, v in self.fixed.items()}  # type: ignore[call-overload]
-        return self.formulas | fixed | ({"shared": list(self.shared)} if self.shared else {})
+        return self.formulas | fixed | owned(self.labelled) | ({"shared": list(self.shared)} if self.shared else {})
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
@@ -94,7 +119,8 @@ class Emission(Declared):
     ar : int
         The order of autoregression, for Normal and StudentT: `mu` becomes the intercept.
     **settings
-        By parameter name: a formula, a fixed number, or one for each state with None where it is estimated.
+        By parameter name: a formula, a fixed number, or one for each state. That is a list with None where it is
+        estimated, or a dict or Series by state that leaves those out.
     """
 
     distribution: Any
@@ -106,12 +132,15 @@ class Emission(Declared):
     extra_names: tuple[str, ...] = ()
     value_names: tuple[str, ...] = ()
 
+    @checked(shared=SHARING, ar=whole(0, 100))
     def __init__(self, *, shared: Sequence[str] = (), ar: int = 0, **settings: Any) -> None:
-        if ar not in range(101) or (ar and not self.autoregressive):
-            raise ValueError("ar must be a whole number up to 100, and needs a Normal or StudentT emission.")
+        if ar and not self.autoregressive:
+            raise ValueError("ar needs a Normal or StudentT emission.")
         self.ar = int(ar)
         self.names = (*self.roles, *(["ar"] if ar else []))
         super().__init__(shared=shared, **settings)
+
+    def _check_fixed(self) -> None:
         for name, value in self.fixed.items():
             if self.roles[name].support == POSITIVE and self.roles[name] is not COUNT_MEAN and (value == 0).any():
                 raise ValueError(f"{name} must be above 0.")
@@ -128,6 +157,15 @@ class Emission(Declared):
     def extra_columns(self) -> list[Hashable]:
         """The columns that `extras` reads."""
         return []
+
+    def in_order(self, column: Hashable, setting: Setting) -> Self:
+        """This family with its labelled values in the order of the model's states, categories and columns."""
+        if not self.labelled:
+            return self
+        learned = self.learn(column, prefix := identifier(column), setting)
+        parameters = learned.parameters(prefix, Sample(learned.placeholder(column)), setting)
+        coords = {STATE: setting.states} | learned.coords(prefix)
+        return self._with_axes(lambda name: {dim: coords[dim] for dim in parameters[name].dims})
 
     def learn(self, column: Hashable, prefix: str, setting: Setting) -> Self:
         """This family with whatever it must remember of the fitted data."""

@@ -220,11 +220,21 @@ class Parameter:
         value = self._full(given)
         used = value[self.slots >= 0]
         if not np.all(np.isfinite(used) & (used >= self.support[0]) & (used <= self.support[1])):
-            raise ValueError(f"{self.label} must be finite and within {self.support}, not {given!r}.")
+            raise ValueError(
+                f"{self.label} must be finite and within {self.support}, not {np.asarray(given).tolist()}."
+            )
         held = (self.slots < 0) & ~np.isnan(self.fill)
-        if np.ndim(given) and not np.allclose(value[held], np.broadcast_to(self.fill, self.shape)[held]):
+        if (np.ndim(given) or not self.size) and not np.allclose(
+            value[held], np.broadcast_to(self.fill, self.shape)[held]
+        ):
             raise ValueError(f"{self.label} differs from what the model fixes or rules out.")
+        if not np.allclose(used, value.ravel()[self._first][self.slots[self.slots >= 0]]):
+            raise ValueError(f"{self.label} must be the same for the moves that share their coefficients.")
         return np.where(self.slots < 0, self.fill, value)
+
+    def completed(self, labelled: Floats) -> Floats:
+        """A value that was given by label, with what the model itself holds where it has NaN."""
+        return np.where(np.isnan(labelled) & (self.slots < 0), self.fill, labelled)
 
     def _full(self, given: Any) -> Floats:
         """Axes of length 1 may be left out, and so may states at the end to which it does not apply."""

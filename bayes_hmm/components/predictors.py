@@ -46,7 +46,8 @@ class Predictor:
     """Terms add to the parameter on its link scale.
 
     The prior is on `<name>_typical`, the value at the covariates' averages, so that it does not depend on
-    where their zero lies; `<name>`, the value at zero, is derived. `<name>_coef` is in the covariates' units.
+    where their zero lies; `<name>`, the value at zero, is derived. With `fix` it is the other way round, and
+    there is no typical value without data. `<name>_coef` is in the covariates' units.
     A spline or a group has standard normal weights `<name>_<column>_z`, times `<name>_<column>_sd`.
     """
 
@@ -61,11 +62,13 @@ class Predictor:
     ) -> None:
         self.name = name = base.name
         effects = [effect for effect in effects if effect.formula.terms or effect.formula.columns]  # not "~ 1"
-        self.base = replace(base, name=f"{name}_typical", public=name) if effects or centred else base
+        centred = setting.given is None and (centred or bool(effects))
+        self.base = replace(base, name=f"{name}_typical", public=name) if centred else base
         self.parameters = [self.base]
         self.coords: dict[str, Any] = {}
         self.design: Design | None = None
         self._blocks: list[str] = []
+        self._has_typical = centred or (bool(effects) and setting.records is not None)
         if not effects:
             return
         formula = effects[0].formula
@@ -73,7 +76,10 @@ class Predictor:
             formula |= other.formula
         records = setting.records or _placeholder(formula)
         self.design = design = Design(formula, records, np.ones(records.n_rows, bool) if needed is None else needed)
-        self._centre = design.fitted.mean(axis=0) * (setting.given is None)
+        self._means = design.fitted.mean(axis=0)
+        self._centre = self._means * centred
+        if self._has_typical and not centred and design.terms and name != "initial":
+            self._means = _means_of_all_rows(design, records)
         self._unit = np.asarray(base.scale if base.support == REAL else 1.0, dtype=float)
         if design.terms:
             self._add_slopes(design, effects, setting)
@@ -188,19 +194,27 @@ class Predictor:
             return self.value({**values, **zeroed}, data, np)[..., data[f"{self.name}_row"]]  # type: ignore[no-any-return]
 
     def derived(self, values: Mapping[str, Floats]) -> dict[str, tuple[tuple[str, ...], Array]]:
-        """The value where every term is zero, and each group's effects."""
-        if self.base.name == self.name:
+        """Of the typical value and the value where every term is zero, the one that is not given; and group effects."""
+        if not self._has_typical:
             return {}
+        name, towards = (f"{self.name}_typical", 1) if self.base.name == self.name else (self.name, -1)
         with np.errstate(all="ignore"):
             linear = self.base.link(values[self.base.name], np)
             if self.design is not None and self.design.terms:
-                linear = linear - values[f"{self.name}_coef"] @ self._centre
-            derived = {self.name: (self.base.dims, self.base.unlink(linear[..., None], np)[..., 0])}
+                linear = linear + towards * values[f"{self.name}_coef"] @ self._means
+            derived = {name: (self.base.dims, self.base.unlink(linear[..., None], np)[..., 0])}
         for block in self._blocks:
             if f"{block}_level" in self.coords:
                 effect = values[f"{block}_sd"][..., None] * values[f"{block}_z"]
                 derived[f"{block}_effect"] = ((*self.base.dims, f"{block}_level"), effect)
         return derived
+
+
+def _means_of_all_rows(design: Design, records: Records) -> Floats:
+    """The terms' means over every row that has its covariates, whether or not a move follows it."""
+    present = np.all([records.column(name).notna() for name in design.formula.columns], axis=0)
+    matrices = design.matrices(records, np.zeros(records.n_rows, dtype=bool))
+    return matrices.linear[matrices.index[records.arrange(present, False)]].mean(axis=0)  # type: ignore[no-any-return]
 
 
 def _placeholder(formula: Formula) -> Records:

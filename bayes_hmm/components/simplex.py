@@ -144,10 +144,16 @@ class Simplex(Parameter):
     def _logs(self, value: Tensor) -> Tensor:
         return pt.log(value if self.allowed.all() else pt.where(self.allowed, value, 1.0))
 
+    def completed(self, labelled: Floats) -> Floats:
+        """What is left out has probability 0, which the sums then confirm."""
+        return np.nan_to_num(labelled)
+
     def check(self, given: Any) -> Floats:
         value = np.where(self._empty, 0.0, self._full(given))
         if not (np.all(value >= 0) and np.allclose(value.sum(axis=-1, keepdims=True), ~self._empty, rtol=0, atol=1e-6)):
-            raise ValueError(f"{self.label} must hold probabilities that sum to 1 along its last axis, not {given!r}.")
+            raise ValueError(
+                f"{self.label} must hold probabilities that sum to 1 along its last axis, not {value.tolist()}."
+            )
         if value[~self.allowed].any():
             raise ValueError(f"{self.label} gives probability to what the model rules out.")
         return self._clear(value, np)  # type: ignore[no-any-return]

@@ -11,8 +11,9 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.scan import until
 
+from bayes_hmm.arguments import checked
 from bayes_hmm.arrays import Floats
-from bayes_hmm.components.emission import Emission
+from bayes_hmm.components.emission import SHARING, Emission
 from bayes_hmm.components.parameters import Parameter
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.roles import PROBABILITY, Sample
@@ -28,6 +29,7 @@ class _Zeros(Emission, ABC):
 
     takes_zeros = False
 
+    @checked(shared=SHARING)
     def __init__(self, family: Emission, psi: Any = None, *, shared: Sequence[str] = ()) -> None:
         if not isinstance(family, Emission) or not family.takes_zeros or family.ar or "psi" in family.names:
             raise TypeError(
@@ -43,7 +45,7 @@ class _Zeros(Emission, ABC):
             remedy="If it is a code for a missing value, replace it with NaN.",
         )
         shared = [*family.shared, *([shared] if isinstance(shared, str) else shared)]
-        settings: dict[str, Any] = {**family.formulas, **family.fixed, "psi": psi}
+        settings: dict[str, Any] = {**family.formulas, **family.fixed, **family.labelled, "psi": psi}
         super().__init__(shared=list(dict.fromkeys(shared)), **settings)
 
     def arguments(self) -> dict[str, Any]:
@@ -124,7 +126,7 @@ class ZeroInflated(_Zeros):
     ----------
     family : an emission family
         With its own formulas, fixed values and shared parameters.
-    psi : formula, number or one for each state, optional
+    psi : formula, number, or a list or dict with one for each state, optional
     shared : names of parameters
     """
 

@@ -1,5 +1,6 @@
 """What every part of a `Fit` works from: the model, the draws and the data."""
 
+import inspect
 import json
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.arguments import Rule, checked, is_count
 from bayes_hmm.arrays import MODE
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.priors import Prior
@@ -20,6 +22,12 @@ from bayes_hmm.relabel import Symmetry
 
 class FitBase:
     """`groups` are those of the ArviZ tree that do not follow from the others."""
+
+    def __init_subclass__(cls) -> None:
+        """Every public method of a fit holds its arguments to the shared rules, whether or not it has more."""
+        for name, method in list(vars(cls).items()):
+            if inspect.isfunction(method) and not name.startswith("_") and not hasattr(method, "rules"):
+                setattr(cls, name, checked()(method))
 
     def __init__(
         self,
@@ -85,10 +93,13 @@ class FitBase:
         """The modes that were sampled, with their mass; or the distinct optima. `starts` counts who reached each."""
         return self._groups.get("modes", xr.Dataset(coords={MODE: []})).to_dataframe()
 
+    @checked(number=Rule("a whole number from the index of modes", lambda number: is_count(number, 0)))
     def mode(self, number: int) -> Self:
         """The whole run at one of the posterior's modes, as a fit of its own."""
         if self.method != "posterior" or number not in self.modes.index:
-            raise ValueError(f"Only a posterior's modes {self.modes.index.tolist()} have draws of their own.")
+            raise ValueError(
+                f"number must be one of a posterior's modes, {self.modes.index.tolist()}: only those have draws."
+            )
         if "mode_posterior" not in self._groups:
             return self
         groups = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,10 +10,11 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis import continuous, continuous_rates
-from bayes_hmm.analysis.durations import DurationCheck
+from bayes_hmm.analysis.durations import DurationCheck, Statistics
 from bayes_hmm.analysis.effects import ratios
 from bayes_hmm.analysis.observations import ObservationCheck
 from bayes_hmm.analysis.prevalence import prevalence
+from bayes_hmm.arguments import FLAG, LABELS, TIMES, Rule, checked, is_label, list_of
 from bayes_hmm.arrays import Seed
 from bayes_hmm.components.follow_up import read_follow_up
 from bayes_hmm.fit import Fit
@@ -20,6 +22,13 @@ from bayes_hmm.plots.prevalence import plot_prevalence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def _is_time(value: Any) -> bool:
+    return is_label(value) and not FLAG.holds(value)
+
+
+_MOMENTS = Rule("a time", _is_time) | list_of("a list of times", _is_time)
 
 
 class ContinuousFit(Fit):
@@ -42,14 +51,30 @@ class ContinuousFit(Fit):
         continuous.continuous_process(fit._draws()).require_follow_up(self._data(data), name)
         return fit
 
-    def check_durations(self, data: Any = None, *, follow_up: Any = None, **options: Any) -> DurationCheck:
+    def check_durations(
+        self,
+        data: Any = None,
+        *,
+        follow_up: Any = None,
+        decoder: str | Callable[[pd.DataFrame], Any] = "viterbi",
+        statistics: Statistics | None = None,
+        draws: int = 500,
+        random_seed: Seed = None,
+    ) -> DurationCheck:
         """As `Fit.check_durations`, on runs of equal labels at the visits. Data with deaths need `follow_up`."""
-        return Fit.check_durations(self._unbiased("check_durations", data, follow_up), data, **options)
+        fit = self._unbiased("check_durations", data, follow_up)
+        return Fit.check_durations(
+            fit, data, decoder=decoder, statistics=statistics, draws=draws, random_seed=random_seed
+        )
 
-    def check_observations(self, data: Any = None, *, follow_up: Any = None, **options: Any) -> ObservationCheck:
+    def check_observations(
+        self, data: Any = None, *, follow_up: Any = None, draws: int = 500, random_seed: Seed = None
+    ) -> ObservationCheck:
         """As `Fit.check_observations`. Data with deaths need `follow_up`, since only the living are measured."""
-        return Fit.check_observations(self._unbiased("check_observations", data, follow_up), data, **options)
+        fit = self._unbiased("check_observations", data, follow_up)
+        return Fit.check_observations(fit, data, draws=draws, random_seed=random_seed)
 
+    @checked(times=_MOMENTS)
     def smooth_at(self, times: Any, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """P(state | all rows) at any `times`, as (sequence, time, state); NaN before a sequence's first row.
 
@@ -72,18 +97,22 @@ class ContinuousFit(Fit):
         """The expected number of jumps, seen or not, given the data, as (chain, draw, from_state, to_state)."""
         return continuous.moves(self._draws(draws), self._data(data))
 
+    @checked(times=TIMES)
     def transition_probabilities(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
         """P(t) = exp(Q t), as (chain, draw, time, from_state, to_state). One time gives no dimension."""
         return continuous_rates.transition_probabilities(self.dynamics(at=at, draws=draws), times)
 
+    @checked(times=TIMES)
     def time_in_states(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
         """The expected time spent in each state up to `times`, as (chain, draw, time, start_state, state)."""
         return continuous_rates.time_in_states(self.dynamics(at=at, draws=draws), times)
 
+    @checked(times=TIMES)
     def jump_counts(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
         """The expected number of jumps up to `times`, as (chain, draw, time, start_state, from_state, to_state)."""
         return continuous_rates.jump_counts(self.dynamics(at=at, draws=draws), times)
 
+    @checked(target=LABELS, times=TIMES)
     def first_passage(self, target: Any, times: Any = None, *, at: Any = None, draws: int | None = None) -> xr.Dataset:
         """The time until `target`, a state or a list of states, is first occupied, from each `start_state`.
 
@@ -96,6 +125,7 @@ class ContinuousFit(Fit):
         """The factor by which one unit of each term multiplies each rate: median and equal-tailed interval."""
         return ratios(self._draws(), "generator", ci_prob)
 
+    @checked(times=TIMES)
     def prevalence(
         self, times: Any = None, data: Any = None, *, follow_up: Any = None, draws: int | None = 200
     ) -> xr.Dataset:

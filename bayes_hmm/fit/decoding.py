@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_hmm.analysis import states
 from bayes_hmm.analysis.episodes import episodes
 from bayes_hmm.analysis.online import OnlineFilter
+from bayes_hmm.arguments import FLAG, checked
 from bayes_hmm.arrays import FROM_STATE, TO_STATE, Seed
 from bayes_hmm.fit.base import FitBase
 
@@ -40,16 +41,21 @@ class Decoding(FitBase):
         """One path for each draw, as (chain, draw, obs)."""
         return states.sample_paths(self._draws(draws), self._data(data), random_seed)
 
+    @checked(log=FLAG)
     def path_probability(
         self, path: Any, data: Any = None, *, draws: int | None = None, log: bool = False
     ) -> xr.DataArray:
-        """Each sequence's posterior probability of `path`, which has a state for each row, or None for any."""
+        """Each sequence's posterior probability of `path`, which has a state for each row, or None for any.
+
+        A Series, a DataArray or a dict is matched to the rows by its labels.
+        """
         return states.path_probability(self._draws(draws), self._data(data), path, log)
 
     def decide(self, cost: Any, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """The decision of least expected cost at each row, where `cost[i][j]` is that of deciding j in state i.
 
-        The columns of a `DataFrame` name the decisions, which need not be states.
+        A data frame, a DataArray or a dict of dicts is read by its labels: states first, and then the decisions, which
+        need not be states.
         """
         return states.decide(self.smooth(data, draws=draws), cost)
 

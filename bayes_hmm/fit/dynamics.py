@@ -8,7 +8,24 @@ import xarray as xr
 
 from bayes_hmm.analysis import dwell
 from bayes_hmm.analysis.effects import Effects, dwell_survival, effects, ratios
+from bayes_hmm.arguments import (
+    COLUMN,
+    LENGTH_OF_TIME,
+    POSITIVE_NUMBER,
+    TABLE,
+    TIMES,
+    Rule,
+    checked,
+    instance,
+    is_label,
+    list_of,
+    naming,
+    numbers,
+)
 from bayes_hmm.fit.base import FitBase
+
+_LEVELS = numbers("a number or a list of numbers, strictly between 0 and 1", lambda levels: (levels > 0) & (levels < 1))
+_VALUES = Rule("a value of the covariate", is_label) | list_of("a list of values", is_label)
 
 
 class Dynamics(FitBase):
@@ -20,6 +37,7 @@ class Dynamics(FitBase):
         """The long-run share of time in each state, as (chain, draw, state)."""
         return dwell.stationary(self._draws(draws), at)
 
+    @checked(unit=LENGTH_OF_TIME, step=POSITIVE_NUMBER, durations=TIMES, quantiles=_LEVELS)
     def dwell_times(
         self,
         *,
@@ -34,8 +52,9 @@ class Dynamics(FitBase):
 
         Parameters
         ----------
-        at : dict or data frame
-            Covariates, held constant, where the dynamics have any. Several values add a dimension `at`.
+        at : dict, Series or data frame
+            The covariates of the dynamics, held constant. Several values add a dimension `at`. A frame, or a row of
+            one, may have other columns too if it has all of those.
         unit : a length of time such as "hours", or "time" for the units of a numeric time column
             By default results are in steps, or for a `CTHMM` in the model's unit.
         step : float
@@ -50,11 +69,13 @@ class Dynamics(FitBase):
             (P(D >= d)) and `dwell_hazard`; and `length_biased_mean` and `length_biased_pmf`, for the episode
             that covers a random instant. An absorbing state's dwell is infinite.
         """
-        if step is not None and (unit is not None or not step > 0):
-            raise ValueError("Give a positive step or a unit, not both.")
-        length = (step or 1.0) if unit is None else self._process.unit_length(unit)
+        if step is not None and unit is not None:
+            raise ValueError("Give a step or a unit, not both.")
+        with naming("unit"):
+            length = (step or 1.0) if unit is None else self._process.unit_length(unit)
         return dwell.dwell_times(self._draws(draws), at, durations, quantiles, length)
 
+    @checked(path=TABLE)
     def dwell_survival(self, path: Any, *, draws: int | None = None) -> xr.DataArray:
         """The chance that an episode begun at `path`'s first row lasts to each row: (chain, draw, state, duration).
 
@@ -63,6 +84,7 @@ class Dynamics(FitBase):
         """
         return dwell_survival(self._draws(draws), path)
 
+    @checked(covariate=COLUMN, values=_VALUES, at=instance("a dict of values by covariate", Mapping, pd.Series))
     def effects(
         self,
         covariate: str,

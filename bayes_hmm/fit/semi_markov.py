@@ -7,7 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis import ages
+from bayes_hmm.arguments import checked, numbers, whole
 from bayes_hmm.arrays import STATE
+from bayes_hmm.components.dwell import MAX_AGES
 from bayes_hmm.components.dwell_process import SemiMarkovProcess
 from bayes_hmm.components.process import Observed
 from bayes_hmm.components.semi_markov import LIMITS
@@ -39,6 +41,7 @@ class SemiMarkovFit(Fit):
         used = [self._process.at_limits(draw, observed, observed.inputs[LIMITS])[0].ages for draw in draws]
         return pd.Series(np.max(used, axis=0), self.states.rename(STATE), name="age_limit")
 
+    @checked(rows=numbers("positions in the data", np.isfinite, "iu"), horizon=whole(1, MAX_AGES // 4))
     def current_episode(
         self, data: Any = None, *, rows: Any = None, horizon: int = 100, draws: int | None = None
     ) -> xr.Dataset:
@@ -58,4 +61,4 @@ class SemiMarkovFit(Fit):
             (obs, state, remaining), where 0 means that the episode ends with this row. `older` and `longer` hold
             what lies beyond the horizon. Covariates are taken to stay as they are at the row.
         """
-        return ages.current_episode(self._draws(draws), self._data(data), rows, horizon)
+        return ages.current_episode(self._draws(draws), self._data(data), rows, int(horizon))

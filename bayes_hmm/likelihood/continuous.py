@@ -12,7 +12,17 @@ from bayes_hmm.chains.continuous import NO_EXACT, ContinuousChain
 from bayes_hmm.kernels import continuous
 from bayes_hmm.kernels.continuous_steps import MAX_HALVINGS, ROW_SUM_TOLERANCE
 from bayes_hmm.likelihood.form import Form
-from bayes_hmm.likelihood.graphs import floats, layout, log_sum, safe_log, sequence_rows, slope, stack_entries
+from bayes_hmm.likelihood.graphs import (
+    ARRAY,
+    floats,
+    layout,
+    log_sum,
+    require_one_order,
+    safe_log,
+    sequence_rows,
+    slope,
+    stack_entries,
+)
 from bayes_hmm.likelihood.lowering import Lowered, Tensor
 from bayes_hmm.likelihood.markov import MARKOV, Recursions
 
@@ -163,7 +173,8 @@ def continuous_arrays(
     n_rows: Tensor, initial: Any, generator: Any, times: Any, lengths: Any, index: Any, exact: Any
 ) -> list[Tensor]:
     """The fields of a `ContinuousChain`, as tensors: initial, generator, lengths, index, times, exact."""
-    exact = pt.as_tensor(NO_EXACT if exact is None else exact)
+    ARRAY.check("exact", exact := NO_EXACT if exact is None else exact)
+    exact = pt.as_tensor(exact)
     if exact.ndim != 1 or exact.dtype != "bool":
         raise ValueError("exact must be a vector of booleans, with one for each row.")
     return [
@@ -236,6 +247,7 @@ def ctmc_loglik(
     A step too improbable for a float is done in logarithms. If its probability is exp(-x), the gradient has a
     relative error of about 1e-16 x. A slope above exp(600), as in a rate of 0, is cut off there.
     """
+    require_one_order(initial=initial, generator=generator, times=times, log_emission=log_emission)
     log_emission = floats(log_emission, "log_emission", 2)
     arrays = continuous_arrays(log_emission.shape[0], initial, generator, times, lengths, index, exact)
     _check_known_sizes(log_emission, arrays[0], arrays[1], arrays[4])

@@ -4,13 +4,35 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph import Variable
 
+from bayes_hmm.arguments import Rule
 from bayes_hmm.kernels.markov_logs import LARGEST_LOG_SLOPE
 from bayes_hmm.likelihood.lowering import Tensor
 
 
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numeric, value))
+    return isinstance(value, Variable) or (not isinstance(value, bool) and np.asarray(value).dtype.kind in "biuf")
+
+
+ARRAY = Rule("numbers: an array or a PyTensor tensor", _is_numeric)
+
+
+def require_one_order(**arrays: Any) -> None:
+    """Arrays are read by position, so their labels, if they have any, must not list the same things in two orders."""
+    seen: dict[frozenset[Any], tuple[str, list[Any]]] = {}
+    for name, array in arrays.items():
+        for axis in getattr(array, "axes", None) or getattr(array, "indexes", {}).values():
+            first, order = seen.setdefault(frozenset(labels := list(axis)), (name, labels))
+            if order != labels:
+                raise ValueError(f"{name} has its labels in another order than {first}, {order[:20]}. Reorder it.")
+
+
 def floats(value: Any, name: str, ndim: int, *, stack: bool = False) -> Tensor:
     """A float tensor of rank `ndim`. With `stack`, one of a rank less becomes a stack of one."""
+    ARRAY.check(name, value)
     tensor = pt.as_tensor(np.asarray(value, dtype=float) if isinstance(value, np.ndarray) else value)
     if tensor.ndim not in (ndim - stack, ndim):
         ranks = f"{ndim - 1} or {ndim}" if stack else ndim
@@ -19,8 +41,9 @@ def floats(value: Any, name: str, ndim: int, *, stack: bool = False) -> Tensor:
 
 
 def integers(value: Any, name: str) -> Tensor:
+    ARRAY.check(name, value)
     tensor = pt.as_tensor(value)
-    if tensor.ndim != 1 or tensor.dtype.startswith("float"):
+    if tensor.ndim != 1 or "int" not in tensor.dtype:
         raise ValueError(f"{name} must be a vector of integers.")
     return tensor.astype("int64")
 

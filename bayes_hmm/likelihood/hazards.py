@@ -16,7 +16,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from bayes_hmm.likelihood.graphs import finite_or_zero
+from bayes_hmm.arguments import Rule, checked
+from bayes_hmm.likelihood.graphs import ARRAY, finite_or_zero
 from bayes_hmm.likelihood.lowering import Tensor
 from bayes_hmm.likelihood.tails import (
     log_complement,
@@ -34,6 +35,12 @@ _WINDOW, _NARROW = 512, 12.0
 # The sum of a smooth function over n, n + 1, ... less its integral from n, from five values (Gregory's rule).
 _GREGORY = np.array([1 / 2, -1 / 12, 1 / 24, -19 / 720, 3 / 160]) @ np.array(
     [np.diff(np.eye(5), order, axis=0)[0] for order in range(5)]
+)
+
+_FUNCTION = Rule("a function of a grid of whole numbers", callable)
+_checked = checked(
+    **dict.fromkeys(("x", "mean", "mu", "sigma", "alpha", "beta", "logits", "ages", "log_pmf"), ARRAY),
+    log_survival=_FUNCTION,
 )
 
 
@@ -78,11 +85,13 @@ def _from_tails(x: Any, log_tails: Callable[[Tensor], tuple[Tensor, Tensor]]) ->
     return _on_support(x, larger + log_complement(smaller - larger) - above[..., 1:])
 
 
+@_checked
 def geometric(x: Any, mean: Any) -> Tensor:
     """Geometric, with E[X] = `mean`."""
     return _on_support(x, -pt.log(*_columns(mean)))
 
 
+@_checked
 def poisson(x: Any, mu: Any) -> Tensor:
     """Poisson, with E[X] = `mu`."""
     mu = pt.maximum(*_columns(mu), _TINY)
@@ -93,6 +102,7 @@ def poisson(x: Any, mu: Any) -> Tensor:
     )
 
 
+@_checked
 def negative_binomial(x: Any, mu: Any, alpha: Any) -> Tensor:
     """Negative binomial, with E[X] = `mu` and variance mu + mu^2 / alpha."""
     mu, alpha = _columns(mu, alpha)
@@ -104,12 +114,14 @@ def negative_binomial(x: Any, mu: Any, alpha: Any) -> Tensor:
     )
 
 
+@_checked
 def gamma(x: Any, mu: Any, sigma: Any) -> Tensor:
     """Discretised gamma, where Y has mean `mu` and standard deviation `sigma`."""
     mu, sigma = _columns(mu, sigma)
     return _from_tails(x, lambda y: log_gamma_tails((mu / sigma) ** 2, y * (mu / sigma**2)))
 
 
+@_checked
 def weibull(x: Any, alpha: Any, beta: Any) -> Tensor:
     """Discretised Weibull, with shape `alpha` and scale `beta`."""
     alpha, beta = _columns(alpha, beta)
@@ -120,12 +132,14 @@ def weibull(x: Any, alpha: Any, beta: Any) -> Tensor:
     return _on_support(x, pt.switch(log_rise < -40, log_rise, rise + log_complement(-rise)))
 
 
+@_checked
 def log_normal(x: Any, mu: Any, sigma: Any) -> Tensor:
     """Discretised log-normal, where log Y has mean `mu` and standard deviation `sigma`."""
     mu, sigma = _columns(mu, sigma)
     return _from_tails(x, lambda y: log_normal_tails((pt.log(y) - mu) / sigma))
 
 
+@_checked
 def from_log_survival(x: Any, log_survival: OnGrid) -> Tensor:
     """Any law, from a function that gives log P(X >= x) on a grid of whole numbers from 1 up, held as floats.
 
@@ -137,6 +151,7 @@ def from_log_survival(x: Any, log_survival: OnGrid) -> Tensor:
     return _on_support(x, _odds(reached + log_complement(later - reached), later))
 
 
+@checked(x=ARRAY, log_pmf=_FUNCTION)
 def from_log_pmf(x: Any, log_pmf: OnGrid) -> Tensor:
     """Any law, from a function that gives log P(X = x) on a grid of whole numbers, held as floats.
 
@@ -165,6 +180,7 @@ def _floor_mean(mean: Tensor, sd: Tensor, log_survival: OnGrid, log_share_above:
     return outside[..., 0] + (survival * np.r_[np.ones(_WINDOW - 1), _GREGORY]).sum(axis=-1)
 
 
+@_checked
 def gamma_mean(mu: Any, sigma: Any) -> Tensor:
     """E[X] under `gamma`."""
     mu, sigma = _columns(mu, sigma)
@@ -174,6 +190,7 @@ def gamma_mean(mu: Any, sigma: Any) -> Tensor:
     )
 
 
+@_checked
 def weibull_mean(alpha: Any, beta: Any) -> Tensor:
     """E[X] under `weibull`."""
     alpha, beta = _columns(alpha, beta)
@@ -186,6 +203,7 @@ def weibull_mean(alpha: Any, beta: Any) -> Tensor:
     return _floor_mean(mean, sd, lambda y: -cumulative(y), lambda n: log_gamma_tails(1 + 1 / alpha, cumulative(n))[1])
 
 
+@_checked
 def log_normal_mean(mu: Any, sigma: Any) -> Tensor:
     """E[X] under `log_normal`."""
     mu, sigma = _columns(mu, sigma)
@@ -197,29 +215,34 @@ def log_normal_mean(mu: Any, sigma: Any) -> Tensor:
     return _floor_mean(mean, mean * pt.sqrt(pt.expm1(sigma**2)), above, lambda n: above(n, sigma))
 
 
+@_checked
 def log_reach(logits: Tensor) -> Tensor:
     """log P(X >= x) on the grid of `logits`, which must start at 0 or below."""
     stays = pt.cumsum(-pt.softplus(logits[..., :-1]), axis=-1)
     return pt.concatenate([pt.zeros_like(logits[..., :1]), stays], axis=-1)
 
 
+@_checked
 def from_table(log_pmf: Tensor) -> Tensor:
     """The law on 0, ..., n - 1 that is proportional to these n terms. Its last logit is inf."""
     later = _odds(log_pmf[..., :-1], log_tail_sums(log_pmf)[..., 1:])
     return pt.concatenate([later, pt.full_like(log_pmf[..., :1], np.inf)], axis=-1)
 
 
+@_checked
 def conditioned(logits: Tensor) -> Tensor:
     """The law given that X lies on the grid of `logits`, which must start at 0."""
     return from_table(log_reach(logits) - pt.softplus(-logits))
 
 
+@_checked
 def table_mean(logits: Tensor) -> Tensor:
     """The expected number of columns that an episode reaches, if the last holds for ever."""
     reach = log_reach(logits)
     return pt.exp(reach).sum(axis=-1) + pt.exp(reach[..., -1] + pt.minimum(-logits[..., -1], 300))
 
 
+@_checked
 def keeping_mean(logits: Tensor, ages: Tensor, mean: Tensor) -> Tensor:
     """`logits` (..., K, D) in which column `ages[k] - 1` starts the geometric tail that gives the law its `mean`.
 

@@ -14,6 +14,7 @@ from bayes_hmm.likelihood.graphs import (
     floats,
     layout,
     log_sum,
+    require_one_order,
     safe_log,
     sequence_rows,
     slope,
@@ -139,5 +140,6 @@ def hmm_loglik(initial: Any, transition: Any, log_emission: Any, *, lengths: Any
     (S,) tensor
         Differentiable in the first three arguments. Impossible data give -inf, with gradient 0.
     """
+    require_one_order(initial=initial, transition=transition, log_emission=log_emission)
     log_emission = floats(log_emission, "log_emission", 2)
     return MarkovLoglik.apply(log_emission, *markov_arrays(log_emission.shape[0], initial, transition, lengths, index))

@@ -13,6 +13,7 @@ from bayes_hmm.likelihood.graphs import (
     floats,
     integers,
     layout,
+    require_one_order,
 )
 from bayes_hmm.likelihood.lowering import Kernel, Lowered, Tensor
 from bayes_hmm.likelihood.semi_markov_graph import Recursions
@@ -50,7 +51,7 @@ def semi_markov_arrays(
     named = isinstance(start, str)
     if named and start not in _STARTS:
         raise ValueError(f'start must be "entry", "equilibrium" or age probabilities, not {start!r}.')
-    if end not in _ENDS:
+    if not isinstance(end, str) or end not in _ENDS:
         raise ValueError(f'end must be "censored" or "complete", not {end!r}.')
     lengths, index = layout(n_rows, lengths, index)
     return [
@@ -129,6 +130,7 @@ def hsmm_loglik(
     (S,) tensor
         Differentiable in the first four arguments and `start`. Impossible data give -inf, with gradient 0.
     """
+    require_one_order(initial=initial, jump=jump, logit_hazard=logit_hazard, log_emission=log_emission)
     log_emission = floats(log_emission, "log_emission", 2)
     n_rows = log_emission.shape[0]
     return _loglik(

@@ -7,8 +7,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
+from bayes_hmm.arguments import checked
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE
-from bayes_hmm.plots.style import INK, axes_or_new, literal, log_if_spiked, plain_log_axis, state_colours, with_units
+from bayes_hmm.components.labelled import places
+from bayes_hmm.plots.style import (
+    INK,
+    axes_or_new,
+    literal,
+    log_if_spiked,
+    plain_log_axis,
+    state_colours,
+    with_dims,
+    with_units,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +30,7 @@ _WIDEST_LINEAR = 50
 _CURVES = {"dwell_pmf": "probability", "dwell_density": "density", "dwell_survival": "P(at least this long)"}
 
 
+@checked(histogram=with_dims(more=1), densities=with_dims(STATE, more=1))
 def plot_emissions(histogram: xr.DataArray, densities: xr.DataArray, ax: Axes | None = None) -> Axes:
     """Each state's part (value, state) of the density of a column, and their sum, over the data's `histogram`.
 
@@ -26,6 +38,9 @@ def plot_emissions(histogram: xr.DataArray, densities: xr.DataArray, ax: Axes | 
     """
     ax, centres = axes_or_new(ax), histogram[histogram.dims[0]]
     densities = densities.transpose(STATE, ...)
+    if centres.dtype.kind not in "fiu":
+        categories = densities.get_index(densities.dims[1])
+        densities = densities[:, places("histogram", centres.values.tolist(), categories)]
     parts = list(zip(densities.values, state_colours(len(densities)), strict=True))
     if centres.dtype.kind not in "fiu":
         x = np.arange(len(centres))
@@ -49,6 +64,7 @@ def plot_emissions(histogram: xr.DataArray, densities: xr.DataArray, ax: Axes | 
     return ax
 
 
+@checked(curve=with_dims(CHAIN, DRAW, STATE, "duration"))
 def plot_dwell(curve: xr.DataArray, ax: Axes | None = None, *, ci_prob: float = 0.89) -> Axes:
     """A curve (chain, draw, state, duration) of `dwell_times()`: its median, in an equal-tailed band."""
     ax, durations = axes_or_new(ax), curve["duration"]
@@ -68,10 +84,12 @@ def plot_dwell(curve: xr.DataArray, ax: Axes | None = None, *, ci_prob: float = 
     return ax
 
 
+@checked(matrix=with_dims(CHAIN, DRAW, FROM_STATE, TO_STATE) | with_dims(FROM_STATE, TO_STATE))
 def plot_matrix(matrix: xr.DataArray, ax: Axes | None = None) -> Axes:
     """The mean over draws of `dynamics()`. A cell has the colour of the state that it leads to."""
     from matplotlib.colors import to_rgba_array
 
+    matrix = matrix.isel({TO_STATE: places("matrix", matrix.get_index(FROM_STATE), matrix.get_index(TO_STATE))})
     ax = axes_or_new(ax)
     mean = matrix.mean([dim for dim in (CHAIN, DRAW) if dim in matrix.dims]).transpose(FROM_STATE, TO_STATE).values
     names = [literal(state) for state in matrix[FROM_STATE].values]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_hmm.arguments import COUNT, SHARED, Rule, checked
 from bayes_hmm.arrays import Array
 
 if TYPE_CHECKING:
@@ -24,6 +25,15 @@ _COLOURS = (
 INK, NEUTRAL = "#222222", "#7A8793"
 
 
+def with_dims(*dims: str, more: int = 0) -> Rule:
+    """A DataArray that has values, these dimensions, and so many `more` under any names."""
+    return Rule(
+        f"a DataArray with dimensions ({', '.join(['any'] * more + list(dims))})",
+        lambda a: isinstance(a, xr.DataArray) and a.size and a.ndim == len(dims) + more and set(dims) <= set(a.dims),
+    )
+
+
+@checked(n_states=COUNT)
 def state_colours(n_states: int) -> list[str]:
     """A colour-blind-safe colour for each state. They repeat after sixteen."""
     return list(islice(cycle(_COLOURS), n_states))
@@ -59,6 +69,7 @@ def grid_of(axes: Any, rows: int, columns: int, *, squarish: bool = False) -> Ar
     if axes is None:
         size = (3.3 * columns + 0.4, 2.6 * rows + 0.3) if squarish else (10, 0.6 + 2.3 * rows)
         axes = [unboxed(ax) for ax in np.ravel(new_figure(*size).subplots(rows, columns))]
+    SHARED["axes"].check("axes", axes)
     if np.size(axes) != rows * columns:
         raise ValueError(f"This figure needs {rows * columns} axes, not {np.size(axes)}.")
     return np.reshape(axes, (rows, columns))

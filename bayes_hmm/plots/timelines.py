@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_hmm.arguments import checked, instance
 from bayes_hmm.arrays import SEQUENCE, STATE, Floats, Ints
-from bayes_hmm.plots.style import axes_or_new, literal, state_colours, with_units
+from bayes_hmm.components.labelled import by_rows
+from bayes_hmm.plots.style import axes_or_new, literal, state_colours, with_dims, with_units
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,19 +21,18 @@ _MOST_JOINED = 2000
 _MOST_MARKED = 30
 
 
+@checked(values=instance("a Series or a DataArray", pd.Series, xr.DataArray), probabilities=with_dims(STATE, more=1))
 def plot_series(values: xr.DataArray | pd.Series, probabilities: xr.DataArray, ax: Axes | None = None) -> Axes:
     """The values, each in the colour of its likeliest state under `probabilities` (row, state), such as `smooth()`.
 
     Rows stand at the coordinate of `probabilities`. If that also has a `sequence` coordinate along its rows,
-    sequences that overlap in time are laid end to end.
+    sequences that overlap in time are laid end to end. The values are matched to the rows by their labels.
     """
     from matplotlib.colors import to_rgba_array
 
-    ax, probabilities = axes_or_new(ax, 10, 2.6), probabilities.transpose(..., STATE)
-    if values.shape != probabilities.shape[:1]:
-        raise ValueError(f"Expected a value for each of {len(probabilities)} rows, not shape {values.shape}.")
-    order, x, opens = _timeline(ax, probabilities)
-    series = pd.Series(values.values)
+    probabilities = probabilities.transpose(..., STATE)
+    series = by_rows("values", values, probabilities.get_index(probabilities.dims[0])).reset_index(drop=True)
+    order, x, opens = _timeline(ax := axes_or_new(ax, 10, 2.6), probabilities)
     if series.dtype.kind not in "fiub":
         codes, labels = pd.factorize(series, sort=True)
         series = pd.Series(codes).mask(codes < 0)
@@ -51,6 +52,7 @@ def plot_series(values: xr.DataArray | pd.Series, probabilities: xr.DataArray, a
     return ax
 
 
+@checked(probabilities=with_dims(STATE, more=1))
 def plot_probabilities(probabilities: xr.DataArray, ax: Axes | None = None) -> Axes:
     """State probabilities (row, state), stacked. Rows are placed as in `plot_series`, and averaged where they crowd."""
     ax, probabilities = axes_or_new(ax, 10, 1.8), probabilities.transpose(..., STATE)

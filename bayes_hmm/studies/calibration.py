@@ -1,6 +1,8 @@
 """Simulation-based calibration: if the computation is right, the truth's rank among posterior draws is uniform."""
 
+import os
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,7 +13,8 @@ import xarray as xr
 from scipy import stats
 
 from bayes_hmm.analysis.draws import Draws
-from bayes_hmm.arrays import STATE, Floats
+from bayes_hmm.arguments import check_fit_options, checked, instance
+from bayes_hmm.arrays import STATE, Floats, Seed
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.encoding import fingerprint
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
 
 RANKED_DRAWS = 100
 _SIMULATIONS, _SIZE = 4000, 0.05
+_MODEL = instance("an HMM, an HSMM or a CTHMM", Model)
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,7 @@ class _Replicate:
         return {"ranks": np.array(ranks), "names": np.array(list(actual)), "n_draws": np.array(len(draws))}
 
 
+@checked(model=_MODEL, simulate_from=_MODEL)
 def calibrate(
     model: Model,
     like: Any,
@@ -136,7 +141,10 @@ def calibrate(
     *,
     simulate_from: Model | None = None,
     fit_options: Mapping[str, Any] | None = None,
-    **schedule: Any,
+    random_seed: Seed = None,
+    executor: Executor | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progressbar: bool = True,
 ) -> Calibration:
     """Draw parameters from the prior, simulate data, fit, and rank the truth, `replicates` times.
 
@@ -150,19 +158,17 @@ def calibrate(
         Another model with the same parameters, to see whether a wrong likelihood or prior would be noticed.
     fit_options : dict
         `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit. 100 evenly spaced draws are ranked.
-    **schedule
-        See `Schedule`.
+    executor, checkpoint : optional
+        As in `label_switching`.
     """
-    source, fitted = (simulate_from or model)._target(like), model._target(like).process
+    options = check_fit_options("fit_options", {} if fit_options is None else fit_options)
+    source, fitted = (simulate_from or model)._prior_target(like, replicates), model._target(like).process
     shapes, wanted = ({p.name: p.shape for p in process.free} for process in (source.process, fitted))
     if shapes != wanted:
         raise ValueError(f"simulate_from must have the model's parameters and shapes, {wanted}, not {shapes}.")
-    options = dict(fit_options or {})
     identity = fingerprint("calibration", model, simulate_from, source.process.table(source.observed), options)
     starts = options.pop("starts", None)
-    plan = Schedule(**schedule)
-    if not isinstance(replicates, int | np.integer) or replicates < 1:
-        raise ValueError(f"replicates must be a whole number from 1, not {replicates!r}.")
+    plan = Schedule(random_seed, executor, checkpoint, progressbar)
     truths = draw_prior(source, replicates, np.random.default_rng(plan.random_seed).spawn(1)[0])  # compiles once
     job = _Replicate(source.process, source.observed, truths, model, fitted, Settings(**options), starts)
     outcomes, errors = run_replicates(job, replicates, "Calibrating", identity, plan)

@@ -1,7 +1,9 @@
 """Simulation studies of the relabelling methods."""
 
 import itertools
+import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,19 @@ from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.labelling import informative_rows, mean_smoothed, named_like, probabilities, sampled_labels
 from bayes_hmm.analysis.summary import flatten, interval_levels
 from bayes_hmm.analysis.switching import METHODS, relabel_draws
-from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats, Ints
+from bayes_hmm.arguments import (
+    PARAMETER,
+    TABLE,
+    Rule,
+    check_fit_options,
+    checked,
+    dict_of,
+    is_label,
+    list_of,
+    numbers,
+    one_of,
+)
+from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats, Ints, Seed
 from bayes_hmm.encoding import fingerprint
 from bayes_hmm.fit import Fit
 from bayes_hmm.plots.calibration import plot_study
@@ -24,7 +38,6 @@ from bayes_hmm.replicates import Outcome, Schedule, run_replicates
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FORCES = ("draws", "starts", None)
 _METHODS = ("none", *METHODS)
 
 
@@ -42,7 +55,7 @@ class Study:
 
     def _averages(self, parameter: str | None) -> xr.Dataset:
         names = self.results.indexes["parameter"].str.split("[").str[0]
-        parameter = parameter or names[0]
+        parameter = names[0] if parameter is None else parameter
         if parameter not in names:
             raise ValueError(f"The study has no parameter {parameter!r}, only {names.unique().tolist()}.")
         chosen = self.results.isel(parameter=names == parameter)
@@ -54,10 +67,12 @@ class Study:
             }
         )
 
+    @checked(parameter=PARAMETER)
     def table(self, parameter: str | None = None) -> pd.DataFrame:
         """Misassignment, and a parameter's RMSE and coverage over the states. By default, the first parameter's."""
         return self._averages(parameter).to_dataframe()
 
+    @checked(parameter=PARAMETER)
     def plot(self, parameter: str | None = None, axes: Any = None) -> "Figure":
         """`table` against the truths, on a row of three axes for each length."""
         return plot_study(self._averages(parameter), axes)
@@ -177,18 +192,22 @@ def _scores(truth: Fit, outcomes: list[Outcome], methods: tuple[str, ...]) -> xr
     return scores.assign(rmse=scores["rmse"] ** 0.5)
 
 
-def _check(truths: Mapping[Any, Any], lengths: Any, methods: Sequence[str], force: Any, ci_prob: float) -> None:
-    if not truths or not all(isinstance(truth, Fit) and truth.method == "fixed" for truth in truths.values()):
-        raise ValueError("truths must be the result of model.fix(), or a dict of such results.")
-    if not isinstance(lengths, Sequence | np.ndarray) or not len(lengths):
-        raise ValueError("lengths must be a list, such as [300] or [frame].")
-    if not methods or set(methods) - set(_METHODS):
-        raise ValueError(f"methods must be a list of any of {_METHODS}, not {methods!r}.")
-    if force not in _FORCES:
-        raise ValueError(f"force must be one of {_FORCES}, not {force!r}.")
-    interval_levels(ci_prob)
+def _is_truth(value: Any) -> bool:
+    return isinstance(value, Fit) and value.method == "fixed"
 
 
+def _is_length(value: Any) -> bool:
+    counted = isinstance(value, int | np.integer | list | tuple | np.ndarray)
+    return numbers("", lambda n: n >= 1, "iu").holds(value) if counted else TABLE.holds(value)
+
+
+@checked(
+    truths=Rule("the result of model.fix()", _is_truth) | dict_of("a dict of such results", is_label, _is_truth),
+    lengths=list_of("a list, such as [300] or [frame]", _is_length),
+    methods=list_of(f"a list of any of {_METHODS}", one_of(*_METHODS).holds),
+    force=one_of("draws", "starts"),
+    by=PARAMETER,
+)
 def label_switching(
     truths: Fit | Mapping[Any, Fit],
     lengths: Sequence[Any],
@@ -199,7 +218,10 @@ def label_switching(
     by: str | None = None,
     ci_prob: float = 0.89,
     fit_options: Mapping[str, Any] | None = None,
-    **schedule: Any,
+    random_seed: Seed = None,
+    executor: Executor | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progressbar: bool = True,
 ) -> Study:
     """For each truth and length: simulate, fit, force switching, and relabel by each method, `replicates` times.
 
@@ -215,16 +237,23 @@ def label_switching(
         What "order" orders by. By default the model's `order_by`, or the first parameter with a number a state.
     fit_options : dict
         `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit.
-    **schedule
-        See `Schedule`.
+    executor : a `concurrent.futures.Executor`, optional
+        Runs the replicates. The numbers follow from `random_seed` alone.
+    checkpoint : folder, optional
+        Keeps each finished replicate, so that the same call goes on where an interrupted one stopped.
     """
     named = dict(truths) if isinstance(truths, Mapping) else {"truth": truths}
-    _check(named, lengths, methods, force, ci_prob)
+    if not named or len(set(methods)) < len(methods):
+        raise ValueError("truths must hold at least one fit, and methods must name each method once.")
+    if by is not None and "order" not in list(methods):
+        raise ValueError("by says what the method 'order' goes by. Add that to methods, or leave by out.")
+    options = check_fit_options("fit_options", {} if fit_options is None else fit_options)
+    schedule = Schedule(random_seed, executor, checkpoint, progressbar)
     cells = [_Cell.of(truth, length, by) for truth, length in itertools.product(named.values(), lengths)]
-    job = _Replicate(cells, tuple(methods), force, ci_prob, dict(fit_options or {}))
+    job = _Replicate(cells, tuple(methods), force, ci_prob, options)
     work = [fingerprint(c.truth.model, c.truth._draws().values, c.key, *c.design.values()) for c in cells]
     identity = [work, *fingerprint(job.methods, force, ci_prob, job.settings)]
-    outcomes, errors = run_replicates(job, replicates * len(cells), "Replicates", identity, Schedule(**schedule))
+    outcomes, errors = run_replicates(job, replicates * len(cells), "Replicates", identity, schedule)
 
     tables = []
     for i, cell in enumerate(cells):

@@ -1,0 +1,215 @@
+"""Every public argument refuses a wrong kind of value by its own name, and says nothing of the package's insides."""
+
+import inspect
+import re
+import traceback
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+
+import bayes_hmm as bh
+from bayes_hmm.model import Model
+
+NAN, PACKAGE = float("nan"), Path(bh.__file__).parent
+INSIDES = r"Schedule|Settings|Specification|Assembly|Declared|FitBase|Decoding|Dynamics|\bast\.|__init__|NoneType"
+STATES, EMISSIONS = ["low", "high"], {"y": bh.Normal()}
+DATA = pd.DataFrame({"y": [0.1, 3.2, 2.9, -0.4, 0.3, 3.1], "x": [1.0, 2, 4, 3, 7, 5], "t": range(6)})
+VALUES = {"initial": [0.5, 0.5], "y_mu": [0, 3], "y_sigma": 1}
+MATRIX = [[0.9, 0.1], [0.2, 0.8]]
+
+
+def plain(**options):
+    return bh.HMM(STATES, EMISSIONS, **options)
+
+
+@cache
+def fixed(kind="HMM"):
+    if kind == "HSMM":
+        return bh.HSMM(STATES, EMISSIONS).fix(DATA, **VALUES, dwell_mu=2, dwell_alpha=2)
+    if kind == "CTHMM":
+        return bh.CTHMM(STATES, EMISSIONS, time="t").fix(DATA, **VALUES, generator=0.5)
+    if kind == "covariates":
+        return plain(transitions="~ x").fix(DATA, **VALUES, transition=MATRIX, transition_coef=0.1)
+    return plain(time="t").fix(DATA, **VALUES, transition=MATRIX)
+
+
+@cache
+def fitted(method):
+    """The fixed values, passed off as an estimate, which is all that the checks of arguments look at."""
+    return fixed()._with_groups(fixed()._groups, method)
+
+
+@cache
+def own_model():
+    with pm.Model() as model:
+        bh.HiddenMarkov("y", [0.5, 0.5], MATRIX, pm.Normal.dist(pm.Normal("mu", shape=2), 1), observed=DATA.y)
+    return model, xr.DataTree.from_dict({"posterior": xr.Dataset({"mu": (("chain", "draw", "k"), [[[0.0, 3.0]]])})})
+
+
+def each(names, values):
+    return dict.fromkeys(names.split(), values)
+
+
+COUNT = [True, 0, -1, 2.5, "3", [2], NAN]
+SHARE = [True, 0, 1, 89, "0.5", [0.5], NAN]
+FLAG = ["no", 1, [True]]
+WORD = [True, 3, ["a"], {"a": 1}, "nonsense"]
+COLUMN = [True, ["a", "b"], {"a": 1}, NAN]
+TABLE = [True, 3, "data.csv", len]
+ARRAY = [True, "a", ["a"], {"a": 1}, len]
+TIMES = [True, -1, NAN, [], [[1, 2]], {"a": 1}]
+NAMES = [True, 3, [], [["a"]], {"a": 1}]
+WRONG = {
+    **each(
+        "draws chains tune starts replicates n_states horizon minimum maximum steps n",
+        COUNT,
+    ),
+    **each("ci_prob target_accept", SHARE),
+    **each("progressbar log", FLAG),
+    **each("method end force by decoder parameter covariate distribution support family", WORD),
+    **each("sequence time known start", COLUMN),
+    **each("data like future", TABLE),
+    **each("transition generator jump logit_hazard log_emission lengths index ages", ARRAY),
+    **each("x mu sigma alpha beta mean logits", ARRAY),
+    **each("var_names columns sequences panels target", NAMES),
+    **each("curve matrix histogram densities probabilities", [True, [0.5], DATA, xr.DataArray([1])]),
+    **each(
+        "ax axes executor model simulate_from idata truths other models results",
+        [True, "a", [1]],
+    ),
+    **each("order_by var_name", [True, 3, ["a"]]),
+    **each("log_pmf log_survival", [True, "a"]),
+    "states": [True, 0, 2.0, "ab", [], ["a", "a"], [["a"], ["b"]], {"a": 1}, ["a", None]],
+    "emissions": [True, bh.Normal(), [bh.Normal()], {"y": bh.Normal}, {"y": "normal"}],
+    "codes": [True, ["a"], {"either": "low"}, {"either": ["lo"]}],
+    "allowed": [True, "ab", ("low", "high"), [("low", "hi")], {"low": "high"}, np.eye(2, dtype=bool), [1]],
+    "transitions": [True, "x", ["~ x"], {"low": "~ x"}, {0: "~ x"}, {("low", "high"): 0}, {("low", "hi"): "~ x"}],
+    "initial": [True, "uniform", ["a", "b"], {"lo": 1}, len],
+    "priors": [True, [pm.Normal.dist()], {"y_mu": 3}, {"y_mu": {"low": pm.Normal.dist()}}, {3: pm.Normal.dist()}],
+    "exogenous": [True, "x", 3, [["x"]]],
+    "step": [True, 0, -1, NAN, [1], "fortnight"],
+    "unit": [True, 7, ["days"], "fortnight"],
+    "exact": [True, "dead", {"low": 1}, [["low"]]],
+    "follow_up": [True, NAN, [1]],
+    "dwell": [True, "poisson", bh.dwell.Poisson, [bh.dwell.Poisson()], {"lo": bh.dwell.Poisson()}, bh.Poisson()],
+    "shared": [True, 3, {"mu": [("low", "high")]}, [["mu"]], ["nonsense"]],
+    "ar": [True, -1, 1.5, "1", [1]],
+    "psi": [True, "0.5", ["~ x", 0.5], len],
+    "random_seed": [True, -1, 1.5, "1", ["a"]],
+    "checkpoint": [True, 3, "", __file__],
+    "fit_options": [True, [("draws", 5)], {"draw": 5}, {"draws": True}, {"random_seed": 1}, {"shown": True}],
+    "methods": [True, "order", [], ["stevens"], ["order", "order"], [["order"]]],
+    "at": [True, 3, "x", [1.0], {"z": 1}, {"x": None}, {"x": [[1]]}, {"x": {"a": 1}}],
+    "path": [True, 3, None],
+    "cost": [True, 3, "ab", [[0, 1]], [[0, 1], [1]], {"lo": [0, 1], "high": [1, 0]}, [["a", "b"]] * 2],
+    "times": [True, {"a": 1}, ["a"]],
+    "durations": [*TIMES, "1h"],
+    "quantiles": [*TIMES, 0, [5, 95]],
+    "values": [[], [[1]], {"a": 1}],
+    "rows": [True, 1.5, "a", [], [99], [True] * 6],
+    "number": [True, -1, "a", [0], 9],
+    "statistics": [True, [len], {"longest": len}, {"mine": 3}],
+}
+
+
+COVARIATES = ("effects", "odds_ratios")
+METHODS = {"mle": ("bootstrap", "information_criteria"), "posterior": ("loo", "prior_sensitivity")}
+ARRAYS = {"initial": [0.5, 0.5], "transition": MATRIX, "generator": [[-1.0, 1], [1, -1]], "jump": [[0.0, 1], [1, 0]]}
+ARRAYS |= {"logit_hazard": np.zeros((2, 3)), "log_emission": np.zeros((6, 2)), "times": np.arange(6.0)}
+ARRAYS |= dict.fromkeys(("mu", "sigma", "alpha", "beta", "mean"), 2.0) | {"x": np.arange(3), "logits": np.zeros((2, 3))}
+ARRAYS |= {"log_pmf": lambda x: -x, "log_survival": lambda x: -x, "ages": [2, 2]}
+
+
+def needed(name):
+    """Right values for the arguments that a call cannot go without."""
+    probabilities = xr.DataArray(np.full((6, 2), 0.5), dims=("obs", "state"))
+    right = ARRAYS | {"states": STATES, "data": DATA, "like": DATA, "family": bh.Poisson(), "distribution": pm.Poisson}
+    right |= {"path": ["low"] * 6, "cost": 1 - np.eye(2), "covariate": "x", "target": "high", "number": 0}
+    right |= {"truths": fixed(), "lengths": [20], "model": plain(), "n_states": 2, "values": DATA.y, "n": 5}
+    right |= {"probabilities": probabilities, "densities": probabilities, "histogram": probabilities[:, 0]}
+    right |= {"matrix": fixed().dynamics(), "curve": fixed().dwell_times()["dwell_pmf"]}
+    right |= {"roles": {"mu": "size"}, "other": fixed(), "permutations": [0, 1], "models": {"a": plain()}}
+    right |= {"emission": pm.Normal.dist(np.zeros(2), 1), "draws": fixed().posterior, "results": {}}
+    if name == "from_pymc":
+        right |= dict(zip(("model", "idata"), own_model(), strict=True))
+    return right | {"from_table": {"log_pmf": np.zeros(3)}, "dwell_survival": {"path": DATA}}.get(name, {})
+
+
+def extras(name):
+    """Arguments without which another would be refused for a different reason."""
+    if name in ("HMM", "HSMM", "CTHMM"):
+        return {"emissions": EMISSIONS, "time": "t", "known": "s"}
+    return {}
+
+
+def method_of(kind, name):
+    if kind == "Model":
+        return getattr(plain(), name)
+    method = next((method for method, names in METHODS.items() if name in names), None)
+    return getattr(fitted(method) if method else fixed("covariates" if name in COVARIATES else kind), name)
+
+
+def public():
+    """Each public callable by name: the function as it is declared, and a way to get one that can be called."""
+    found = {}
+    for module in (bh, bh.dwell, bh.studies, bh.plots, bh.likelihood, bh.likelihood.hazards, bh.relabel):
+        own = [name for name, thing in vars(module).items() if getattr(thing, "__module__", "") == module.__name__]
+        for name in getattr(module, "__all__", own):
+            thing = getattr(module, name)
+            thing = thing.dist if name.endswith("Markov") else thing
+            if callable(thing) and name[0] != "_" and name not in MADE_BY_THE_PACKAGE:
+                found[f"{module.__name__.split('.')[-1]}.{name}"] = thing, partial(lambda thing: thing, thing)
+    for kind, owner in {"Model": Model, "HMM": bh.Fit, "HSMM": bh.HSMM.fit_class, "CTHMM": bh.CTHMM.fit_class}.items():
+        for name, thing in inspect.getmembers(owner, inspect.isfunction):
+            if name[0] != "_" and (owner in (Model, bh.Fit) or name in vars(owner)):
+                found[f"{kind}.{name}"] = thing, partial(method_of, kind, name)
+    return found
+
+
+MADE_BY_THE_PACKAGE = ("Fit", "DataError", "FitWarning", "Study", "Calibration", "DwellLaw")
+PUBLIC = public()
+ARGUMENTS = [
+    (name, p.name)
+    for name, (function, _) in PUBLIC.items()
+    for p in inspect.signature(function).parameters.values()
+    if p.name != "self" and p.kind is not p.VAR_KEYWORD
+]
+SPECIAL = {
+    **{(f"CTHMM.{name}", "times"): TIMES for name in ("transition_probabilities", "time_in_states", "jump_counts")},
+    **{(f"CTHMM.{name}", "times"): TIMES for name in ("first_passage", "prevalence", "plot_prevalence")},
+    ("HMM.leave_future_out", "start"): SHARE,
+    ("HMM.simulate", "n"): [True, 0, -1, 2.5, "3", NAN],
+    ("bayes_hmm.Binomial", "n"): [True, -1, 2.5, [2]],
+    ("bayes_hmm.Categorical", "allowed"): [True, "ab", [1]],
+    ("studies.compare", "future"): SHARE,
+    ("studies.label_switching", "lengths"): [True, 300, [], [True], [0], [2.5], ["300"], [[5, -1]]],
+    **{(f"dwell.{name}", "ages"): COUNT for name in ("FreePmf", "FreeHazard")},
+}
+cached_needed = cache(needed)
+
+
+def complaint(name, argument, value):
+    """What is wrong with the way in which a call takes a wrong value, if anything."""
+    function, short = PUBLIC[name][1](), name.split(".")[1]
+    required = [p.name for p in inspect.signature(function).parameters.values() if p.default is p.empty]
+    right = {key: given for key, given in cached_needed(short).items() if key in required} | extras(short)
+    try:
+        function(**right | {argument: value})
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        ours = isinstance(error, ValueError | TypeError) and PACKAGE in Path(last.filename).parents
+        named = re.search(rf"\b{argument}\b", str(error)) and not re.search(INSIDES, str(error))
+        return None if ours and last.line.startswith("raise") and named else f"{value!r}: {error!r}"
+    return f"{value!r} was taken"
+
+
+@pytest.mark.parametrize(("name", "argument"), ARGUMENTS)
+def test_a_wrong_kind_of_value_is_refused_by_name(name, argument):
+    values = SPECIAL.get((name, argument), WRONG.get(argument))
+    assert values, f"Add wrong values of {argument} to this file's table."
+    assert [text for value in [object(), *values] if (text := complaint(name, argument, value))] == []

@@ -19,8 +19,8 @@ _brief = reprlib.Repr(maxstring=60, maxother=60, maxlist=8, maxtuple=8)
 
 def brief(value: Any) -> str:
     """A value as a message shows it: short, and on one line."""
-    if getattr(value, "ndim", 0) and hasattr(value, "shape"):
-        return f"a {type(value).__name__} of shape {value.shape}"
+    if isinstance(getattr(value, "shape", None), tuple) and value.shape:
+        return f"{type(value).__name__} of shape {value.shape}"
     return " ".join(_brief.repr(value).split())
 
 
@@ -58,6 +58,8 @@ def is_label(value: Any) -> bool:
     """Whether a value can name a column, a state or a sequence."""
     if isinstance(value, tuple):
         return all(map(is_label, value))
+    if getattr(value, "shape", None) == () and hasattr(value, "__array__"):
+        value = np.asarray(value)[()]
     named = isinstance(value, Hashable) and not callable(value) and type(value) is not object
     return named and value is not None and value == value
 
@@ -67,7 +69,8 @@ def instance(forms: str, *kinds: type) -> Rule:
 
 
 def one_of(*choices: str) -> Rule:
-    return Rule(f"one of {list(choices)}", lambda value: isinstance(value, str) and value in choices)
+    forms = f"one of {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
+    return Rule(forms, lambda value: isinstance(value, str) and value in choices)
 
 
 def whole(least: int, most: int) -> Rule:
@@ -193,3 +196,9 @@ def checked[F: Callable[..., Any]](**own: Rule) -> Callable[[F], F]:
         return call
 
     return decorate
+
+
+def checked_init[C: type](kind: C) -> C:
+    """`checked` for the `__init__` that a dataclass is given."""
+    kind.__init__ = checked()(kind.__init__)  # type: ignore[misc]
+    return kind

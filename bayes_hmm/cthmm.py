@@ -8,21 +8,22 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arguments import LENGTH_OF_TIME, is_list, is_number, naming
+from bayes_hmm.arguments import checked_init, is_list
 from bayes_hmm.arrays import STATE, Bools
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.continuous import ContinuousDynamics
 from bayes_hmm.components.follow_up import ContinuousAssembly, read_follow_up
 from bayes_hmm.components.labelled import nested, outline, owned, places
+from bayes_hmm.components.options import check_unit
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.process import Observed
 from bayes_hmm.data.reader import Reader
-from bayes_hmm.data.times import duration
 from bayes_hmm.fit import Fit
 from bayes_hmm.fit.continuous import ContinuousFit
 from bayes_hmm.model import Model
 
 
+@checked_init
 @dataclass(frozen=True, repr=False, eq=False)
 class CTHMM(Model):
     """A hidden Markov model in continuous time: a `generator` Q moves the state by exp(Q dt) between rows.
@@ -65,11 +66,7 @@ class CTHMM(Model):
         object.__setattr__(self, "follow_up", read_follow_up(self.follow_up))
         super().__post_init__()
         if self.unit is not None:
-            if not is_number(self.unit):  # `duration` says why a bare number will not do
-                LENGTH_OF_TIME.check("unit", self.unit)
-            with naming("unit"):
-                if not duration(self.unit) > pd.Timedelta(0):
-                    raise ValueError(f"{self.unit!r} is not a positive length of time.")
+            check_unit(self.unit)
         if self.exact and (self.known is None or self.initial == "stationary" or not self._emitting().any()):
             raise ValueError("exact needs a known column that records it, another state, and no stationary start.")
         if leaving := self._state_names[self._allowed().any(axis=1) & ~self._emitting()].tolist():

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+from bayes_hmm.arguments import checked_init
 from bayes_hmm.components.markov import MarkovDynamics
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.model import DiscreteTimeModel
 
 
+@checked_init
 @dataclass(frozen=True, repr=False, eq=False)
 class HMM(DiscreteTimeModel):
     """A hidden Markov model: a `transition` matrix moves the state at every step, so dwell times are geometric.

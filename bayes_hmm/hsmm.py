@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bayes_hmm.arguments import COLUMN, Rule, brief, one_of
+from bayes_hmm.arguments import COLUMN, Rule, brief, checked_init, one_of
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.dwell import DwellLaw, NegativeBinomial
 from bayes_hmm.components.dwell_process import SemiMarkovProcess
@@ -22,6 +22,7 @@ from bayes_hmm.inference.target import Target
 from bayes_hmm.model import DiscreteTimeModel
 
 
+@checked_init
 @dataclass(frozen=True, repr=False, eq=False)
 class HSMM(DiscreteTimeModel):
     """A hidden semi-Markov model: an episode's length follows a `dwell` law, and then `jump` picks another state.
@@ -64,6 +65,8 @@ class HSMM(DiscreteTimeModel):
         if isinstance(given, Mapping):
             numbered = list(given) == list(range(len(states))) and not set(given) & set(states)  # a plain Series
             found = list(given) if numbered else places("dwell", list(given), states).tolist()
+            if len(set(found)) < len(found):
+                raise ValueError(f"dwell names a state twice, in {list(given)}.")
             by_place = dict(zip(found, given.values(), strict=True))
             laws = [by_place.get(k) for k in range(len(states))]
         else:
@@ -91,7 +94,8 @@ class HSMM(DiscreteTimeModel):
         return replace(reader, covariates=(*reader.covariates, self.start))
 
     def _dynamics(self, setting: Setting) -> SemiMarkovDynamics:
-        laws = [law and law.in_order(setting.states) for law in self._laws()]
+        texts = np.array(list(map(repr, given := self._laws())))
+        laws = [law and law.in_order(setting.states, texts == repr(law)) for law in given]
         return SemiMarkovDynamics(setting, self._allowed(), self.initial, self.transitions, laws, self.start, self.end)
 
     def _settled(self, target: Target) -> Target:

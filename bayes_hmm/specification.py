@@ -13,9 +13,9 @@ from bayes_hmm.arrays import STATE, Bools
 from bayes_hmm.components.assembly import Assembly, Description
 from bayes_hmm.components.dynamics import Dynamics, Transitions, moves_named, transition_effects
 from bayes_hmm.components.emission import FORMULA, Emission
-from bayes_hmm.components.given_priors import read_priors
 from bayes_hmm.components.known import Known
 from bayes_hmm.components.labelled import aligned, as_dict, has_labels, nested, owned, places
+from bayes_hmm.components.options import read_priors
 from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.process import Observed
 from bayes_hmm.components.simplex import Simplex

@@ -93,7 +93,7 @@ WRONG = {
     "priors": [True, [pm.Normal.dist()], {"y_mu": 3}, {"y_mu": {"low": pm.Normal.dist()}}, {3: pm.Normal.dist()}],
     "exogenous": [True, "x", 3, [["x"]]],
     "step": [True, 0, -1, NAN, [1], "fortnight"],
-    "unit": [True, 7, ["days"], "fortnight"],
+    "unit": [True, 7, ["days"], "fortnight", "", "0h", "-1h"],
     "exact": [True, "dead", {"low": 1}, [["low"]]],
     "follow_up": [True, NAN, [1]],
     "dwell": [True, "poisson", bh.dwell.Poisson, [bh.dwell.Poisson()], {"lo": bh.dwell.Poisson()}, bh.Poisson()],

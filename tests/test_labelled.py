@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -162,6 +163,12 @@ IDLE = {
     ),
     "by says what the method 'order'": lambda: bh.studies.label_switching(fixed(), [9], methods=["ecr"], by="y_mu"),
     "states is for a model written in PyMC": lambda: bh.from_pymc(*built(), states=["a", "b"]),
+    "mu has a value for state 'high'": lambda: bh.HSMM(
+        STATES, EMISSIONS, dwell=[bh.dwell.Poisson(mu={"high": 3}), bh.dwell.Geometric()]
+    ).describe(),
+    "The numbers of a Normal": lambda: plain(priors={"y_mu": bh.Prior("Normal", {"mean": 3})}),
+    "no parameter 'rate'": lambda: bh.dwell.Custom(pm.Poisson, mu=2, rate=3),
+    "path needs a column 'x'": lambda: fixed("covariates").dwell_survival({"z": [1, 2]}),
     "which has no order": lambda: bh.HMM({"a", "b"}, EMISSIONS),
     "transition has its labels in another order": lambda: bh.likelihood.hmm_loglik(
         pd.Series([1.0, 0], STATES[::-1]), pd.DataFrame(MATRIX, STATES, STATES), np.zeros((3, 2))

@@ -63,6 +63,7 @@ def with_empty_rows(
 
 def smooth_at(draws: Draws, observed: Observed, times: Any) -> xr.DataArray:
     process, records = continuous_process(draws), observed.records
+    times = np.asarray(times)[()] if isinstance(times, np.ndarray | xr.DataArray) else times
     times = read_times(pd.Series(times if np.ndim(times) else [times], name="times"))
     check_size(8 * len(records.lengths) * len(times) * len(process.states), "Probabilities at so many times")
     sequences, columns = np.indices(shape := (len(records.lengths), len(times))).reshape(2, -1)

@@ -17,6 +17,7 @@ from bayes_hmm.analysis.draws import Draw, Draws
 from bayes_hmm.analysis.dwell import DURATION
 from bayes_hmm.analysis.episodes import Runs, find_runs
 from bayes_hmm.analysis.states import named
+from bayes_hmm.arguments import brief
 from bayes_hmm.arrays import STATE, Array, Floats, Ints, Seed
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.continuous import ContinuousChain
@@ -114,9 +115,11 @@ def _measure(records: Sequence[Runs], n_labels: int, edges: Ints, statistics: St
         cv = np.sqrt(np.maximum((squares[end] - squares[first]) / count / mean**2 - 1, 0))
         quantiles = lengths[first + np.ceil(np.multiply.outer(list(_LEVELS.values()), count) - 1e-9).astype(int) - 1]
         rows = [count, mean, cv, *quantiles, (count - reaching[:, 1]) / count, lengths[end - 1]]
-    for statistic in statistics.values():
+    for name, statistic in statistics.items():
         chosen = (runs.length[runs.state == k] for runs in records for k in range(n_labels))
-        rows.append([statistic(own) if len(own) else np.nan for own in chosen])
+        rows.append(results := [statistic(own) if len(own) else np.nan for own in chosen])
+        if wrong := [r for r in results if np.ndim(r) or np.asarray(r).dtype.kind not in "biuf"]:
+            raise ValueError(f"statistics[{name!r}] must return one number, not {brief(wrong[0])}.")
     table = np.array(rows, dtype=float).T
     table[count == 0, 1:] = np.nan
     exposure = sums[shorter] - sums[first, None] + reaching * (edges - 1)

@@ -1,6 +1,6 @@
 """How long states last, and the long-run share of each, computed draw by draw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -9,24 +9,21 @@ import xarray as xr
 
 from bayes_hmm.analysis.draws import Draws, check_size
 from bayes_hmm.analysis.states import by_draw
-from bayes_hmm.arguments import Rule, brief, is_label, is_list
+from bayes_hmm.arguments import LABELS, TABLE, Rule, brief, is_label, is_list
 from bayes_hmm.arrays import Floats
 from bayes_hmm.chains.dwell_laws import DiscreteDwell, Dwell
 from bayes_hmm.chains.kinetics import Kinetics
 from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.labelled import as_dict
+from bayes_hmm.components.labelled import as_dict, owned
 from bayes_hmm.components.process import Process
 from bayes_hmm.data.frames import to_frame
 
 AT, DURATION, LEVEL = "at", "duration", "level"
 _GRID_POINTS = 100
+_VALUES = Rule(LABELS.forms, lambda values: LABELS.holds(values) and not isinstance(values, Set))
 _AT = Rule(
     "a dict of covariates, each with a value or a list of values, or a data frame",
-    lambda at: (
-        all(is_label(v) or (is_list(v) and len(v) and all(map(is_label, v))) for v in at.values())
-        if isinstance(at, dict)
-        else isinstance(at, xr.Dataset) or hasattr(type(at), "columns")
-    ),
+    lambda at: all(map(_VALUES.holds, at.values())) if isinstance(at, dict) else TABLE.holds(at) and not is_list(at),
 )
 
 
@@ -39,7 +36,7 @@ def _stated(process: Process, at: Any) -> pd.DataFrame:
     wanted = process.dynamics.covariates if isinstance(process, Assembly) else ["index"]
     values = as_dict("at", at)
     if isinstance(values, Mapping) and not isinstance(values, xr.Dataset):
-        values = {k: v.item() if getattr(v, "shape", None) == () else v for k, v in values.items()}
+        values = {k: owned(v) if isinstance(v, np.ndarray | xr.DataArray) else v for k, v in values.items()}
         values = values if isinstance(at, Mapping) else {k: v for k, v in values.items() if k in wanted or is_label(v)}
     _AT.check("at", values)
     table = pd.DataFrame([values]) if _is_single(at) else to_frame(values, ())
@@ -56,7 +53,7 @@ def held_at(draws: Draws, at: Any) -> tuple[Kinetics, dict[str, Any]]:
     kinetics = draws.process.kinetics(draws.values, table)
     if table is None:
         return kinetics, {}
-    varying = [name for name in table if table[name].nunique() > 1]
+    varying = [name for name in table if table[name].astype(str).nunique() > 1]
     return kinetics, {AT: table[varying[0]].to_numpy() if len(varying) == 1 else np.arange(len(table))}
 
 

@@ -95,6 +95,10 @@ def _designs(process: Assembly) -> dict[str, Design]:
     return {p.name: p.design for part in parts for p in part.predictors.values() if p.design is not None}
 
 
+def _groups(process: Assembly) -> list[str]:
+    return [group for design in _designs(process).values() for group in design.formula.groups]
+
+
 def _default_values(covariate: str, designs: list[Design], fitted: Observed | None) -> Any:
     """Every level, a whole cycle, or the range of the fitted data."""
     if covariate in designs[0].levels:
@@ -189,6 +193,8 @@ def dwell_survival(draws: Draws, path: Any) -> xr.DataArray:
     process = _assembly(draws)
     reader, dynamics = process.reader, process.dynamics
     frame = to_frame(path, reader.covariates)
+    if lacking := [name for name in dynamics.covariates if name not in (*frame.columns, *_groups(process))]:
+        raise DataError(f"path needs a column {lacking[0]!r}, on which the dynamics depend.")
     timed = not reader.regular or reader.among(reader.time, frame.columns)
     records = read_records(frame, (), None, reader.time if timed else None, regular=reader.regular, grid=reader.grid)
     if records.n_rows > len(frame):

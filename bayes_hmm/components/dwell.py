@@ -11,10 +11,10 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from scipy.special import gamma
 
-from bayes_hmm.arguments import checked, whole
+from bayes_hmm.arguments import Rule, checked, whole
 from bayes_hmm.arrays import STATE, Bools, Floats
 from bayes_hmm.components.emission import SHARING, Declared
-from bayes_hmm.components.given_priors import read_priors
+from bayes_hmm.components.options import parameters_of, read_priors
 from bayes_hmm.components.parameters import POSITIVE, REAL, UNIT, Parameter, number_free
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.roles import Role, Sample, log_normal, shape
@@ -25,6 +25,7 @@ from bayes_hmm.likelihood.lowering import Tensor
 
 MAX_AGES = 100_000
 _MAX_FREE_AGES = 1000
+_END = Rule(f"a whole number of steps, with 1 <= minimum <= maximum <= {MAX_AGES:,}", whole(1, MAX_AGES).holds)
 _NO_SAMPLE = Sample(np.zeros(1))
 
 # The middle 95% of a length's prior runs from 0.07 to 1,300 steps, evenly on the log scale.
@@ -61,12 +62,14 @@ class DwellLaw(Declared):
     own_ages: int | None = None
     """How many values of X have a hazard of their own, the last holding from there on. None is all."""
 
-    @checked(minimum=whole(1, MAX_AGES), maximum=whole(1, MAX_AGES), shared=SHARING)
+    @checked(minimum=_END, maximum=_END, shared=SHARING)
     def __init__(
         self, *, minimum: int = 1, maximum: int | None = None, shared: Sequence[str] = (), **settings: Any
     ) -> None:
+        if type(self) is DwellLaw:
+            raise TypeError("DwellLaw is what the laws have in common. Use one of them, such as bh.dwell.Poisson().")
         if maximum is not None and maximum < minimum:
-            raise ValueError(f"A dwell time needs minimum <= maximum, not {minimum!r} and {maximum!r}.")
+            raise ValueError(f"maximum must be {_END.forms}, not {maximum!r} beside {minimum!r}.")
         self.minimum, self.maximum = int(minimum), maximum and int(maximum)
         self.names = tuple(self.roles)
         super().__init__(shared=shared, **settings)
@@ -80,15 +83,15 @@ class DwellLaw(Declared):
         ends = {"minimum": self.minimum if self.minimum > 1 else None, "maximum": self.maximum}
         return super().arguments() | {name: end for name, end in ends.items() if end}
 
-    def in_order(self, states: pd.Index) -> Self:
+    def in_order(self, states: pd.Index, applies: Bools) -> Self:
         """This law with its labelled values in the order of the states, and of the lengths."""
 
         def axes(name: str) -> dict[str, Any]:
-            parameter = self.parameter(name, np.ones(len(states), dtype=bool))
+            parameter = self.parameter(name, applies)
             sizes = zip(parameter.dims, parameter.shape, strict=True)
             return {dim: states if dim == STATE else range(self.minimum, self.minimum + size) for dim, size in sizes}
 
-        return self._with_axes(axes) if self.labelled else self
+        return self._with_axes(axes, applies) if self.labelled else self
 
     def parameter(self, name: str, applies: Bools) -> Parameter:
         return self.by_state(name, "dwell", self.roles[name], _NO_SAMPLE, applies)
@@ -182,6 +185,7 @@ class FreePmf(_Free):
     step with probability `tail`. With `maximum`, there is an entry for each length, and no tail.
     """
 
+    @checked()
     def __init__(self, ages: int | None = None, **settings: Any) -> None:
         table = Role(UNIT, _HAZARD.prior, self._shares)
         self.roles = dict(p=table) if ages is None else dict(p=table, tail=_HAZARD)
@@ -255,6 +259,11 @@ class Custom(DwellLaw):
         self.roles = {name: _role_of(prior) for name, prior in self.priors.items()}
         self.roles |= dict.fromkeys(numbers, _role_of(Prior("Normal", {"mu": 0.0, "sigma": 1.0})))
         super().__init__(**settings)
+        taken = parameters_of(getattr(self.distribution, "dist", self.distribution))
+        if lacking := [name for name, required in taken.items() if required and name not in self.names]:
+            raise ValueError(f"The distribution needs {lacking[0]!r}. Give it a number, or an entry in priors.")
+        if isinstance(self.distribution, type) and (unknown := [name for name in self.names if name not in taken]):
+            raise ValueError(f"The distribution has no parameter {unknown[0]!r}; it has {list(taken)}.")
 
     def _check_fixed(self) -> None:
         numbers = [name for name in self.names if name not in (*self.priors, *self.labelled)]

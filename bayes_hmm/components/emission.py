@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pytensor.tensor.random.op import RandomVariable
 
 from bayes_hmm.arguments import PARAMETER, Rule, checked, is_list, whole
-from bayes_hmm.arrays import STATE, Array, Floats
+from bayes_hmm.arrays import STATE, Array, Bools, Floats
 from bayes_hmm.components.labelled import aligned, by_position, has_labels, nested, owned
 from bayes_hmm.components.parameters import POSITIVE, Parameter, number_free
 from bayes_hmm.components.predictors import Setting, identifier
@@ -67,10 +67,14 @@ class Declared:
     def _check_fixed(self) -> None:
         """Refuse fixed values that no model could take."""
 
-    def _with_axes(self, axes: Callable[[str], Mapping[str, Any]]) -> Self:
-        """A copy whose labelled values are in the order of each parameter's `axes`."""
+    def _with_axes(self, axes: Callable[[str], Mapping[str, Any]], applies: Bools) -> Self:
+        """A copy whose labelled values are in the order of each parameter's `axes`. It `applies` to some states."""
         placed = copy(self)
         placed.fixed = self.fixed | {name: aligned(name, value, axes(name)) for name, value in self.labelled.items()}
+        for name in self.labelled:
+            if list(axes(name)) == [STATE] and (idle := ~applies & ~np.isnan(placed.fixed[name])).any():
+                state = list(axes(name)[STATE])[idle.argmax()]
+                raise ValueError(f"{name} has a value for state {state!r}, to which {self!r} does not apply.")
         placed.labelled = {}
         placed._check_fixed()
         return placed
@@ -165,7 +169,7 @@ class Emission(Declared):
         learned = self.learn(column, prefix := identifier(column), setting)
         parameters = learned.parameters(prefix, Sample(learned.placeholder(column)), setting)
         coords = {STATE: setting.states} | learned.coords(prefix)
-        return self._with_axes(lambda name: {dim: coords[dim] for dim in parameters[name].dims})
+        return self._with_axes(lambda name: {dim: coords[dim] for dim in parameters[name].dims}, setting.emitting)
 
     def learn(self, column: Hashable, prefix: str, setting: Setting) -> Self:
         """This family with whatever it must remember of the fitted data."""

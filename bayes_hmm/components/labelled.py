@@ -1,6 +1,8 @@
 """Values that carry labels (a dict, a Series, a data frame, a DataArray), put in the order of the model's own."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Iterator, Mapping, Sequence, Set
+from decimal import Decimal
+from fractions import Fraction
 from itertools import permutations
 from typing import Any
 
@@ -10,6 +12,7 @@ import xarray as xr
 
 from bayes_hmm.arguments import FLAG, brief, is_label, is_list, is_number
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE, Floats, Ints
+from bayes_hmm.data.frames import to_frame
 from bayes_hmm.data.labels import match
 
 _FIRST_DIMS = (STATE, FROM_STATE, TO_STATE)
@@ -21,7 +24,7 @@ def owned(value: Any) -> Any:
         return {key: owned(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | pd.Index | pd.Series | xr.DataArray | pd.api.extensions.ExtensionArray):
         return owned(value.values.tolist() if isinstance(value, xr.DataArray) else value.tolist())
-    if isinstance(value, list | tuple | Iterator | Set | ValuesView):
+    if isinstance(value, Iterator) or (is_list(value) and not isinstance(value, range)):
         return (tuple if isinstance(value, tuple) else list)(map(owned, value))
     return value
 
@@ -40,26 +43,34 @@ def nested(name: str, value: Any) -> Any:
 
     Axes that are named for states come first, so the form needs no names of dimensions.
     """
-    if isinstance(value, pd.DataFrame):
+    if isinstance(value, pd.Series) and value.index.nlevels > 1 and value.index.is_unique:
+        value = value.to_xarray()
+    if hasattr(type(value), "columns"):
+        value = to_frame(value, ())
         value = value.T if value.columns.name in _FIRST_DIMS[:2] or value.index.name == TO_STATE else value
         value = pd.Series([row for _, row in value.iterrows()], value.index, dtype=object)
     elif isinstance(value, xr.DataArray) and value.ndim:
         single = [dim for dim in (CHAIN, DRAW) if value.sizes.get(dim) == 1]
         value = value.squeeze(single).transpose(*(dim for dim in _FIRST_DIMS if dim in value.dims), ...)
         if value.ndim:
-            parts = [nested(name, part) for part in value]
+            parts = [_part(name, part) for part in (value if value.ndim > 1 else value.values)]
             value = pd.Series(parts, value.indexes[value.dims[0]], object) if value.dims[0] in value.indexes else parts
     value = as_dict(name, value)
     if isinstance(value, Mapping) and value:
-        return {label: nested(name, item) for label, item in value.items()}
+        return {label: _part(name, item) for label, item in value.items()}
     if isinstance(value, Iterator) or (is_list(value) and not isinstance(value, Set)):
-        return [nested(name, item) for item in value]
+        return [_part(name, item) for item in (np.asarray(value) if isinstance(value, np.ndarray) else value)]
     value = np.asarray(value).item() if isinstance(value, np.ndarray | xr.DataArray) else value
-    if value is None or value is pd.NA or is_number(value):
-        return None if pd.isna(value) else float(value)
+    if value is None or value is pd.NA or is_number(value) or isinstance(value, Decimal | Fraction):
+        return None if value is None or value is pd.NA or value != value else float(value)
     later = " A formula acts in every state, so give one for the whole parameter." if "~" in str(value) else ""
     forms = "numbers: one, a list, or a dict, Series or data frame by label"
     raise ValueError(f"{name} must hold {forms}. It has {brief(value)}.{later}")
+
+
+def _part(name: str, value: Any) -> Any:
+    """Inside a table, True and False are 1 and 0."""
+    return float(value) if FLAG.holds(value) else nested(name, value)
 
 
 def has_labels(value: Any) -> bool:
@@ -123,6 +134,7 @@ def aligned(name: str, value: Any, axes: Mapping[str, Any]) -> Floats:
 
 def places(name: str, labels: Any, known: pd.Index) -> Ints:
     """Where the label, or each of the labels, that an argument names stands among `known`."""
+    labels = labels.values[()] if isinstance(labels, xr.DataArray) else labels
     listed, names = list(labels) if is_list(labels) else [labels], known.tolist()
     for label in listed:
         mistaken = not is_label(label) or (FLAG.holds(label) and not any(map(FLAG.holds, names)))
@@ -138,6 +150,8 @@ def by_rows(name: str, value: Any, *rows: pd.Index) -> pd.Series:
     value = pd.Series(value) if isinstance(value, Mapping) else value
     if isinstance(value, Set) or np.shape(np.asarray(value, dtype=object)) != (len(rows[0]),):
         raise ValueError(f"{name} must give a value for each of {len(rows[0]):,} rows, not {brief(value)}.")
+    if isinstance(value, list) and not all(map(pd.api.types.is_hashable, value)):
+        raise ValueError(f"{name} must give one label for each row, not {brief(value)}.")
     if not isinstance(value, pd.Series):
         return pd.Series(value if isinstance(value, list) else np.asarray(value))
     for index in rows:

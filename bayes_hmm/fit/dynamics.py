@@ -19,9 +19,9 @@ from bayes_hmm.arguments import (
     instance,
     is_label,
     list_of,
-    naming,
     numbers,
 )
+from bayes_hmm.components.options import check_unit
 from bayes_hmm.fit.base import FitBase
 
 _LEVELS = numbers("a number or a list of numbers, strictly between 0 and 1", lambda levels: (levels > 0) & (levels < 1))
@@ -71,8 +71,9 @@ class Dynamics(FitBase):
         """
         if step is not None and unit is not None:
             raise ValueError("Give a step or a unit, not both.")
-        with naming("unit"):
-            length = (step or 1.0) if unit is None else self._process.unit_length(unit)
+        if unit not in (None, "time"):
+            check_unit(unit)
+        length = (step or 1.0) if unit is None else self._process.unit_length(unit)
         return dwell.dwell_times(self._draws(draws), at, durations, quantiles, length)
 
     @checked(path=TABLE)

@@ -18,6 +18,7 @@ from bayes_hmm.likelihood.graphs import (
     layout,
     log_sum,
     require_one_order,
+    require_states,
     safe_log,
     sequence_rows,
     slope,
@@ -194,18 +195,6 @@ def _draw_path(rng: Tensor, initial: Tensor, generator: Tensor, lengths: Tensor,
 CONTINUOUS = Form(ContinuousChain, ContinuousLoglik.apply, _draw_path)
 
 
-def _check_known_sizes(log_emission: Tensor, initial: Tensor, generator: Tensor, times: Tensor) -> None:
-    """Sizes that are known in advance would break the inner graph before the kernel could name them."""
-    n_rows, n_states = log_emission.type.shape
-    for sizes, message in (
-        ({n_rows, *times.type.shape}, "times needs one entry for each row of log_emission."),
-        ({n_states, *generator.type.shape[1:]}, "generator needs one row and one column for each state."),
-        ({n_states, initial.type.shape[1]}, "initial needs one entry for each state."),
-    ):
-        if len(sizes - {None}) > 1:
-            raise ValueError(message)
-
-
 def ctmc_loglik(
     initial: Any,
     generator: Any,
@@ -250,5 +239,7 @@ def ctmc_loglik(
     require_one_order(initial=initial, generator=generator, times=times, log_emission=log_emission)
     log_emission = floats(log_emission, "log_emission", 2)
     arrays = continuous_arrays(log_emission.shape[0], initial, generator, times, lengths, index, exact)
-    _check_known_sizes(log_emission, arrays[0], arrays[1], arrays[4])
+    if len({log_emission.type.shape[0], *arrays[4].type.shape} - {None}) > 1:
+        raise ValueError("times needs one entry for each row of log_emission.")
+    require_states(log_emission, arrays[0], "generator", arrays[1])
     return ContinuousLoglik.apply(log_emission, *arrays)

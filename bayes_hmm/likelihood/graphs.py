@@ -13,7 +13,7 @@ from bayes_hmm.likelihood.lowering import Tensor
 
 def _is_numeric(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return all(map(_is_numeric, value))
+        return all(map(_is_numeric, value)) and len({len(row) for row in value if isinstance(row, list | tuple)}) < 2
     return isinstance(value, Variable) or (not isinstance(value, bool) and np.asarray(value).dtype.kind in "biuf")
 
 
@@ -28,6 +28,15 @@ def require_one_order(**arrays: Any) -> None:
             first, order = seen.setdefault(frozenset(labels := list(axis)), (name, labels))
             if order != labels:
                 raise ValueError(f"{name} has its labels in another order than {first}, {order[:20]}. Reorder it.")
+
+
+def require_states(log_emission: Tensor, initial: Tensor, name: str, moves: Tensor) -> None:
+    """Sizes that are known in advance would break the inner graph before the kernel could name them."""
+    n_states = log_emission.type.shape[1]
+    if len({n_states, *moves.type.shape[1:]} - {None}) > 1:
+        raise ValueError(f"{name} needs one row and one column for each state.")
+    if len({n_states, initial.type.shape[1]} - {None}) > 1:
+        raise ValueError("initial needs one entry for each state.")
 
 
 def floats(value: Any, name: str, ndim: int, *, stack: bool = False) -> Tensor:

@@ -15,6 +15,7 @@ from bayes_hmm.likelihood.graphs import (
     layout,
     log_sum,
     require_one_order,
+    require_states,
     safe_log,
     sequence_rows,
     slope,
@@ -142,4 +143,6 @@ def hmm_loglik(initial: Any, transition: Any, log_emission: Any, *, lengths: Any
     """
     require_one_order(initial=initial, transition=transition, log_emission=log_emission)
     log_emission = floats(log_emission, "log_emission", 2)
-    return MarkovLoglik.apply(log_emission, *markov_arrays(log_emission.shape[0], initial, transition, lengths, index))
+    arrays = markov_arrays(log_emission.shape[0], initial, transition, lengths, index)
+    require_states(log_emission, arrays[0], "transition", arrays[1])
+    return MarkovLoglik.apply(log_emission, *arrays)

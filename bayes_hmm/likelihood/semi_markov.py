@@ -14,6 +14,7 @@ from bayes_hmm.likelihood.graphs import (
     integers,
     layout,
     require_one_order,
+    require_states,
 )
 from bayes_hmm.likelihood.lowering import Kernel, Lowered, Tensor
 from bayes_hmm.likelihood.semi_markov_graph import Recursions
@@ -133,7 +134,6 @@ def hsmm_loglik(
     require_one_order(initial=initial, jump=jump, logit_hazard=logit_hazard, log_emission=log_emission)
     log_emission = floats(log_emission, "log_emission", 2)
     n_rows = log_emission.shape[0]
-    return _loglik(
-        log_emission,
-        *semi_markov_arrays(n_rows, initial, jump, logit_hazard, lengths, index, start, end, ages),
-    )
+    arrays = semi_markov_arrays(n_rows, initial, jump, logit_hazard, lengths, index, start, end, ages)
+    require_states(log_emission, arrays[0], "jump", arrays[1])
+    return _loglik(log_emission, *arrays)

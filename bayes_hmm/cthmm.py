@@ -82,8 +82,10 @@ class CTHMM(Model):
             return None if given is None else super()._read_initial(given)
         if not isinstance(given, Mapping | pd.DataFrame) or len(outline(rows := nested("initial", given))) < 2:
             return self._first_law(given)
-        laws = {key: self._first_law(row) for key, row in {repr(row): row for row in rows.values()}.items()}
-        return {sequence: list(laws[repr(row)]) for sequence, row in rows.items()}
+        keys = {sequence: repr(row) for sequence, row in rows.items()}  # equal rows are checked once
+        typed = given if isinstance(given, Mapping) else rows
+        laws = {key: self._first_law(typed[sequence]) for key, sequence in {k: s for s, k in keys.items()}.items()}
+        return {sequence: owned(laws[key]) for sequence, key in keys.items()}
 
     def _emitting(self) -> Bools:
         return ~np.isin(np.arange(len(self._state_names)), places("exact", self.exact or [], self._state_names))

@@ -117,7 +117,9 @@ class Specification(ABC):
         law, plain = Simplex.over("initial", (STATE,), self._emitting()), nested("initial", given)
         values = aligned("initial", plain, {STATE: self._state_names})
         law.check(values := law.completed(values) if has_labels(plain) else values)
-        return given if isinstance(given, tuple) and not has_labels(plain) else values.tolist()
+        return (
+            own if isinstance(own := owned(given), list | tuple) and list(own) == values.tolist() else values.tolist()
+        )
 
     @property
     def _state_names(self) -> pd.Index:

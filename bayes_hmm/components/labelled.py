@@ -24,6 +24,8 @@ def owned(value: Any) -> Any:
         return {key: owned(item) for key, item in value.items()}
     if isinstance(value, np.ndarray | pd.Index | pd.Series | xr.DataArray | pd.api.extensions.ExtensionArray):
         return owned(value.values.tolist() if isinstance(value, xr.DataArray) else value.tolist())
+    if isinstance(value, set | frozenset):
+        return owned(sorted(value, key=str))
     if isinstance(value, Iterator) or (is_list(value) and not isinstance(value, range)):
         return (tuple if isinstance(value, tuple) else list)(map(owned, value))
     return value

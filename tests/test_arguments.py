@@ -159,7 +159,7 @@ def extras(name):
     """Arguments without which another would be refused for a different reason."""
     if name in ("HMM", "HSMM", "CTHMM"):
         return {"emissions": EMISSIONS, "time": "t", "known": "s"}
-    return {"method": "pivot"} if name == "relabel_draws" else {}
+    return {"relabel_draws": {"method": "pivot"}, "compare": {"data": DATA}}.get(name, {})
 
 
 def method_of(kind, name):
@@ -209,6 +209,7 @@ SPECIAL = {
     ("bayes_hmm.Binomial", "n"): [True, -1, 2.5, [2]],
     ("bayes_hmm.Categorical", "allowed"): [True, "ab", [1]],
     ("bayes_hmm.relabel_draws", "probabilities"): [True, len],
+    ("bayes_hmm.relabel_draws", "draws"): [True, 3, "a"],
     ("bayes_hmm.relabel_draws", "by"): [True, len],
     ("plots.plot_emissions", "histogram"): [True, [0.5], DATA],
     ("relabel.align", "target"): [True, "a"],

@@ -1,5 +1,7 @@
 """Labelled input is read by its labels, an argument acts or is refused, and what the caller passed stays theirs."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -224,6 +226,15 @@ def test_typical_values_of_a_fixed_fit_are_at_the_means_of_the_data():
     assert value(fit, "transition_typical")[0, 1] == pytest.approx(expit(logit(0.1) + 0.3 * mean))
     assert value(fit, "transition").tolist() == MATRIX
     assert "transition_typical" not in model.fix(**WHOLE, **slopes).posterior
+
+
+FORMAT_1 = {"slopes": -52.20249915363143, "em": -46.81823727813232}
+
+
+@pytest.mark.parametrize("name", FORMAT_1)
+def test_a_fixed_fit_of_format_1_has_the_likelihood_that_it_was_saved_with(name):
+    fit = bh.load(Path(__file__).with_name("saved_fixed") / f"format-1-{name}.nc")
+    assert float(fit.log_likelihood().sum()) == pytest.approx(FORMAT_1[name], abs=1e-10)
 
 
 def test_too_many_draws_from_the_prior_are_refused_before_any_is_made(monkeypatch):

@@ -233,7 +233,7 @@ FORMAT_1 = {"slopes": -52.20249915363143, "em": -46.81823727813232}
 
 @pytest.mark.parametrize("name", FORMAT_1)
 def test_a_fixed_fit_of_format_1_has_the_likelihood_that_it_was_saved_with(name):
-    fit = bh.load(Path(__file__).with_name("saved_fixed") / f"format-1-{name}.nc")
+    fit = bh.load(Path(__file__).with_name("saved") / f"format-1-fixed-{name}.nc")
     assert float(fit.log_likelihood().sum()) == pytest.approx(FORMAT_1[name], abs=1e-10)
 
 

@@ -63,8 +63,7 @@ class HSMM(DiscreteTimeModel):
         """Each state's law, or None if it is never left."""
         states, given = self._state_names, self.dwell
         if isinstance(given, Mapping):
-            numbered = list(given) == list(range(len(states))) and not set(given) & set(states)  # a plain Series
-            found = list(given) if numbered else places("dwell", list(given), states).tolist()
+            found = places("dwell", list(given), states).tolist()
             if len(set(found)) < len(found):
                 raise ValueError(f"dwell names a state twice, in {list(given)}.")
             by_place = dict(zip(found, given.values(), strict=True))

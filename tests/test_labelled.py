@@ -87,6 +87,8 @@ def test_labels_that_do_not_fit_are_refused(means):
 def test_a_default_index_gives_positions_unless_it_names_the_states():
     assert value(plain().fix(**WHOLE | {"y_mu": pd.Series([5, 6])}), "y_mu").tolist() == [5, 6]
     assert value(bh.HMM([1, 0], EMISSIONS).fix(**WHOLE | {"y_mu": pd.Series([5, 6])}), "y_mu").tolist() == [6, 5]
+    with pytest.raises(ValueError, match=r"y_mu must be labelled by state \[1, 2\]"):
+        bh.HMM([1, 2], EMISSIONS).fix(**WHOLE | {"y_mu": {0: 5, 1: 6}})
 
 
 def test_a_fit_takes_back_its_own_values():

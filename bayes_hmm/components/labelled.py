@@ -103,7 +103,7 @@ def _placed(value: Any, axes: Sequence[list[Any]]) -> Floats | None:
         return np.full(shape, np.nan if value is None else value)
     labels, items = (list(value), list(value.values())) if isinstance(value, dict) else (None, value)
     found = np.array([-1]) if labels is None else match(labels, axes[0])
-    if (found < 0).any() and len(items) == shape[0] and labels in (None, list(range(shape[0]))):
+    if (found < 0).all() and len(items) == shape[0] and labels in (None, list(range(shape[0]))):
         found = np.arange(shape[0])
     parts = [_placed(item, axes[1:]) for item in items]
     if (found < 0).any() or len(set(found)) < len(found) or any(part is None for part in parts):

@@ -14,10 +14,10 @@ from bayes_hmm.likelihood.lowering import Tensor
 def _is_numeric(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_numeric, value)) and len({len(row) for row in value if isinstance(row, list | tuple)}) < 2
-    return isinstance(value, Variable) or (not isinstance(value, bool) and np.asarray(value).dtype.kind in "biuf")
+    return isinstance(value, Variable) or np.asarray(value).dtype.kind in "biuf"
 
 
-ARRAY = Rule("numbers: an array or a PyTensor tensor", _is_numeric)
+ARRAY = Rule("numbers: an array or a PyTensor tensor", lambda value: _is_numeric(value) and not isinstance(value, bool))
 
 
 def require_one_order(**arrays: Any) -> None:

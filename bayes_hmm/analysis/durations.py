@@ -17,10 +17,12 @@ from bayes_hmm.analysis.draws import Draw, Draws
 from bayes_hmm.analysis.dwell import DURATION
 from bayes_hmm.analysis.episodes import Runs, find_runs
 from bayes_hmm.analysis.states import named
+from bayes_hmm.arguments import brief
 from bayes_hmm.arrays import STATE, Array, Floats, Ints, Seed
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
+from bayes_hmm.components.labelled import by_rows
 from bayes_hmm.components.process import Observed, Process
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.labels import factorize, match, match_rows
@@ -89,9 +91,8 @@ class _Rule:
         answer, index = self._function(frame), records.frame.index
         if np.shape(answer) != (len(index),):
             raise ValueError(f"decoder must return a state for each of {len(index):,} rows, not {np.shape(answer)}.")
-        answer = pd.Series(answer, name="decoder")
-        shuffled = not answer.index.equals(index) and index.is_unique and not isinstance(answer.index, pd.RangeIndex)
-        return answer.reindex(index) if shuffled and index.isin(answer.index).all() else answer
+        unlabelled = isinstance(answer, pd.Series) and answer.index.identical(pd.RangeIndex(len(index)))
+        return by_rows("decoder", answer, answer.index if unlabelled else index).rename("decoder")
 
     def _codes(self, answer: pd.Series, observed: Observed) -> Ints:
         return observed.records.arrange(match_rows(answer, self.labels.tolist()), -1)
@@ -114,9 +115,11 @@ def _measure(records: Sequence[Runs], n_labels: int, edges: Ints, statistics: St
         cv = np.sqrt(np.maximum((squares[end] - squares[first]) / count / mean**2 - 1, 0))
         quantiles = lengths[first + np.ceil(np.multiply.outer(list(_LEVELS.values()), count) - 1e-9).astype(int) - 1]
         rows = [count, mean, cv, *quantiles, (count - reaching[:, 1]) / count, lengths[end - 1]]
-    for statistic in statistics.values():
+    for name, statistic in statistics.items():
         chosen = (runs.length[runs.state == k] for runs in records for k in range(n_labels))
-        rows.append([statistic(own) if len(own) else np.nan for own in chosen])
+        rows.append(results := [statistic(own) if len(own) else np.nan for own in chosen])
+        if wrong := [r for r in results if np.ndim(r) or np.asarray(r).dtype.kind not in "biuf"]:
+            raise ValueError(f"statistics[{name!r}] must return one number, not {brief(wrong[0])}.")
     table = np.array(rows, dtype=float).T
     table[count == 0, 1:] = np.nan
     exposure = sums[shorter] - sums[first, None] + reaching * (edges - 1)
@@ -136,7 +139,7 @@ def _curves(reaching: Floats, exposure: Floats, edges: Ints) -> dict[str, Floats
 def check_durations(
     draws: Draws, observed: Observed, decoder: Any, statistics: Statistics | None, n: int, seed: Seed
 ) -> DurationCheck:
-    process, statistics = draws.process, statistics or {}
+    process, statistics = draws.process, {} if statistics is None else statistics
     if not callable(decoder) and not (isinstance(decoder, str) and decoder in _DECODERS):
         raise ValueError(f"decoder must be one of {list(_DECODERS)}, or a function from a data frame to states.")
     if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())) or {*statistics} & {*_NAMES}:

@@ -1,6 +1,6 @@
 """How long states last, and the long-run share of each, computed draw by draw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -9,30 +9,57 @@ import xarray as xr
 
 from bayes_hmm.analysis.draws import Draws, check_size
 from bayes_hmm.analysis.states import by_draw
+from bayes_hmm.arguments import LABELS, TABLE, Rule, brief, is_label, is_list
 from bayes_hmm.arrays import Floats
 from bayes_hmm.chains.dwell_laws import DiscreteDwell, Dwell
 from bayes_hmm.chains.kinetics import Kinetics
+from bayes_hmm.components.assembly import Assembly
+from bayes_hmm.components.labelled import as_dict, owned
+from bayes_hmm.components.process import Process
 from bayes_hmm.data.frames import to_frame
 
 AT, DURATION, LEVEL = "at", "duration", "level"
 _GRID_POINTS = 100
+_VALUES = Rule(LABELS.forms, lambda values: LABELS.holds(values) and not isinstance(values, Set))
+_AT = Rule(
+    "a dict of covariates, each with a value or a list of values, or a data frame",
+    lambda at: all(map(_VALUES.holds, at.values())) if isinstance(at, dict) else TABLE.holds(at) and not is_list(at),
+)
+
+
+def _is_single(at: Any) -> bool:
+    return isinstance(at, pd.Series) or (isinstance(at, Mapping) and not any(map(is_list, at.values())))
+
+
+def _stated(process: Process, at: Any) -> pd.DataFrame:
+    """The covariates in `at`. A frame or its row may hold more, unless one of those could be a misspelt covariate."""
+    wanted = process.dynamics.covariates if isinstance(process, Assembly) else ["index"]
+    values = as_dict("at", at)
+    if isinstance(values, Mapping) and not isinstance(values, xr.Dataset):
+        values = {k: owned(v) if isinstance(v, np.ndarray | xr.DataArray) else v for k, v in values.items()}
+        values = values if isinstance(at, Mapping) else {k: v for k, v in values.items() if k in wanted or is_label(v)}
+    _AT.check("at", values)
+    table = pd.DataFrame([values]) if _is_single(at) else to_frame(values, ())
+    complete = not isinstance(at, Mapping) and wanted and set(wanted) <= set(table)
+    if (unknown := [name for name in table if name not in wanted]) and not complete:
+        have = f"depend only on {wanted}" if wanted else "have no covariates. Leave at out"
+        raise ValueError(f"at names {brief(unknown[0])}, but the moves and dwell times {have}.")
+    return table
 
 
 def held_at(draws: Draws, at: Any) -> tuple[Kinetics, dict[str, Any]]:
     """The dynamics with covariates held at stated values, and the dimension that lists those, if there are several."""
-    single = isinstance(at, Mapping) and not any(np.ndim(value) for value in at.values())
-    table = None if at is None else pd.DataFrame([at]) if single else to_frame(at, ())
+    table = None if at is None else _stated(draws.process, at)
     kinetics = draws.process.kinetics(draws.values, table)
     if table is None:
         return kinetics, {}
-    varying = [name for name in table if table[name].nunique() > 1]
+    varying = [name for name in table if table[name].astype(str).nunique() > 1]
     return kinetics, {AT: table[varying[0]].to_numpy() if len(varying) == 1 else np.arange(len(table))}
 
 
 def _single(result: Any, at: Any) -> Any:
     """Without the dimension `at`, if the covariates were given as scalars."""
-    scalars = isinstance(at, Mapping) and not any(np.ndim(value) for value in at.values())
-    return result.isel({AT: 0}, drop=True) if scalars else result
+    return result.isel({AT: 0}, drop=True) if _is_single(at) else result
 
 
 def _default_durations(law: Dwell) -> Floats:
@@ -54,8 +81,6 @@ def dwell_times(draws: Draws, at: Any, durations: Any, levels: Any, step: float)
     if discrete and np.allclose(grid, np.round(grid), rtol=1e-9):
         grid = np.round(grid)
     levels = np.atleast_1d(np.asarray(levels, dtype=float))
-    if not np.all((levels > 0) & (levels < 1)) or not np.all(grid >= 0):
-        raise ValueError("quantiles must lie strictly between 0 and 1, and durations cannot be negative.")
     mean, variance = law.mean, law.variance
     check_size(3 * mean.nbytes * len(grid), "The dwell laws")
     survival, hazard = law.survival(grid), law.hazard(grid) / (1 if discrete else step)

@@ -4,13 +4,44 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph import Variable
 
+from bayes_hmm.arguments import Rule
 from bayes_hmm.kernels.markov_logs import LARGEST_LOG_SLOPE
 from bayes_hmm.likelihood.lowering import Tensor
 
 
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_numeric, value)) and len({len(row) for row in value if isinstance(row, list | tuple)}) < 2
+    return isinstance(value, Variable) or np.asarray(value).dtype.kind in "biuf"
+
+
+ARRAY = Rule("numbers: an array or a PyTensor tensor", lambda value: _is_numeric(value) and not isinstance(value, bool))
+
+
+def require_one_order(**arrays: Any) -> None:
+    """Arrays are read by position, so their labels, if they have any, must not list the same things in two orders."""
+    seen: dict[frozenset[Any], tuple[str, list[Any]]] = {}
+    for name, array in arrays.items():
+        for axis in getattr(array, "axes", None) or getattr(array, "indexes", {}).values():
+            first, order = seen.setdefault(frozenset(labels := list(axis)), (name, labels))
+            if order != labels:
+                raise ValueError(f"{name} has its labels in another order than {first}, {order[:20]}. Reorder it.")
+
+
+def require_states(log_emission: Tensor, initial: Tensor, name: str, moves: Tensor) -> None:
+    """Sizes that are known in advance would break the inner graph before the kernel could name them."""
+    n_states = log_emission.type.shape[1]
+    if len({n_states, *moves.type.shape[1:]} - {None}) > 1:
+        raise ValueError(f"{name} needs one row and one column for each state.")
+    if len({n_states, initial.type.shape[1]} - {None}) > 1:
+        raise ValueError("initial needs one entry for each state.")
+
+
 def floats(value: Any, name: str, ndim: int, *, stack: bool = False) -> Tensor:
     """A float tensor of rank `ndim`. With `stack`, one of a rank less becomes a stack of one."""
+    ARRAY.check(name, value)
     tensor = pt.as_tensor(np.asarray(value, dtype=float) if isinstance(value, np.ndarray) else value)
     if tensor.ndim not in (ndim - stack, ndim):
         ranks = f"{ndim - 1} or {ndim}" if stack else ndim
@@ -19,8 +50,9 @@ def floats(value: Any, name: str, ndim: int, *, stack: bool = False) -> Tensor:
 
 
 def integers(value: Any, name: str) -> Tensor:
+    ARRAY.check(name, value)
     tensor = pt.as_tensor(value)
-    if tensor.ndim != 1 or tensor.dtype.startswith("float"):
+    if tensor.ndim != 1 or "int" not in tensor.dtype:
         raise ValueError(f"{name} must be a vector of integers.")
     return tensor.astype("int64")
 

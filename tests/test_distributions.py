@@ -333,3 +333,19 @@ def test_replicates_are_given_the_exact_deaths():
         pm.sample_prior_predictive(1, model=model)
     planned = {"y": np.zeros((3 * n, 2)), "exact": np.zeros(3 * n, dtype=bool)}
     assert fit.simulate(like=planned, random_seed=1)["y_1"][1::3].mean() == pytest.approx(step[0, 2], abs=0.025)
+
+
+def test_a_mixture_of_chains_is_right_for_one_sequence_and_refused_for_several():
+    def chains(**size):
+        means = (np.array([0.0, 2]), np.array([50.0, 52]))
+        return [bh.HiddenMarkov.dist([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], pm.Normal.dist(mu), **size) for mu in means]
+
+    with pytest.raises(NotImplementedError, match="several sequences"):
+        pm.Mixture.dist([0.3, 0.7], chains(lengths=[3, 3]))
+    for size in ({"lengths": [6]}, {"shape": 6}):
+        mixture, y = pm.Mixture.dist([0.3, 0.7], chains(**size)), np.arange(6.0)
+        expected = np.log(0.3) + pm.logp(chains(**size)[0], y).eval(mode="FAST_COMPILE")
+        np.testing.assert_allclose(pm.logp(mixture, y).eval(mode="FAST_COMPILE"), expected)
+    upper = pm.draw(mixture, 300, random_seed=1) > 25
+    assert (upper.all(axis=1) == upper.any(axis=1)).all()
+    assert upper.mean() == pytest.approx(0.7, abs=0.08)

@@ -7,6 +7,7 @@ import warnings
 
 import arviz as az
 import numpy as np
+import nutpie
 import pandas as pd
 import pymc as pm
 import pytest
@@ -15,7 +16,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bayes_hmm as bh
-from bayes_hmm.inference import density, modes, nuts
+from bayes_hmm.inference import density
 from bayes_hmm.inference.search import search
 from bayes_hmm.likelihood.functions import evaluate, sampler
 
@@ -66,14 +67,6 @@ def test_a_search_in_threads_repeats():
     first, second = (search(target, 40, np.random.default_rng(1), race=False, shown=False) for _ in range(2))
     assert target.is_heavy
     np.testing.assert_array_equal([peak.x for peak in first], [peak.x for peak in second])
-
-
-def test_a_run_that_nearly_converged_is_prolonged_and_thinned(monkeypatch):
-    asked, run_nuts = [], modes.run_nuts
-    monkeypatch.setattr(modes, "largest_r_hat", lambda _: 1.02)
-    monkeypatch.setattr(modes, "run_nuts", lambda *args, **kw: asked.append(args[2].draws) or run_nuts(*args, **kw))
-    fit = quietly(TWO, simulate([0, 3], 300), draws=500)
-    assert (asked, fit.posterior.sizes["draw"], fit.diagnose().ok) == ([500, 1000], 500, True)
 
 
 def test_raw_draws_have_the_same_likelihood(quakes):
@@ -202,7 +195,7 @@ def test_chains_in_distinct_modes_are_not_called_label_switching(quakes):
         name: quakes.idata[name].to_dataset().copy(deep=True) for name in ("posterior", "sample_stats", "relabelling")
     }
     groups["posterior"]["count_mu"][0, :, 1] += 5
-    groups["sample_stats"]["logp"][0] -= 30
+    groups["sample_stats"]["lp"][0] -= 30
     diagnosis = bh.Fit(quakes.model, quakes._process, None, groups, "posterior").diagnose()
     assert "distinct_modes" in diagnosis.kinds
     assert not diagnosis.ok
@@ -231,7 +224,7 @@ def test_short_chains_are_flagged():
 
 
 def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
-    sample = nuts.nutpie.sample
+    sample = nutpie.sample
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
     def interrupted_after_tuning(*args, **options):
@@ -244,7 +237,7 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
 
         return sample(*args, **options | {"progress_callback": watch, "progress_rate": 10})
 
-    monkeypatch.setattr(nuts.nutpie, "sample", interrupted_after_tuning)
+    monkeypatch.setattr(nutpie, "sample", interrupted_after_tuning)
     fit = quietly(TWO, simulate([0, 3], 3000), draws=200_000)
     assert 100 <= fit.posterior.sizes["draw"] < 200_000
     assert "interrupted" in fit.diagnose().kinds

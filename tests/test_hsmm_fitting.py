@@ -31,7 +31,7 @@ def loglik_error(fit, data):
     target = MODEL._target(data)
     target.observed.inputs[LIMITS][:] = len(data) + 1
     points = target.unconstrain({name: fit.posterior[name].values[0, ::30] for name in target.process.variables})
-    return np.abs([target.density()(x)[0] for x in points] - fit.idata["sample_stats"]["logp"].values[0, ::30]).max()
+    return np.abs([target.density()(x)[0] for x in points] - fit.idata["sample_stats"]["lp"].values[0, ::30]).max()
 
 
 @pytest.mark.parametrize("name", ["k2_poisson", "k3_poisson"])

@@ -86,6 +86,49 @@ def test_leave_future_out_agrees_with_exact_refits(small):
         assert future.pointwise[row] == pytest.approx(exact_term(fit, data[:row], data[: row + 1]), abs=0.05)
 
 
+def test_the_error_of_a_score_matches_its_spread_over_data_sets():
+    truth = TWO.fix(initial=[0.5, 0.5], transition=[[0.95, 0.05], [0.05, 0.95]], y_mu=0, y_sigma=[1, 3])
+    terms = row_terms(truth, truth.simulate(200 * 400, random_seed=1)).values.reshape(200, 400)
+    spread = terms.sum(axis=1).std()
+    assert np.mean([scores.sum_error(row, np.arange(400)) for row in terms]) == pytest.approx(spread, rel=0.15)
+    assert np.mean([scores.sum_error(row) for row in terms]) < spread / 2
+
+
+def test_the_error_of_a_score_allows_for_what_a_sequences_rows_share():
+    rng = np.random.default_rng(0)
+    terms = (rng.normal(size=(100, 50, 1)) + rng.normal(size=(100, 50, 12))).reshape(100, -1)
+    errors = [scores.sum_error(row, np.arange(600)) for row in terms]
+    assert np.mean(errors) == pytest.approx(np.sqrt(50 * (12**2 + 12)), rel=0.1)
+
+
+def test_every_score_by_row_has_that_error_in_any_row_order():
+    data = simulate([0, 0], 500, stay=0.97, sigma=[1, 5]).assign(t=range(500)).sample(frac=1, random_state=0)
+    fit = quietly(bh.HMM(2, {"y": bh.Normal()}, time="t"), data, draws=250, chains=2)
+    loo, future = fit.loo(), fit.leave_future_out(0.5, draws=250, chains=2, random_seed=1)
+    for score, terms in ((loo, loo.elpd_i.to_series()), (future, future.pointwise)):
+        assert score.se == pytest.approx(scores.sum_error(terms.sort_index().to_numpy(), np.arange(len(terms))))
+        assert score.se > 2 * terms.std() * len(terms) ** 0.5
+    assert az.compare({"a": loo, "b": loo}, round_to="none")["se"].tolist() == [loo.se] * 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: fit.leave_future_out(drawz=5), "no option 'drawz'"),
+        (lambda fit: fit.leave_future_out(target_accept="high"), "target_accept must"),
+        (lambda fit: fit.summary(3), "var_names must"),
+        (lambda fit: fit.summary(ci_prob="95%"), "ci_prob must"),
+        (lambda fit: fit.relabel("ecr", by="y_mu"), "takes no by="),
+        (lambda fit: fit.permute([0, 2, 1]), "each of the 2 states"),
+        (lambda fit: fit.align(fit.posterior), "other must be a fit"),
+        (lambda fit: bh.studies.compare({"a": fit}, fit_options={"seed": 1}), "no option 'seed'"),
+    ],
+)
+def test_bad_arguments_are_named(small, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(small[1])
+
+
 def test_arviz_leaves_out_whole_sequences():
     data = simulate([0, 3], 400).assign(id=np.arange(400) // 10)
     fit = quietly(bh.HMM(2, {"y": bh.Normal()}, sequence="id"), data, draws=300)
@@ -103,6 +146,15 @@ def test_residuals_are_normal_and_independent_only_under_the_right_model(family)
     assert stats.kstest(result.values["y"], "norm").pvalue > 0.01
     assert abs(result.autocorrelation.loc[1, "y"]) < 0.05 < 0.4 < wrong.residuals(data).autocorrelation.loc[1, "y"]
     assert len(result.plot().axes) == 2
+
+
+def test_a_value_rounded_onto_the_end_of_its_range_is_no_outlier():
+    rng = np.random.default_rng(5)
+    angles = np.append(rng.vonmises(3, 2, 300), [np.pi, -np.pi])
+    near, far = (bh.HMM(1, {"y": bh.VonMises()}).fix(y_mu=mu, y_kappa=kappa) for mu, kappa in ((3, 2), (0, 10)))
+    assert near.residuals(angles).values["y"].abs().max() < 3.5 < 5 < abs(far.residuals(angles).values["y"].iloc[-1])
+    waits = bh.HMM(1, {"y": bh.Exponential()}).fix(y_mu=1).residuals(rng.exponential(size=300).round(1), random_seed=1)
+    assert waits.values["y"].min() > -4
 
 
 def test_the_prior_shows_its_dwell_times(small):
@@ -137,6 +189,23 @@ def test_the_bootstrap_is_aligned_and_has_the_right_spread():
     sigma = estimate.bootstrap(60, starts=2, **QUIET).posterior["y_sigma"]
     assert_allclose(sigma.mean(SAMPLES), estimate.posterior["y_sigma"].squeeze(), rtol=0.02)
     assert_allclose(sigma.std(SAMPLES) / sigma.mean(SAMPLES), 1 / np.sqrt(2 * 750), rtol=0.3)
+
+
+def test_every_method_of_relabelling_keeps_the_meaning_of_the_names():
+    fit = quietly(bh.HMM(["low", "mid", "high"], {"y": bh.Normal()}), simulate([0, 4, 8], 300), draws=100)
+    for named in (fit, fit.permute([1, 2, 0]), fit.permute([2, 1, 0])):
+        for method in ("stephens", "ecr", "ecr_iterative", "pivot", "order"):
+            result = named.relabel(method, by="y_mu" if method == "order" else None, random_seed=1)
+            assert_allclose(result.draws["transition"], named.posterior["transition"])
+            assert_allclose(result.after["y_mu"], named.posterior["y_mu"])
+            assert_allclose(result.permutations, named.permutations)
+
+
+def test_labelled_permutations_are_lined_up(small):
+    fit = small[1]
+    swaps = fit.permutations.copy(data=np.random.default_rng(0).permuted(fit.permutations.values, axis=2))
+    jumbled = swaps.isel(draw=slice(None, None, -1)).transpose("state", "draw", "chain")
+    assert fit.permute(jumbled).posterior.equals(fit.permute(swaps.values).posterior)
 
 
 def test_a_fit_is_aligned_to_another_and_relabelled_by_any_method():

@@ -1,5 +1,6 @@
 """Relabelling a process's draws, from a subset of the rows so that memory is bounded."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.switching import Relabelling, relabel_draws
 from bayes_hmm.arrays import Array, Floats, Ints, Seed
 from bayes_hmm.components.process import Observed
-from bayes_hmm.relabel import Symmetry, align, stephens
+from bayes_hmm.relabel import Symmetry, align, compose, permute, stephens
 
 _MOST_CELLS = 16_000_000
 _MOST_ROWS = 1000
@@ -68,12 +69,23 @@ def relabel_again(
     by: Any,
     pivot: int,
     seed: Seed,
+    named: Ints,
 ) -> Relabelling:
-    """Any method, on the `raw` posterior of which `draws` are the sampled parameters."""
+    """Any method, on the `raw` posterior of which `draws` are the sampled parameters.
+
+    A method makes the draws agree with each other, under any names. One more symmetry gives the states the names
+    that they have under the permutations `named`.
+    """
+    if by is not None and method in ("stephens", "ecr", "ecr_iterative"):
+        raise ValueError(f"Method {method!r} takes no by=. Only 'order' and 'pivot' go by parameters.")
     rows = informative_rows(mean_smoothed(draws.thin(1), observed), len(draws))
-    given: dict[str, Any] = {"by": by, "pivot": pivot}
+    given: dict[str, Any] = {"by": by, "pivot": None if method in ("stephens", "order") else pivot}
     if method == "stephens":
         given["probabilities"] = probabilities(draws, observed, rows).reshape(*draws.shape, len(rows), -1)
-    elif method.startswith("ecr"):
+    elif method in ("ecr", "ecr_iterative"):
         given["labels"] = sampled_labels(draws, observed, rows, seed)
-    return relabel_draws(raw, method, symmetry=symmetry, dims=draws.process.state_dims, **given)
+    result = relabel_draws(raw, method, symmetry=symmetry, dims=draws.process.state_dims, **given)
+    found = result.permutations
+    [order] = symmetry.best((named[..., :, None] != found.values[..., None, :]).sum(axis=(0, 1))[None])
+    renamed, after = (permute(dataset, order, result.dims) for dataset in (result.draws, result.after))
+    return replace(result, permutations=found.copy(data=compose(found.values, order)), draws=renamed, after=after)

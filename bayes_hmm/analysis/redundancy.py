@@ -1,11 +1,14 @@
-"""Findings about the states themselves: unused, duplicated, or collapsed onto tied values."""
+"""Findings about the states themselves: unused, duplicated, held by an outlier, or collapsed onto tied values."""
 
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
 from bayes_hmm.analysis.diagnosis import Finding
 from bayes_hmm.analysis.draws import Draw, Draws
+from bayes_hmm.analysis.residuals import residuals
 from bayes_hmm.arrays import Floats
 from bayes_hmm.components.process import Observed
 
@@ -14,6 +17,9 @@ _ROWS_COMPARED = 2000
 _OFTEN = 0.2
 _SAME_EMISSIONS = 0.2
 """The total variation distance below which two states emit alike: that of normals half an sd apart."""
+_FEW_ROWS, _FAR_OUT = 3, 10.0
+"""Outliers are at most this many rows, whose log density is this much lower in every other state."""
+_STARK = 1e-4
 
 
 def state_findings(draws: Draws, observed: Observed) -> Iterator[Finding]:
@@ -27,28 +33,75 @@ def state_findings(draws: Draws, observed: Observed) -> Iterator[Finding]:
         occupancy.append(smoothed.sum(axis=0))
         distance.append(apart)
     rows = np.median(occupancy, axis=0)
-    unused = (rows < 1) | (average.max(axis=0) < 0.5)
-    advice = "Fit one state fewer, and compare."
-    for k in np.flatnonzero(unused & (n_rows > 2 * len(states))):
-        yield Finding(
-            "unused_state",
-            f"State {states[k]} is unused: no row is more likely in it than not, and it holds about {rows[k]:.0f} of "
-            f"{n_rows}. Its parameters reflect the prior or copy another state's.",
-            advice,
-        )
-    # A state may copy one larger state in some draws and another in the rest, so each draw takes its nearest.
-    alike = (np.array(distance) < _SAME_EMISSIONS) & (
-        np.argsort(np.argsort(rows))[:, None] < np.argsort(np.argsort(rows))
-    )
-    for k in np.flatnonzero((alike.any(axis=2).mean(axis=0) > _OFTEN) & (rows >= 1)):
-        yield Finding(
-            "duplicated_state",
-            f"State {states[k]} duplicates state {states[alike[:, k].sum(axis=0).argmax()]}: in "
-            f"{alike[:, k].any(axis=1).mean():.0%} of the draws it emits like another state, so it may in effect be "
-            "unused, and the data say little about the moves between them. This is not label switching.",
-            f"{advice} If the pair only mimics a dwell time that is not geometric, use HSMM.",
-        )
+    outliers = dict(_outliers(draws, observed, average))
+    yield from outliers.values()
+    if spare := [found for k, *found in _spare(states, average, rows, np.array(distance)) if k not in outliers]:
+        advice = "Deal with the outlying values first, and fit again." if outliers else _advice(draws, observed)
+        yield from (Finding(kind, message, advice) for kind, message in spare)
     yield from _ties(draws, observed, average)
+
+
+def _spare(states: pd.Index, average: Floats, rows: Floats, distance: Floats) -> Iterator[tuple[int, str, str]]:
+    """The states that the fit makes no use of, each with the kind of finding and its message."""
+    unused = (average.max(axis=0) < 0.5) | ((rows < 1) & (average.max(axis=0) < 0.9))
+    for k in np.flatnonzero(unused & (len(average) > 2 * len(states))):
+        message = (
+            f"State {states[k]} is unused: it holds about {rows[k]:.0f} of the {len(average)} rows, and none of them "
+            "clearly. Its parameters reflect the prior or copy another state's."
+        )
+        yield int(k), "unused_state", message
+    # A state may copy one larger state in some draws and another in the rest, so each draw takes its nearest.
+    rank = np.argsort(np.argsort(rows))
+    alike = (distance < _SAME_EMISSIONS) & (rank[:, None] < rank)
+    for k in np.flatnonzero((alike.any(axis=2).mean(axis=0) > _OFTEN) & (rows >= 1)):
+        message = (
+            f"State {states[k]} duplicates state {states[alike[:, k].sum(axis=0).argmax()]}: in "
+            f"{alike[:, k].any(axis=1).mean():.0%} of the draws their observations look alike, so one may in effect "
+            "be unused, and the data say little about the moves between them. This is not label switching."
+        )
+        yield int(k), "duplicated_state", message
+
+
+def _advice(draws: Draws, observed: Observed) -> str:
+    """A spare state is one too many only if the others explain the data. If they do not, it had work to do."""
+    try:
+        found = residuals(draws.thin(8), observed, 0)
+    except (ValueError, NotImplementedError):  # these emissions have no residuals
+        return "Fit again with more starts. If no higher mode turns up, these data do not need the state."
+    for column, z in found.values.items():
+        z, lag_1 = z.dropna(), found.autocorrelation.loc[1, column]
+        serial = 2 * stats.norm.sf(abs(lag_1) * len(z) ** 0.5) < _STARK
+        if serial or (len(z) and stats.kstest(z, "norm").pvalue < _STARK):
+            return (
+                f"Yet the residuals of {column!r} {'are correlated in time' if serial else 'are not normal'}, so the "
+                "search may have missed a better mode that uses this state. Fit again with more starts. If nothing "
+                "changes, fit.residuals().plot() shows what the model lacks."
+            )
+    return (
+        "The residuals show nothing left to explain. Fit one state fewer, and compare. If two states only mimic a "
+        "dwell time that is not geometric, use HSMM."
+    )
+
+
+def _outliers(draws: Draws, observed: Observed, average: Floats) -> Iterator[tuple[int, Finding]]:
+    """The states that hold nothing but a few rows which no other state could have produced."""
+    process, held = draws.process, (average > 0.5).sum(axis=0)
+    few = (held >= 1) & (held <= min(_FEW_ROWS, len(average) / 20)) & (average.sum(axis=0) < held + 2)
+    for k in np.flatnonzero(few):
+        rows = np.flatnonzero(average[:, k] > 0.5)
+        log_emission = process.evaluate(draws[0], observed)[1][rows]
+        gap = log_emission[:, k] - np.delete(log_emission, k, axis=1).max(axis=1)
+        if ((gap > _FAR_OUT) & np.isfinite(gap)).any():  # an infinite gap comes from a known state or a zero
+            yield (
+                int(k),
+                Finding(
+                    "outlier_state",
+                    f"State {process.states[k]} holds only the outlying values at "
+                    f"{'; '.join(map(observed.records.describe, rows))}, which leaves one state less for the rest.",
+                    "If they are errors or code for missing, make them NaN. If they are real, use an emission with "
+                    "heavy tails, such as StudentT or NegativeBinomial, or add a state.",
+                ),
+            )
 
 
 def _describe(draw: Draw) -> tuple[Floats, Floats]:

@@ -1,5 +1,6 @@
 """Forecast pseudo-residuals: standard normal and independent if the model is right."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ from scipy.special import ndtri
 from bayes_hmm.analysis.draws import Draw, Draws
 from bayes_hmm.analysis.states import row_labels
 from bayes_hmm.arrays import Floats, Seed
-from bayes_hmm.components.process import Observed
+from bayes_hmm.components.process import Observed, Process
 from bayes_hmm.plots.calibration import plot_residuals
 
 if TYPE_CHECKING:
@@ -35,6 +36,21 @@ class Residuals:
         return f"Forecast pseudo-residuals\n{table.round(3)}"
 
 
+def _ends(process: Process, name: Hashable, y: Floats) -> tuple[Floats, ...]:
+    """The ends of the range that each value stands for, or the value alone if it has no mass.
+
+    A value that was rounded onto an end of a continuous range would have a residual of minus or plus infinity.
+    """
+    if name not in process.continuous:
+        return (y - 1 if name in process.discrete else np.nextafter(y, -np.inf)), y
+    if process.scale(name) == "circular":
+        inset = min(np.pi / len(y), np.unique(np.pi - np.abs(y))[:4][-1] / 2)
+        return (y.clip(inset - np.pi, np.pi - inset),)
+    if y.min() == 0 < y.max():
+        return y, np.where(y == 0, y[y > 0].min() / 2, y)
+    return (y,)
+
+
 def residuals(draws: Draws, observed: Observed, seed: Seed) -> Residuals:
     """The normal quantile of P(Y_t <= y_t | earlier rows), drawn evenly across the jump where y_t has mass."""
     process, records, rng = draws.process, observed.records, np.random.default_rng(seed)
@@ -46,8 +62,7 @@ def residuals(draws: Draws, observed: Observed, seed: Seed) -> Residuals:
     points = {}
     for name in columns:
         y = np.where(scored[name], observed.values[name], np.nanmedian(observed.values[name]))
-        below = y - 1 if name in process.discrete else np.nextafter(y, -np.inf)
-        points[name] = (y,) if name in process.continuous else (below, y)
+        points[name] = _ends(process, name, y)
     possible = np.isfinite(observed.inputs["known_log"]) if "known_log" in observed.inputs else True
 
     def probabilities(draw: Draw) -> Floats:

@@ -2,25 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.signal import correlate
 from scipy.special import logsumexp
 
 from bayes_hmm.analysis.draws import Draw, Draws
 from bayes_hmm.analysis.lagged_terms import lagged_terms
 from bayes_hmm.analysis.states import by_draw, log_likelihood, row_labels
-from bayes_hmm.arrays import CHAIN, DRAW, OBS, Bools, Floats
+from bayes_hmm.arrays import CHAIN, DRAW, OBS, Bools, Floats, Ints
 from bayes_hmm.chains.base import log
 from bayes_hmm.components.process import Observed
+from bayes_hmm.data.records import Records
 from bayes_hmm.kernels.rows import scale_emissions
 
-_MOST_TERMS = 50_000_000
+MOST_TERMS = 50_000_000
 
 
-def _term(probabilities: Floats, log_emission: Floats) -> Floats:
+def log_predictive(probabilities: Floats, log_emission: Floats) -> Floats:
     """log sum_k P(k) p(y_t | k) for each row."""
     scaled, top = scale_emissions(log_emission)
     term = log(np.einsum("tk,tk->t", probabilities, scaled)) + top
@@ -40,9 +43,30 @@ def scored_rows(draws: Draws, observed: Observed) -> Bools:
     return scored  # type: ignore[no-any-return]
 
 
+def time_order(records: Records, kept: Bools) -> Ints:
+    """What puts the terms of the `kept` rows, which come in the caller's order, in order of sequence and time."""
+    return np.argsort(np.arange(records.n_rows)[records.positions][kept[records.positions]])
+
+
+def sum_error(terms: Floats, order: Ints | None = None) -> float:
+    """The standard error of the sum of terms that are independent or, if they have an `order`, a time series.
+
+    Autocovariances are summed until a pair of them is not positive (Geyer's initial positive sequence). With the
+    sequences laid end to end, they also take in whatever the rows of one sequence have in common.
+    """
+    centred = (terms if order is None else terms[order]) - terms.mean()
+    n, total = len(centred), float(centred @ centred)
+    if order is None or n < 4 or not total > 0:
+        return float(np.sqrt(total))
+    pairs = correlate(centred, centred, method="fft")[n - 1 :][: 2 * max(n // 8, 1)].reshape(-1, 2).sum(axis=1)
+    used = int(np.argmin(np.append(pairs > 0, False)))
+    lost = max(4 * used - 1, 0) / n  # the share of the variance that centring takes from so many lags
+    return float(np.sqrt(max((2 * pairs[:used].sum() - total) / (1 - min(lost, 0.5)), total)))
+
+
 def forecast_terms(draw: Draw) -> Floats:
     """log p(y_t | earlier rows). These sum to the log-likelihood, but for a complete last episode."""
-    return _term(draw.chain.predict(draw.log_emission), draw.log_emission)
+    return log_predictive(draw.chain.predict(draw.log_emission), draw.log_emission)
 
 
 def leave_out_terms(draws: Draws, observed: Observed) -> Callable[[Draw], Floats]:
@@ -54,7 +78,8 @@ def leave_out_terms(draws: Draws, observed: Observed) -> Callable[[Draw], Floats
     lagged = lagged_terms(draws, observed)
 
     def terms(draw: Draw) -> Floats:
-        values = lagged(draw) if lagged else _term(draw.chain.leave_out(draw.log_emission), draw.log_emission)
+        table = draw.log_emission
+        values = lagged(draw) if lagged else log_predictive(draw.chain.leave_out(table), table)
         return np.where(exact, forecast_terms(draw), values) if exact.any() else values
 
     return terms
@@ -80,7 +105,7 @@ def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
 
     if not thinned:
         units = observed.records.n_rows if by == "row" else len(observed.records.lengths)
-        draws = draws.thin(max(_MOST_TERMS // units, 400))
+        draws = draws.thin(max(MOST_TERMS // units, 400))
     terms = pointwise(draws, observed, by)
     # A term that no parameter affects needs no reweighting, but smoothing its weights would divide by zero.
     terms = terms + 1e-12 * xr.DataArray(np.random.default_rng(0).random(draws.shape), dims=(CHAIN, DRAW))
@@ -89,23 +114,26 @@ def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
     tree = xr.DataTree.from_dict(
         {"posterior": total.to_dataset(name="total"), "log_likelihood": terms.to_dataset(name="y")}
     )
-    return arviz_stats.loo(tree, pointwise=True, reff=min(efficiency, 1.0))
+    result = arviz_stats.loo(tree, pointwise=True, reff=min(efficiency, 1.0))
+    if by == "row":
+        result.se = sum_error(result.elpd_i.values, time_order(observed.records, scored_rows(draws, observed)))
+    return result
 
 
 @dataclass(frozen=True)
 class FutureScore:
-    """`pointwise` is log p(y_t | earlier rows) under a posterior that has seen only those; `elpd` is its sum."""
+    """`pointwise` is log p(y_t | earlier rows) under a posterior that has seen only those; `elpd` is its sum.
+
+    `se` is the standard error of `elpd`, which allows for the likeness of neighbouring rows.
+    """
 
     pointwise: pd.Series
     refits: int
+    se: float
 
     @property
     def elpd(self) -> float:
         return float(self.pointwise.sum())
-
-    @property
-    def se(self) -> float:
-        return float(self.pointwise.std() * len(self.pointwise) ** 0.5)
 
     def __repr__(self) -> str:
         basis = f"over {len(self.pointwise)} rows, from {self.refits} fits"
@@ -120,7 +148,7 @@ def leave_future_out(
     `refit(rows)` gives the posterior given those rows of the frame, and all the data as it reads them. Later rows
     reweight its draws, until under a fifth of them carry the weight and it is fitted again.
     """
-    if not 0 < start < 1:
+    if not isinstance(start, Real) or not 0 < float(start) < 1:
         raise ValueError(f"start is the share of each sequence that is never predicted, so it cannot be {start!r}.")
     records = observed.records
     share = records.age / records.lengths[records.sequence_of_row]
@@ -131,7 +159,7 @@ def leave_future_out(
         raise ValueError("No observed row comes after start. Lower it.")
     while len(scores) < len(coming):
         draws, whole = refit(seen[records.positions])
-        rows, refits = coming[len(scores) :][: _MOST_TERMS // len(draws)], refits + 1
+        rows, refits = coming[len(scores) :][: MOST_TERMS // len(draws)], refits + 1
         terms = draws.stack(lambda d, rows=rows: forecast_terms(d)[rows], whole, "Scoring").reshape(len(draws), -1)  # type: ignore[misc]
         log_weights = np.cumsum(np.pad(terms, [(0, 0), (1, 0)]), axis=1)
         totals = logsumexp(log_weights, axis=0)
@@ -141,4 +169,5 @@ def leave_future_out(
         seen[rows[:trusted]] = True
     by_row = np.full(records.n_rows, np.nan)
     by_row[coming] = scores
-    return FutureScore(pd.Series(by_row[records.positions], row_labels(records), name="elpd").dropna(), refits)
+    terms = pd.Series(by_row[records.positions], row_labels(records), name="elpd").dropna()
+    return FutureScore(terms, refits, sum_error(terms.to_numpy(), time_order(records, ~np.isnan(by_row))))

@@ -3,25 +3,28 @@
 import io
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arrays import CHAIN, DRAW, Floats
+from bayes_hmm.arrays import CHAIN, DRAW, MODE, Floats
 
 _FEWEST_DRAWS = 4
 
 
 def select(posterior: xr.Dataset, names: Sequence[Any]) -> xr.Dataset:
-    names = [names] if isinstance(names, str) else list(names)
+    names = list(names) if np.iterable(names) and not isinstance(names, str) else [names]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"var_names must be a name or a list of names from {list(posterior)}, not {names!r}.")
     if unknown := [name for name in names if name not in posterior]:
         hint = " With covariates, use dwell_times(at=...)." if unknown[0] == "dwell_mean" else ""
         raise ValueError(f"The fit has no variable {unknown[0]!r}, only {list(posterior)}.{hint}")
-    return posterior[names]
+    return posterior[list(dict.fromkeys(names))]
 
 
 def flatten(posterior: xr.Dataset) -> tuple[list[str], Floats]:
@@ -68,13 +71,24 @@ def largest_r_hat(points: Floats) -> float:
 
 def interval_levels(ci_prob: float) -> list[float]:
     """The levels of the median, and of the ends of an equal-tailed interval."""
-    if not 0 < ci_prob < 1:
+    if not isinstance(ci_prob, Real) or not 0 < float(ci_prob) < 1:
         raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
     return [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2]
 
 
-def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.DataFrame:
+def _worst_convergence(mixture: xr.Dataset, runs: xr.Dataset | None) -> pd.DataFrame:
+    """With several modes, the worst R-hat and ESS of their runs: the spread between modes would mask those."""
+    table = convergence(mixture, mcse=True)
+    if runs is None:
+        return table
+    by_mode = pd.concat([convergence(runs[list(mixture)].isel({MODE: i})) for i in range(runs.sizes[MODE])])
+    worst = by_mode.groupby(level=0).agg({"ess_bulk": "min", "ess_tail": "min", "r_hat": "max"})
+    return worst.join(table["mcse_median"])
+
+
+def summarise(groups: Mapping[str, xr.Dataset], names: Sequence[Any], ci_prob: float, *, sampled: bool) -> pd.DataFrame:
     """Medians and equal-tailed intervals, which follow any monotone transform and exist where a mean does not."""
+    posterior = select(groups["posterior"], names)
     levels = interval_levels(ci_prob)
     labels, values = flatten(posterior)
     flat = values.reshape(-1, len(labels))
@@ -89,7 +103,13 @@ def summarise(posterior: xr.Dataset, ci_prob: float, *, sampled: bool) -> pd.Dat
     has_mean = ~table.index.str.startswith("dwell_mean")
     with np.errstate(invalid="ignore", over="ignore"):
         table["mean"], table["sd"] = (np.where(has_mean, moment(flat, axis=0), np.nan) for moment in (np.mean, np.std))
-    return (table.join(convergence(posterior, mcse=True)) if sampled else table)[applies]
+    for name in set(posterior) & set(groups.get("open_ends", ())):
+        entries = flatten(posterior[[name]])[0]
+        below, above = groups["open_ends"][name].values.reshape(2, -1)
+        table.loc[np.compress(below, entries), f"{interval}_lb"] = -np.inf
+        table.loc[np.compress(above, entries), f"{interval}_ub"] = np.inf
+        table.loc[np.compress(below | above, entries), ["median", "mean", "sd"]] = np.nan
+    return (table.join(_worst_convergence(posterior, groups.get("mode_posterior"))) if sampled else table)[applies]
 
 
 def sensitivity(

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 METHODS = ("stephens", "ecr", "ecr_iterative", "pivot", "order")
 AMBIGUOUS = 0.9
+_USED_BY = {"probabilities": ("stephens",), "by": ("order", "pivot"), "pivot": ("ecr", "ecr_iterative", "pivot")}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,6 +158,12 @@ def relabel_draws(
     """
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}; choose from {METHODS}.")
+    for name, value in {"probabilities": probabilities, "by": by, "pivot": pivot}.items():
+        # A variable of probabilities is named under any method, to tell it from the parameters.
+        if value is not None and method not in _USED_BY[name] and not (name == "probabilities" and _names(value)):
+            raise ValueError(f"Method {method!r} takes no {name}=. That is for {' and '.join(_USED_BY[name])}.")
+    if first_label not in (0, 1):
+        raise ValueError(f"first_label must be 0 or 1, not {first_label!r}.")
     source = DrawSource(draws, (dims,) if isinstance(dims, str) else tuple(dims))
     symmetry = symmetry_or_full(symmetry, source.n_states)
     label_names = _names(labels)
@@ -187,6 +194,8 @@ def relabel_draws(
 
 def agreement(results: Mapping[str, Relabelling | ArrayLike]) -> pd.DataFrame:
     """The share of draws on which each two relabellings agree, up to one permutation common to all draws."""
+    if not isinstance(results, Mapping):
+        raise TypeError("results must be a dict of relabellings, or of their permutations, by name.")
     arrays = [as_permutations(r.permutations if isinstance(r, Relabelling) else r) for r in results.values()]
     arrays = [array.reshape(-1, array.shape[-1]) for array in arrays]
     if len(shapes := {array.shape for array in arrays}) != 1:

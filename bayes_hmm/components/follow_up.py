@@ -1,6 +1,7 @@
 """Sequences that end in a death: the visits that they would have had, and replicates that end in their own."""
 
 from collections.abc import Hashable
+from copy import copy
 from dataclasses import replace
 from datetime import date
 from re import match
@@ -14,7 +15,7 @@ from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.continuous import ContinuousDynamics
-from bayes_hmm.components.process import Observed, Values
+from bayes_hmm.components.process import Observed, Process, Values
 from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import MAX_ROWS, Records
@@ -81,11 +82,11 @@ class ContinuousAssembly(Assembly):
         return np.flatnonzero(final & observed.records.is_last & (observed.records.age > 0))
 
     def require_follow_up(self, observed: Observed, name: str) -> None:
-        """Refuse a check that would be biased by not knowing how long the dead would have been followed."""
+        """Refuse a result that would be biased by not knowing how long the dead would have been followed."""
         if self.follow_up is None and len(deaths := self.deaths(observed)):
-            raise ValueError(
+            raise DataError(
                 f"{name} depends on survival, and {len(deaths)} sequences end in a death, so their later visits are "
-                "unknown. Give the model the planned end of follow-up as follow_up=: a number, a date or a column."
+                "unknown. Give the planned end of follow-up as follow_up=: a number, a date or a column."
             )
 
     def planned_ends(self, observed: Observed) -> Floats:
@@ -168,10 +169,8 @@ class ContinuousAssembly(Assembly):
         chain: Chain | None = None,
         new: Bools | None = None,
     ) -> tuple[Observed, Ints]:
-        """New data on the planned visits, up to a simulated death. Their records are new if there can be deaths.
-
-        Without `follow_up`, the time of a real death is taken as a last visit.
-        """
+        """New data on the planned visits, up to a simulated death. Their records are new if there can be deaths."""
+        self.require_follow_up(observed, "A simulation")
         final = self._final_states(observed)
         if self.known is None or not final.any():
             return super().replicate(draw, observed, rng, chain=chain, new=new)
@@ -189,3 +188,14 @@ class ContinuousAssembly(Assembly):
         rows = np.flatnonzero(~np.roll(final[path], 1) | (records.age == 0))
         ages = np.where(self.known.emitting[path], np.nan, entered)[rows]
         return self.observe(self._rows(replace(observed, values=values), rows, rows, ages)), path[rows]
+
+
+def following[P: Process](process: P, follow_up: Any) -> P:
+    """The process with another planned end of follow-up, if one is given."""
+    if follow_up is None:
+        return process
+    if not isinstance(process, ContinuousAssembly):
+        raise ValueError("follow_up is for a CTHMM, whose sequences can end in a death. Leave it out.")
+    followed = copy(process)
+    followed.follow_up = read_follow_up(follow_up)
+    return followed

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis.overview import overview
-from bayes_hmm.analysis.summary import select, summarise
+from bayes_hmm.analysis.summary import summarise
 from bayes_hmm.arrays import CHAIN, DRAW, OBS, Seed
 from bayes_hmm.components.predictors import identifier
 from bayes_hmm.display import Preformatted
@@ -47,10 +47,11 @@ class Fit(Decoding, Dynamics, Predicting, Checking, Scoring, Labels, Refitting, 
     def summary(self, var_names: Sequence[str] | None = None, *, ci_prob: float = 0.89) -> pd.DataFrame:
         """A row for each parameter and mean dwell time: median, equal-tailed interval, and convergence.
 
-        A dwell time has no `mean` or `sd` here, because its posterior may have neither.
+        A dwell time has no `mean` or `sd` here, because its posterior may have neither. With several modes,
+        `r_hat` and the effective sample sizes are those of the worst mode's run.
         """
         names = [name for name in self.posterior if not str(name).endswith("_z")] if var_names is None else var_names
-        return summarise(select(self.posterior, names), ci_prob, sampled=self.method == "posterior")
+        return summarise(self._groups, names, ci_prob, sampled=self.method == "posterior")
 
     def plot(
         self,
@@ -80,7 +81,10 @@ class Fit(Decoding, Dynamics, Predicting, Checking, Scoring, Labels, Refitting, 
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The ArviZ `DataTree`. Its `log_likelihood` is by sequence, and absent for one sequence or a huge table."""
+        """The ArviZ `DataTree`. Its `log_likelihood` is by sequence, and absent for one sequence or a huge table.
+
+        `to_arviz` adds what ArviZ's predictive checks and prior sensitivity need.
+        """
         groups = dict(self._groups)
         if self._fitted is not None:
             records = self._fitted.records

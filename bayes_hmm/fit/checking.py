@@ -5,16 +5,21 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
+import xarray as xr
 
 from bayes_hmm.analysis import states
-from bayes_hmm.analysis.diagnosis import Diagnosis, boundary_findings, sampling_findings
+from bayes_hmm.analysis.convergence import sampling_findings
+from bayes_hmm.analysis.diagnosis import Diagnosis
 from bayes_hmm.analysis.durations import DurationCheck, Statistics, check_durations
+from bayes_hmm.analysis.left_out import predictive_groups
 from bayes_hmm.analysis.observations import ObservationCheck, check_observations
 from bayes_hmm.analysis.redundancy import state_findings
 from bayes_hmm.analysis.residuals import Residuals, residuals
+from bayes_hmm.analysis.scores import MOST_TERMS
 from bayes_hmm.analysis.summary import sensitivity
 from bayes_hmm.arrays import SEQUENCE, Seed
 from bayes_hmm.fit.base import FitBase
+from bayes_hmm.inference.boundary import boundary_findings
 from bayes_hmm.inference.prior_draws import log_prior
 from bayes_hmm.inference.target import Target
 
@@ -76,3 +81,26 @@ class Checking(FitBase):
         prior = log_prior(Target(self._assembly, self._data()), self._all_draws)
         total = states.log_likelihood(self._all_draws, self._data()).sum(SEQUENCE)
         return sensitivity(self.posterior, prior, total, var_names)
+
+    def to_arviz(self, *, draws: int | None = None, random_seed: Seed = None) -> xr.DataTree:
+        """A `DataTree` for `az.plot_ppc_dist`, `az.plot_loo_pit` and `az.psense_summary`.
+
+        Parameters
+        ----------
+        draws : int
+            At most this many are used. By default all, or fewer for long data.
+
+        Returns
+        -------
+        DataTree
+            `observed_data`, `posterior_predictive` and `log_likelihood` have a variable for each emitted column, over
+            the rows where it was observed. Each value is predicted, and scored, given all the other values. Those
+            scores do not add up to the log-likelihood, so the variable `remainder` makes up the difference.
+            `posterior`, `sample_stats` and `log_prior` are there too.
+        """
+        self._require("posterior", "to_arviz")
+        process, observed = self._assembly, self._data()
+        kept = self._draws(max(MOST_TERMS // 4 // observed.records.n_rows, 400) if draws is None else draws)
+        groups = predictive_groups(kept, observed, random_seed)
+        groups |= {name: self._groups[name].sel(kept.coords) for name in ("posterior", "sample_stats")}
+        return xr.DataTree.from_dict(groups | {"log_prior": log_prior(Target(process, observed), kept)})

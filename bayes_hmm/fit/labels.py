@@ -9,11 +9,12 @@ from bayes_hmm.analysis import states
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.labelling import relabel_again
 from bayes_hmm.analysis.switching import Relabelling
-from bayes_hmm.arrays import Seed
+from bayes_hmm.arrays import CHAIN, DRAW, STATE, Seed
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.results import permuted_groups
 from bayes_hmm.relabel import align, invert, permute
-from bayes_hmm.relabel.draws import densest_draw
+from bayes_hmm.relabel.draws import densest_draw, in_order_of
+from bayes_hmm.relabel.permutations import as_permutations
 
 
 class Labels(FitBase):
@@ -32,8 +33,14 @@ class Labels(FitBase):
         return permute(self.posterior, invert(self.permutations.values))
 
     def permute(self, permutations: Any) -> Self:
-        """The fit relabelled by one symmetry, or by one for each draw, as (chain, draw, state)."""
-        permutations, symmetry = np.asarray(permutations), self.symmetry
+        """The fit relabelled by one symmetry, or by one for each draw, as (chain, draw, state).
+
+        Entry k is the number, from 0, of the present state that becomes state k.
+        """
+        permutations = as_permutations(in_order_of(self.posterior, permutations, (CHAIN, DRAW, STATE)))
+        symmetry = self.symmetry
+        if permutations.shape[-1] != len(self.states):
+            raise ValueError(f"A permutation must have an entry for each of the {len(self.states)} states.")
         if not all(map(symmetry.contains, np.unique(permutations.reshape(-1, permutations.shape[-1]), axis=0))):
             raise ValueError("That permutation would change the posterior: allowed, known or the priors forbid it.")
         groups = permuted_groups(self._groups, permutations, self._process.state_dims)
@@ -45,6 +52,8 @@ class Labels(FitBase):
 
     def align(self, other: FitBase, data: Any = None) -> Self:
         """The fit with its states labelled like those of another fit, or of the truth from `fix`, on the same data."""
+        if not isinstance(other, FitBase) or len(other.states) != len(self.states):
+            raise ValueError(f"other must be a fit with {len(self.states)} states, such as the result of fix().")
         data = self._process.table(self._data()) if data is None else data
         own, theirs = (states.smoothed(fit._draws(200), fit._data(data)).values for fit in (self, other))
         return self.permute(align(own, theirs, self.symmetry))
@@ -52,8 +61,10 @@ class Labels(FitBase):
     def relabel(self, method: str = "stephens", *, by: Any = None, random_seed: Seed = None) -> Relabelling:
         """Relabel the raw draws by "stephens", "ecr", "ecr_iterative", "pivot" or "order" (`by` a parameter).
 
-        The result reports the switches, losses, ambiguity and convergence, and has `draws` and `plot()`.
+        The result reports the switches, losses, ambiguity and convergence, and has `draws` and `plot()`. Under
+        every method, a state's name means what it means in `posterior`.
         """
         raw = self.raw_posterior
         draws, pivot = Draws.of(self._process, raw), densest_draw(self._groups)
-        return relabel_again(draws, raw, self._data(), self.symmetry, method, by, pivot, random_seed)
+        named = self.permutations.values
+        return relabel_again(draws, raw, self._data(), self.symmetry, method, by, pivot, random_seed, named)

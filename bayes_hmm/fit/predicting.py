@@ -1,5 +1,6 @@
 """The methods of a `Fit` that draw new data."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -7,6 +8,7 @@ import xarray as xr
 
 from bayes_hmm.analysis import forecasts
 from bayes_hmm.arrays import Seed
+from bayes_hmm.components.follow_up import following
 from bayes_hmm.fit.base import FitBase
 
 
@@ -27,12 +29,16 @@ class Predicting(FitBase):
         """
         return forecasts.forecast(self._draws(draws), self._data(data), steps, future, random_seed)
 
-    def simulate(self, n: Any = None, like: Any = None, *, random_seed: Seed = None) -> pd.DataFrame:
+    def simulate(
+        self, n: Any = None, like: Any = None, *, follow_up: Any = None, random_seed: Seed = None
+    ) -> pd.DataFrame:
         """A frame that `fit` accepts, from one draw, with a `hidden_state` column.
 
         `n` is a number of rows, or a list with one for each sequence. `like` lends its sequences, times,
-        covariates and missing cells; with neither, the fitted data do.
+        covariates and missing cells; with neither, the fitted data do. If those have deaths, a `CTHMM` needs
+        `follow_up`, here or in the model.
         """
+        draws = replace(self._all_draws, process=following(self._process, follow_up))
         if n is None and like is None:
-            like = self._process.table(self._data())
-        return forecasts.simulate(self._all_draws, n, like, random_seed)
+            like = draws.process.table(self._data())
+        return forecasts.simulate(draws, n, like, random_seed)

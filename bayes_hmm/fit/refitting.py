@@ -1,15 +1,23 @@
 """The methods of a `Fit` that estimate again, starting from it."""
 
+import os
 import warnings
+from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
-from bayes_hmm.analysis.diagnosis import boundary_findings
+from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.arrays import Seed
+from bayes_hmm.components.follow_up import following
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.bootstrap import bootstrap
+from bayes_hmm.inference.boundary import Boundary, boundary_findings, is_coefficient
 from bayes_hmm.inference.em import improve
+from bayes_hmm.inference.target import Target
 from bayes_hmm.replicates import Schedule
 
 
@@ -20,9 +28,11 @@ class Refitting(FitBase):
         For an `HMM` (Baum-Welch) or a `CTHMM`. The states keep their labels, and `trace` shows the climb.
         """
         observed = self._data(data)
-        return type(self)(
-            self.model, self._process, observed, improve(self._all_draws, observed, steps, tolerance), "mle"
-        )
+        groups = improve(self._all_draws, observed, steps, tolerance)
+        if len(groups["trace"]["log_likelihood"]) <= steps and any(map(is_coefficient, self._process.variables)):
+            estimate = Draws.of(self._process, groups["posterior"])[0]
+            groups["posterior"].attrs["boundary"] = Boundary.at(Target(self._assembly, observed), estimate).names
+        return type(self)(self.model, self._process, observed, groups, "mle")
 
     @property
     def trace(self) -> pd.Series:
@@ -31,14 +41,39 @@ class Refitting(FitBase):
             raise ValueError("Only the result of em() has a trace.")
         return self._groups["trace"]["log_likelihood"].to_series()
 
-    def bootstrap(self, n: int = 200, *, starts: int | None = 4, **schedule: Any) -> Self:
+    def bootstrap(
+        self,
+        n: int = 200,
+        *,
+        starts: int | None = 4,
+        follow_up: Any = None,
+        random_seed: Seed = None,
+        executor: Executor | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        progressbar: bool = True,
+    ) -> Self:
         """A maximum-likelihood fit's `n` parametric-bootstrap estimates, labelled alike, as the draws of a fit.
 
-        `schedule` takes `random_seed`, `executor`, `checkpoint` and `progressbar`: see `studies.Schedule`.
+        An estimate on the boundary, such as a probability of 0 or an infinite coefficient, would come back the same
+        from every replicate. Its draws therefore follow the profile likelihood, and `summary` leaves the interval of
+        an infinite coefficient open.
+
+        Parameters
+        ----------
+        starts : int
+            How many starts the search has in each replicate.
+        follow_up : a number, a date or a column
+            For a `CTHMM` whose data have deaths: the planned end of follow-up, if the model does not have it.
+        random_seed, executor, checkpoint, progressbar
+            See `studies.Schedule`.
         """
         self._require("mle", "bootstrap")
-        groups = bootstrap(self.model, self._all_draws, self._data(), self.symmetry, n, starts, Schedule(**schedule))
-        groups["posterior"].attrs["boundary"] = self.posterior.attrs.get("boundary", "")
-        if set(groups["posterior"].attrs["boundary"].split("\n")) - {"", "initial"}:
-            warnings.warn(str(next(boundary_findings(self.posterior))), FitWarning, stacklevel=2)
+        if starts is not None and not (isinstance(starts, int | np.integer) and starts >= 1):
+            raise ValueError(f"starts must be a whole number from 1, not {starts!r}.")
+        draws = replace(self._all_draws, process=following(self._process, follow_up))
+        schedule = Schedule(random_seed, executor, checkpoint, progressbar)
+        groups = bootstrap(self.model, draws, self._data(), self.symmetry, n, starts, schedule)
+        for finding in boundary_findings(groups["posterior"]):
+            if finding.problem:
+                warnings.warn(str(finding), FitWarning, stacklevel=2)
         return self._with_groups(groups, "bootstrap")

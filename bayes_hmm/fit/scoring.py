@@ -11,6 +11,7 @@ from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arrays import Seed
 from bayes_hmm.components.process import Observed
 from bayes_hmm.fit.base import FitBase
+from bayes_hmm.inference.nuts import check_fit_options
 
 
 class Scoring(FitBase):
@@ -21,7 +22,8 @@ class Scoring(FitBase):
     def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
         """ArviZ's leave-one-out result, ready for `az.compare`: by "row", given all other rows, or by "sequence".
 
-        Neighbouring rows give a state away, so `leave_future_out` is the fairer test of dynamics.
+        Neighbouring rows give a state away, so `leave_future_out` is the fairer test of dynamics. By row, `se`
+        allows for their dependence. So does the error of a difference in `studies.compare`, but not ArviZ's `dse`.
         """
         self._require("posterior", "loo")
         return scores.loo(self._draws(draws), self._data(), by, thinned=draws is not None)
@@ -31,6 +33,7 @@ class Scoring(FitBase):
 
         The model is fitted again as often as needed, with `settings` such as `draws`.
         """
+        check_fit_options(settings)
         observed, rng = self._data(), np.random.default_rng(random_seed)
         table = self._assembly.reader.columns(observed.records)
 

@@ -10,6 +10,7 @@ from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.components.assembly import Assembly
 from bayes_hmm.components.process import Observed, Values
 from bayes_hmm.encoding import fingerprint
+from bayes_hmm.inference.boundary import Boundary
 from bayes_hmm.inference.results import posterior_dataset
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry, align
@@ -45,9 +46,13 @@ def bootstrap(
     assert isinstance(process, Assembly)
     process.require_follow_up(observed, "The bootstrap")
     process.require_fixed_covariates(observed, "the bootstrap")
-    identity = fingerprint("bootstrap", model, process.table(observed), draws.values, starts)
+    follow_up = getattr(process, "follow_up", None)
+    identity = fingerprint("bootstrap", model, process.table(observed), draws.values, starts, follow_up)
     outcomes, failures = run_replicates(
         _Refit(model, process, observed, draws[0], symmetry, starts), n, "Bootstrapping", identity, schedule
     )
     values = {name: np.array([outcome[name] for outcome in outcomes.values()])[None] for name in process.variables}
-    return {"posterior": posterior_dataset(process, values).assign_attrs(failures=len(failures))}
+    boundary = Boundary.at(Target(process, observed), draws[0])
+    posterior = posterior_dataset(process, boundary.spread(values))
+    groups = {"posterior": posterior.assign_attrs(failures=len(failures), boundary=boundary.names)}
+    return groups | ({"open_ends": ends} if (ends := boundary.open_ends(posterior)) else {})

@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import xarray as xr
 
 from bayes_hmm.arrays import MODE, Floats
-from bayes_hmm.components.parameters import REAL
+from bayes_hmm.inference.boundary import Boundary
 from bayes_hmm.inference.em import climb_by_em
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.results import canonical_order, posterior_dataset, relabelling_group
@@ -45,17 +44,6 @@ def _collapsed(target: Target, x: Floats) -> bool:
     """Whether a spread has run down to its floor, where the likelihood has a spike and not a maximum."""
     values = target.constrain(x)
     return any(p.at_floor(values[p.name]).any() for p in target.process.free)
-
-
-def _on_boundary(target: Target, x: Floats) -> list[str]:
-    """The bounded parameters with an entry that loses no likelihood by moving far towards an end of its range."""
-    density, names = target.density(0.0), []
-    height, moves = density(x)[0], iter(np.eye(target.size))
-    for p in target.process.free:
-        ends = [max(density(x + far * move)[0] - height for far in (-5, 5)) for move in islice(moves, p.size)]
-        if p.support != REAL and max(ends) > -1e-3:
-            names.append(p.label)
-    return names
 
 
 def check_unpenalised(target: Target) -> None:
@@ -103,7 +91,7 @@ def _estimate(target: Target, peaks: list[Peak], order_by: str | None) -> dict[s
         "starts": (MODE, [p.starts for p in peaks]),
     }
     return {
-        "posterior": permute(posterior, order).assign_attrs(boundary="\n".join(_on_boundary(target, peaks[0].x))),
+        "posterior": permute(posterior, order).assign_attrs(boundary=Boundary(target, peaks[0].x).names),
         "relabelling": relabelling_group(order[None, None], posterior, symmetry, rule),
         "modes": xr.Dataset(listing, {MODE: np.arange(len(peaks))}),
     }

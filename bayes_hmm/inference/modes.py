@@ -1,12 +1,11 @@
 """Sampling every mode that holds a share of the posterior, and weighing them against each other."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bayes_hmm.analysis.diagnosis import R_HAT_LIMIT
+from bayes_hmm.analysis.convergence import R_HAT_AIM, R_HAT_FAILED, TOLERATED_DIVERGENCES
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.labelling import informative_rows, stephens_permutations
 from bayes_hmm.analysis.summary import largest_r_hat
@@ -21,8 +20,7 @@ _MOST_MODES = 8
 _WORTH_SAMPLING = 0.01
 """The share of the mass by the normal approximation, which is rough, so this is well below what matters."""
 _WORTH_KEEPING = 0.02
-_TOLERATED_DIVERGENCES = 0.001
-_FEWEST_PROLONGED, _MENDED_BY_LENGTH = 500, 1.05
+_FEWEST_PROLONGED = 500
 _STEPS_IF_NORMAL = 16
 _LONGEST_RETRIED = (100, 30)
 """With more leapfrog steps a draw, smaller steps cost much and seldom help: the model needs changing."""
@@ -79,48 +77,54 @@ def sample_modes(
 ) -> list[Mode]:
     """Runs at the modes that chains cannot cross between, heaviest first, each with its share of the mass."""
     modes: list[Mode] = []
+    interrupted = False
     for candidate, share in zip(candidates, softmax([c.log_mass for c in candidates]), strict=True):
-        if modes and (share < _WORTH_SAMPLING or modes[-1].run.interrupted):
+        if interrupted or (modes and share < _WORTH_SAMPLING):
             break
-        if any(_visits(mode, candidate, target, symmetry) for mode in modes):
-            continue
         try:
+            if any(_visits(mode, candidate, target, symmetry) for mode in modes):
+                continue
             new = _sample(target, candidate, symmetry, settings, rng)
+            interrupted = new.run.interrupted
+            if not any(_visits(new, mode.laplace, target, symmetry) for mode in modes):
+                modes.append(new)
         except KeyboardInterrupt:
             if not modes:
                 raise
-            return [replace(mode, run=replace(mode.run, interrupted=True)) for mode in _weighed(target, modes, rng)]
-        if not any(_visits(new, mode.laplace, target, symmetry) for mode in modes):
-            modes.append(new)
-    return _weighed(target, modes, rng)
+            interrupted = True
+    # The run that Ctrl-C stopped may be among those dropped, so all carry the mark.
+    return [replace(mode, run=replace(mode.run, interrupted=interrupted)) for mode in _weighed(target, modes, rng)]
 
 
 def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Settings, rng: np.random.Generator) -> Mode:
     """A run with divergences is repeated with smaller steps, and without the normal axes if they did not help.
 
-    One that has nearly converged is made three times as long, and thinned.
+    One that has nearly converged is made three times as long, and thinned. Ctrl-C during either keeps the last
+    whole run, marked as interrupted.
     """
     run = run_nuts(target, laplace, settings, rng)
     whiten = float(run.statistics["n_steps"].mean()) < _STEPS_IF_NORMAL
-    for attempt, target_accept in enumerate((0.95, 0.99)):
-        diverging, steps = (run.statistics[name].mean() for name in ("diverging", "n_steps"))
-        settled = run.interrupted or diverging <= _TOLERATED_DIVERGENCES or steps > _LONGEST_RETRIED[attempt]
-        if settled or target_accept <= settings.target_accept:
-            continue
-        try:
-            again = run_nuts(target, laplace, replace(settings, target_accept=target_accept), rng, whiten=whiten)
-        except KeyboardInterrupt:
-            break
-        if again.interrupted:
-            break
-        run, settings = again, replace(settings, target_accept=target_accept)
-    mode = _relabelled(target, laplace, symmetry, run)
-    nearly = not run.interrupted and min(settings.draws, 250 * settings.chains) >= _FEWEST_PROLONGED
-    if nearly and R_HAT_LIMIT < largest_r_hat(mode.x) < _MENDED_BY_LENGTH:
-        with suppress(KeyboardInterrupt):
-            more = run_nuts(target, laplace, replace(settings, draws=2 * settings.draws), rng, whiten=whiten)
-            return mode if more.interrupted else _relabelled(target, laplace, symmetry, _thinned(run, more))
-    return mode
+
+    def whole_run(settings: Settings) -> Run:
+        if (further := run_nuts(target, laplace, settings, rng, whiten=whiten)).interrupted:
+            raise KeyboardInterrupt
+        return further
+
+    try:
+        for target_accept, longest in zip((0.95, 0.99), _LONGEST_RETRIED, strict=True):
+            diverging, steps = (run.statistics[name].mean() for name in ("diverging", "n_steps"))
+            settled = run.interrupted or diverging <= TOLERATED_DIVERGENCES or steps > longest
+            if not settled and target_accept > settings.target_accept:
+                settings = replace(settings, target_accept=target_accept)
+                run = whole_run(settings)
+        mode = _relabelled(target, laplace, symmetry, run)
+        long_enough = not run.interrupted and min(settings.draws, 250 * settings.chains) >= _FEWEST_PROLONGED
+        if not (long_enough and R_HAT_AIM < largest_r_hat(mode.x) < R_HAT_FAILED):
+            return mode
+        run = _thinned(run, whole_run(replace(settings, draws=2 * settings.draws)))
+    except KeyboardInterrupt:
+        run = replace(run, interrupted=True)
+    return _relabelled(target, laplace, symmetry, run)
 
 
 def _thinned(run: Run, more: Run) -> Run:
@@ -164,7 +168,7 @@ def _weighed(target: Target, modes: list[Mode], rng: np.random.Generator) -> lis
 
 def _log_mass(target: Target, mode: Mode, rng: np.random.Generator) -> float:
     """Bridge sampling, between half of the draws and a normal fitted to the other half."""
-    points, heights = mode.x.reshape(-1, target.size), mode.run.statistics["logp"].ravel()
+    points, heights = mode.x.reshape(-1, target.size), mode.run.statistics["lp"].ravel()
     if len(points) < 10 * target.size:
         return mode.laplace.log_mass
     fitted, points, heights = points[::2], points[1::2], heights[1::2]

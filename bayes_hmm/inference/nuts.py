@@ -4,23 +4,24 @@ Where that approximation is good, sampling coordinates in which it is standard d
 gradient. In a funnel or on a ridge its axes mislead, so there only its scales are used, with low-rank adaptation.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import numba
 import numpy as np
-import nutpie
-import pyarrow
 from numba import types
-from nutpie.compile_pymc import CompiledPyMCModel
 
 from bayes_hmm.arrays import Array, Floats
 from bayes_hmm.inference.optimise import Laplace
 from bayes_hmm.inference.target import Target
 from bayes_hmm.running import cores, one_blas_thread, progress
 
-STATISTICS = ("diverging", "energy", "logp", "n_steps", "step_size", "depth", "maxdepth_reached")
+ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
+"""The statistics that nutpie names otherwise than ArviZ does."""
+_STATISTICS = ("diverging", "energy", "n_steps", "step_size", *ARVIZ_NAMES)
 _DISPERSION = 1.5
 _FEWEST_DRAWS = 4
 _NORMAL_ENOUGH = 2.5
@@ -36,9 +37,21 @@ class Settings:
     shown: bool = False
 
     def __post_init__(self) -> None:
-        counts = self.draws, self.tune, self.chains
-        if not all(isinstance(n, int | np.integer) and n >= 1 for n in counts) or not 0 < self.target_accept < 1:
-            raise ValueError("draws, chains and tune must be whole numbers from 1, and target_accept between 0 and 1.")
+        for name in ("draws", "tune", "chains"):
+            if isinstance(n := getattr(self, name), bool) or not isinstance(n, int | np.integer) or n < 1:
+                raise ValueError(f"draws, chains and tune must be whole numbers from 1, but {name} is {n!r}.")
+        if not isinstance(self.target_accept, Real) or not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must be a number between 0 and 1, not {self.target_accept!r}.")
+
+
+def check_fit_options(options: Mapping[str, Any]) -> None:
+    """Refuse options that `fit` would refuse, before a job of many fits begins."""
+    sampler = [field.name for field in fields(Settings) if field.name != "shown"]
+    if not isinstance(options, Mapping):
+        raise ValueError(f"fit_options must be a dict, such as {{'draws': 500}}, not {options!r}.")
+    if unknown := [name for name in options if name not in (*sampler, "starts", "progressbar")]:
+        raise ValueError(f"The fits have no option {unknown[0]!r}. They take {', '.join(sampler)} and starts.")
+    Settings(**{name: options[name] for name in sampler if name in options})
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,9 @@ def run_nuts(
     target: Target, mode: Laplace, settings: Settings, rng: np.random.Generator, *, whiten: bool = True
 ) -> Run:
     """Chains start dispersed around `mode`. After Ctrl-C the draws so far are returned, if there are any."""
+    import nutpie  # only sampling needs it
+    from nutpie.compile_pymc import CompiledPyMCModel
+
     size, near = target.size, target.density(1.0, (mode.peak.x, mode.axes))
     falls = [mode.peak.height - near(z)[0] for z in np.random.default_rng(0).normal(size=(9, size))]
     normal = whiten and float(np.median(falls)) < _NORMAL_ENOUGH * (size + 4) / 2
@@ -124,15 +140,17 @@ def run_nuts(
 
 def _after_tuning(trace: Any, size: int, fewest: int) -> tuple[Floats, dict[str, Array]]:
     """The largest block of chains and draws that is complete."""
+    import pyarrow
+
     chains = []
     for draws, statistics in zip(*trace.get_arrow_trace(), strict=True):
         kept = ~np.asarray(statistics.column("tuning").to_numpy(), dtype=bool)
-        columns = {name: statistics.column(name).to_numpy()[kept] for name in STATISTICS}
+        columns = {name: statistics.column(name).to_numpy()[kept] for name in _STATISTICS}
         chains.append((np.reshape(np.asarray(pyarrow.array(draws.column("z")).flatten()), (-1, size))[kept], columns))
     lengths = np.array([len(z) for z, _ in chains])
     length = max(lengths, key=lambda n: n * np.sum(lengths >= n), default=0)
     if length < fewest:
         raise KeyboardInterrupt("interrupted during tuning, before there were draws to keep")
     chains = [chain for chain in chains if len(chain[0]) >= length]
-    stacked = {name: np.stack([columns[name][:length] for _, columns in chains]) for name in STATISTICS}
+    stacked = {ARVIZ_NAMES.get(k, k): np.stack([columns[k][:length] for _, columns in chains]) for k in _STATISTICS}
     return np.stack([z[:length] for z, _ in chains]), stacked

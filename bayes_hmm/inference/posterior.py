@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from bayes_hmm.analysis.convergence import run_findings
 from bayes_hmm.arrays import CHAIN, DRAW, MODE, Array, Ints
 from bayes_hmm.inference.modes import Mode, distinct_modes, sample_modes
 from bayes_hmm.inference.nuts import Settings
@@ -12,7 +13,9 @@ from bayes_hmm.inference.optimise import Peak
 from bayes_hmm.inference.results import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.inference.search import search
 from bayes_hmm.inference.target import Target
-from bayes_hmm.relabel import compose, permute
+from bayes_hmm.relabel import Symmetry, compose, permute
+
+_DRAWS_THAT_AGREE = 12
 
 
 def sample_posterior(
@@ -33,44 +36,64 @@ def sample_peaks(
     symmetry = target.symmetry(peaks[0].x)
     modes = sample_modes(target, distinct_modes(target, peaks, symmetry), symmetry, settings, rng)
     chains, draws = np.min([mode.x.shape[:2] for mode in modes], axis=0)
-    source = _interleave([mode.mass for mode in modes], chains, draws, rng)
-
-    def mixed(arrays: list[Array]) -> Array:
-        return np.stack([array[:chains, :draws] for array in arrays])[
-            source, np.arange(chains)[:, None], np.arange(draws)
-        ]
+    whole, coords = np.s_[:chains, :draws], {CHAIN: np.arange(chains), DRAW: np.arange(draws)}
 
     def dataset(x: Array, permutations: Ints) -> xr.Dataset:
         return posterior_dataset(target.process, target.permuted(target.constrain(x), permutations))
 
     def statistics(columns: dict[str, Array]) -> xr.Dataset:
-        coords = {CHAIN: np.arange(chains), DRAW: np.arange(draws)}
-        return xr.Dataset({name: ((CHAIN, DRAW), v[:chains, :draws]) for name, v in columns.items()}, coords)
+        return xr.Dataset({name: ((CHAIN, DRAW), v[whole]) for name, v in columns.items()}, coords)
 
-    permutations = mixed([mode.permutations for mode in modes])
-    posterior = dataset(mixed([mode.run.x for mode in modes]), permutations)
-    order, rule = canonical_order(target.process, posterior, symmetry, order_by)
-    stats = statistics({name: mixed([mode.run.statistics[name] for mode in modes]) for name in modes[0].run.statistics})
-    groups = {
-        "posterior": permute(posterior, order),
-        "sample_stats": stats.assign_attrs(interrupted=int(any(mode.run.interrupted for mode in modes))),
-        "relabelling": relabelling_group(compose(permutations, order), posterior, symmetry, rule),
-        "modes": _listing(modes),
-    }
+    runs = [dataset(mode.run.x[whole], mode.permutations[whole]) for mode in modes]
+    orders, rules = zip(*_orders(target, runs, symmetry, order_by), strict=True)
+    runs = [permute(run, order) for run, order in zip(runs, orders, strict=True)]
+    labels = [compose(mode.permutations[whole], order) for mode, order in zip(modes, orders, strict=True)]
+    stats = [statistics(mode.run.statistics) for mode in modes]
+    relabellings = [relabelling_group(p, runs[0], symmetry, rules[0]) for p in labels]
+    groups = {"posterior": runs[0], "sample_stats": stats[0], "relabelling": relabellings[0], "modes": _listing(modes)}
     if len(modes) > 1:
-        runs = [permute(dataset(m.run.x[:chains, :draws], m.permutations[:chains, :draws]), order) for m in modes]
-        groups["sample_stats"][MODE] = ((CHAIN, DRAW), source)
-        groups["mode_posterior"] = xr.concat(runs, MODE)
-        labels = [compose(mode.permutations[:chains, :draws], order) for mode in modes]
-        groups["mode_relabelling"] = xr.concat([relabelling_group(p, posterior, symmetry, rule) for p in labels], MODE)
-        groups["mode_sample_stats"] = xr.concat([statistics(mode.run.statistics) for mode in modes], MODE)
+        source = _shares([mode.mass for mode in modes], chains, draws)
+        # Shuffling makes the mixture of good runs a good chain. It would make that of a failed run look like one.
+        if not any(finding.problem for run in zip(runs, stats, strict=True) for finding in run_findings(*run)):
+            source = rng.permuted(source, axis=1)
+
+        def mixed(arrays: list[Array]) -> Array:
+            return np.stack([array[whole] for array in arrays])[source, np.arange(chains)[:, None], np.arange(draws)]
+
+        columns = {name: mixed([mode.run.statistics[name] for mode in modes]) for name in modes[0].run.statistics}
+        groups |= {
+            "posterior": dataset(mixed([mode.run.x for mode in modes]), mixed(labels)),
+            "sample_stats": statistics(columns | {MODE: source}),
+            "relabelling": relabelling_group(mixed(labels), runs[0], symmetry, rules[0]),
+            "mode_posterior": xr.concat(runs, MODE),
+            "mode_relabelling": xr.concat(relabellings, MODE),
+            "mode_sample_stats": xr.concat(stats, MODE),
+        }
+    groups["sample_stats"].attrs["interrupted"] = int(modes[0].run.interrupted)
     return groups
 
 
-def _interleave(masses: list[float], chains: int, draws: int, rng: np.random.Generator) -> Ints:
-    """The mode that each draw of each chain comes from: in the right numbers, at random places."""
+def _orders(target: Target, runs: list[xr.Dataset], symmetry: Symmetry, order_by: str | None) -> list[tuple[Ints, str]]:
+    """Each run's canonical order, so that a name such as "low" is true in every mode.
+
+    Where a run's draws do not agree on the order, its states keep the names of those like them in the first run.
+    """
+
+    def order(draws: xr.Dataset) -> tuple[Ints, str]:
+        return canonical_order(target.process, draws, symmetry, order_by)
+
+    def is_clear(run: xr.Dataset) -> bool:
+        some = np.linspace(0, run.sizes[DRAW] - 1, _DRAWS_THAT_AGREE).astype(int)
+        return len({tuple(order(run.isel({CHAIN: [0], DRAW: [i]}))[0]) for i in some}) == 1
+
+    first = order(runs[0])
+    return [first, *(order(run) if is_clear(run) else first for run in runs[1:])]
+
+
+def _shares(masses: list[float], chains: int, draws: int) -> Ints:
+    """The mode that each draw of each chain comes from: in the right numbers, one mode after the other."""
     levels = (np.arange(draws) + (np.arange(chains)[:, None] + 0.5) / chains) / draws
-    return rng.permuted(np.searchsorted(np.cumsum(masses)[:-1], levels), axis=1)
+    return np.searchsorted(np.cumsum(masses)[:-1], levels)
 
 
 def _listing(modes: list[Mode]) -> xr.Dataset:

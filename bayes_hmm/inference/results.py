@@ -65,7 +65,7 @@ def check_order_by(process: Assembly, order_by: str | None) -> None:
     located = [f"{stream.name}_{key}" for stream in process.streams for key in ("p", "mu")]
     names = [p.label for p in process.free if p.dims[:1] == (STATE,) and (len(p.dims) == 1 or p.label in located)]
     names += [] if process.dynamics.varies else ["dwell_mean"]
-    if order_by is not None and order_by.removeprefix("-") not in names:
+    if order_by is not None and not (isinstance(order_by, str) and order_by.removeprefix("-") in names):
         raise ValueError(f"order_by must be one of {names}, with a leading '-' for falling order, not {order_by!r}.")
 
 
@@ -78,6 +78,11 @@ def relabelling_group(permutations: Ints, posterior: xr.Dataset, symmetry: Symme
 
 def permuted_groups(groups: Mapping[str, xr.Dataset], permutations: Ints, dims: Sequence[str]) -> dict[str, xr.Dataset]:
     """A fit's groups under further permutations. The whole runs at modes follow only one common to all draws."""
-    kept = {name: group for name, group in groups.items() if permutations.ndim == 1 or not name.startswith("mode_")}
-    moved = [name for name in kept if name.removeprefix("mode_") in ("posterior", "relabelling")]
+    of_all_draws = ("modes", "open_ends") if "mode_posterior" in groups else ("open_ends",)
+    kept = {
+        name: group
+        for name, group in groups.items()
+        if permutations.ndim == 1 or not (name.startswith("mode_") or name in of_all_draws)
+    }
+    moved = [name for name in kept if name.removeprefix("mode_") in ("posterior", "relabelling", "open_ends")]
     return kept | {name: permute(kept[name], permutations, dims).assign_attrs(kept[name].attrs) for name in moved}

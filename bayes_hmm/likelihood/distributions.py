@@ -122,6 +122,13 @@ def _typical(op: HiddenChainRV, rv: Tensor, *inputs: Tensor) -> Tensor:
 def _resize(op: HiddenChainRV, dist: Tensor, new_size: Any, expand: bool) -> Tensor:
     if len(tuple(new_size)):
         raise NotImplementedError("A hidden chain has no batch dimensions: concatenate sequences and pass lengths.")
+    if not op.single and dist.owner.inputs[1 + LENGTHS].type.shape != (1,):
+        # pm.Mixture comes this way. It would draw one class for all sequences, but score a class for each.
+        raise NotImplementedError(
+            "pm.Mixture cannot take a hidden chain of several sequences. Make one mixture for each sequence. Or stack "
+            "each class's result of bh.likelihood.hmm_loglik, ctmc_loglik or hsmm_loglik, add the log weights, and "
+            "pass the logsumexp over classes to pm.Potential."
+        )
     return dist
 
 

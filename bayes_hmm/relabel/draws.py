@@ -23,6 +23,18 @@ def densest_draw(groups: Mapping[str, xr.Dataset]) -> int:
     return 0
 
 
+def in_order_of[T](posterior: xr.Dataset, array: T, dims: Sequence[str]) -> T | xr.DataArray:
+    """A labelled array lined up with the posterior along `dims`. One without labels stays as it is."""
+    if not isinstance(array, xr.DataArray):
+        return array
+    wanted = {dim: posterior.indexes[dim] for dim in dims if dim in array.indexes and dim in posterior.indexes}
+    wanted = {dim: labels for dim, labels in wanted.items() if not labels.equals(array.indexes[dim])}
+    for dim, labels in wanted.items():
+        if set(labels) != set(array.indexes[dim]):
+            raise ValueError(f"The array's {dim!r} labels are not those of the draws. Select the same ones in both.")
+    return array.sel(wanted)
+
+
 @dataclass(frozen=True)
 class DrawSource:
     """A tree, a dataset, a labelled array or a bare array (draw, state, ...), and its state dimensions."""
@@ -86,9 +98,14 @@ class DrawSource:
                 return group[name]
         raise ValueError(f"No variable is named {name!r}; the posterior has {list(self.posterior)}.")
 
+    def _lined_up(self, values: str | ArrayLike) -> xr.DataArray | ArrayLike:
+        """A variable by name, or a labelled array with its chains, draws and states in the posterior's order."""
+        array = self.variable(values) if isinstance(values, str) else values
+        return in_order_of(self.posterior, array, (CHAIN, DRAW, *self.dims))
+
     def by_state(self, values: str | ArrayLike) -> xr.DataArray:
         """A variable as (chain, draw, state, ...). A matrix over states gives its diagonal."""
-        array = self.variable(values) if isinstance(values, str) else values
+        array = self._lined_up(values)
         if not isinstance(array, xr.DataArray):
             array = np.asarray(array)
             if array.shape[:3] != (*self.shape, self.n_states):
@@ -102,7 +119,7 @@ class DrawSource:
 
     def by_row(self, values: str | ArrayLike, *, per_state: bool) -> Array:
         """Probabilities (draw, obs, state) or labels (draw, obs), with the chains laid end to end."""
-        array = self.variable(values) if isinstance(values, str) else values
+        array = self._lined_up(values)
         if isinstance(array, xr.DataArray):
             array = array.transpose(CHAIN, DRAW, ..., *(self._state_dims(array)[:1] if per_state else []))
         elif np.ndim(array) == 2 + per_state:

@@ -14,6 +14,8 @@ from bayes_hmm.arrays import CHAIN, DRAW, STATE_DIMS, Array, Ints
 
 def as_permutations(permutations: ArrayLike) -> Ints:
     """The argument as an integer array, checked to hold permutations along its last axis."""
+    if isinstance(permutations, xr.DataArray):
+        permutations = permutations.transpose(CHAIN, DRAW, ..., missing_dims="ignore")
     array = np.asarray(permutations)
     if array.ndim == 0 or array.dtype.kind not in "iu":
         raise ValueError(
@@ -86,8 +88,6 @@ def permute(dataset: xr.Dataset, permutations: ArrayLike, dims: Sequence[str] = 
 
     ``permutations`` is (chain, draw, state), or one (state,) for all draws.
     """
-    if isinstance(permutations, xr.DataArray) and permutations.ndim == 3:
-        permutations = permutations.transpose(CHAIN, DRAW, ...)
     permutations = as_permutations(permutations)
     leading = () if permutations.ndim == 1 else (CHAIN, DRAW)
     sizes = {dim: dataset.sizes.get(dim, 0) for dim in leading}

@@ -3,17 +3,19 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.analysis.scores import scored_rows
+from bayes_hmm.analysis.scores import scored_rows, sum_error, time_order
 from bayes_hmm.analysis.states import row_labels
-from bayes_hmm.arrays import Floats, Ints
+from bayes_hmm.arrays import Ints
 from bayes_hmm.encoding import fingerprint
 from bayes_hmm.errors import DataError
 from bayes_hmm.fit import Fit
+from bayes_hmm.inference.nuts import check_fit_options
 from bayes_hmm.model import Model
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
 
@@ -52,11 +54,12 @@ class _Judge:
             "units": np.array(units, dtype=str),
             "data": np.sort(totals),
             "p_loo": np.array(p_loo),
-            "loo_order": _time_order(fit, 0.0) if self.by == "row" else np.zeros(0),
             "high_k": np.array(high_k),
             "durations_p": np.array(durations),
             "problems": np.array(", ".join(dict.fromkeys(problems))),
         }
+        if self.by == "row":
+            outcome["loo_order"] = _time_order(fit, 0.0)
         if self.future is not None:
             outcome["future"] = fit.leave_future_out(self.future, random_seed=rng, **self.settings).pointwise.to_numpy()
             outcome["future_order"] = _time_order(fit, self.future)
@@ -68,16 +71,7 @@ def _time_order(fit: Fit, start: float) -> Ints:
     observed = fit._data()
     records = observed.records
     kept = scored_rows(fit._draws(), observed) & (records.age / records.lengths[records.sequence_of_row] >= start)
-    return np.argsort(np.arange(records.n_rows)[records.positions][kept[records.positions]])
-
-
-def _error(differences: Floats, order: Ints) -> float:
-    """The standard error of a sum. Terms that have an `order` in time count for less the more they persist."""
-    import arviz_stats  # slow to import
-
-    n, spread = len(differences), differences.std()
-    effective = float(arviz_stats.ess(differences[None, order], method="mean")) if len(order) > 3 and spread > 0 else n
-    return float(spread * n / min(effective, n) ** 0.5)
+    return time_order(records, kept)
 
 
 def _identity(candidate: Model | Fit, data: Any) -> list[Any]:
@@ -103,7 +97,8 @@ def _table(outcomes: Mapping[int, Outcome], scores: list[str]) -> pd.DataFrame:
         differences = terms - terms[np.nan_to_num(terms.sum(axis=1), nan=-np.inf).argmax()]
         table[f"elpd_{score}"], table[f"{score}_diff"] = terms.sum(axis=1), differences.sum(axis=1)
         table[f"{score}_diff_se"] = [
-            _error(row, outcome[f"{score}_order"]) for row, outcome in zip(differences, outcomes.values(), strict=True)
+            sum_error(row, outcome.get(f"{score}_order"))
+            for row, outcome in zip(differences, outcomes.values(), strict=True)
         ]
     for column in ("p_loo", "high_k", "durations_p", "problems"):
         table[column] = [outcome[column].item() for outcome in outcomes.values()]
@@ -141,8 +136,9 @@ def compare(
         raise TypeError("models must be a dict of models or fits by name.")
     if data is None and not all(isinstance(candidate, Fit) for candidate in models.values()):
         raise DataError("Models that are not yet fitted need data.")
-    if by not in ("row", "sequence") or not (future is None or 0 < future < 1):
+    if by not in ("row", "sequence") or not (future is None or (isinstance(future, Real) and 0 < float(future) < 1)):
         raise ValueError(f"by must be 'row' or 'sequence', and future between 0 and 1, not {by!r} and {future!r}.")
+    check_fit_options({} if fit_options is None else fit_options)
     for name, candidate in models.items():
         if isinstance(candidate, Fit) and candidate.method != "posterior":
             raise ValueError(

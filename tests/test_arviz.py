@@ -11,7 +11,7 @@ from scipy import integrate, stats
 import bayes_hmm as bh
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.left_out import predictive_groups
-from tests.test_fitting import QUIET, SAMPLES, TWO, quietly, simulate
+from tests.test_fitting import SAMPLES, TWO, quietly, simulate
 
 CHAIN = {"initial": [0.5, 0.5], "transition": [[0.9, 0.1], [0.2, 0.8]]}
 NORMAL = {"y_mu": [0, 3], "y_sigma": 1}
@@ -46,7 +46,7 @@ def hidden_markov():
 
 def semi_markov():
     model = bh.HSMM(2, {"y": bh.Poisson()}, dwell=bh.dwell.Poisson())
-    return model, model.fix(dwell_mu=[6, 9], y_mu=[1, 6]).simulate(300, random_seed=1)
+    return model, model.fix(initial=[0.5, 0.5], dwell_mu=[6, 9], y_mu=[1, 6]).simulate(300, random_seed=1)
 
 
 def continuous():
@@ -81,6 +81,8 @@ def test_the_pit_shows_a_wrong_family():
 def test_each_column_of_a_joint_emission_is_predicted():
     data = pd.DataFrame(np.random.default_rng(0).normal([0, 50], 1, size=(30, 2)), columns=["a", "b"])
     data.loc[4, "a"] = np.nan
-    groups = repeated(bh.HMM(1, {("a", "b"): bh.MvNormal()}).fit_mle(data, **QUIET), 50)
+    groups = repeated(
+        bh.HMM(1, {("a", "b"): bh.MvNormal()}).fix(data, a_b_mu=[0, 50], a_b_sigma=1, a_b_corr=np.eye(2)), 50
+    )
     assert dict(groups["observed_data"].sizes) == {"a_obs": 29, "b_obs": 30}
-    assert_allclose([groups["posterior_predictive"][name].mean() for name in "ab"], data.mean(), atol=0.1)
+    assert_allclose([groups["posterior_predictive"][name].mean() for name in "ab"], [0, 50], atol=0.1)

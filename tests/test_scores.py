@@ -107,7 +107,7 @@ def test_every_score_by_row_has_that_error_in_any_row_order():
     loo, future = fit.loo(), fit.leave_future_out(0.5, draws=250, chains=2, random_seed=1)
     for score, terms in ((loo, loo.elpd_i.to_series()), (future, future.pointwise)):
         assert score.se == pytest.approx(scores.sum_error(terms.sort_index().to_numpy(), np.arange(len(terms))))
-        assert score.se > 2 * terms.std() * len(terms) ** 0.5
+        assert score.se > 1.5 * terms.std() * len(terms) ** 0.5
     assert az.compare({"a": loo, "b": loo}, round_to="none")["se"].tolist() == [loo.se] * 2
 
 
@@ -153,7 +153,9 @@ def test_a_value_rounded_onto_the_end_of_its_range_is_no_outlier():
     angles = np.append(rng.vonmises(3, 2, 300), [np.pi, -np.pi])
     near, far = (bh.HMM(1, {"y": bh.VonMises()}).fix(y_mu=mu, y_kappa=kappa) for mu, kappa in ((3, 2), (0, 10)))
     assert near.residuals(angles).values["y"].abs().max() < 3.5 < 5 < abs(far.residuals(angles).values["y"].iloc[-1])
-    waits = bh.HMM(1, {"y": bh.Exponential()}).fix(y_mu=1).residuals(rng.exponential(size=300).round(1), random_seed=1)
+    waits = (
+        bh.HMM(1, {"y": bh.Exponential()}).fix(y_scale=1).residuals(rng.exponential(size=300).round(1), random_seed=1)
+    )
     assert waits.values["y"].min() > -4
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import xarray as xr
 
 from bayes_hmm.analysis.draws import Draws
-from bayes_hmm.analysis.switching import Relabelling, relabel_draws
+from bayes_hmm.analysis.switching import Relabelling, relabel_draws, separation
 from bayes_hmm.arrays import Array, Floats, Ints, Seed
 from bayes_hmm.components.process import Observed
 from bayes_hmm.relabel import Symmetry, align, compose, permute, stephens
+from bayes_hmm.relabel.draws import DrawSource
 
 _MOST_CELLS = 16_000_000
 _MOST_ROWS = 1000
@@ -60,6 +61,12 @@ def stephens_permutations(draws: Draws, observed: Observed, symmetry: Symmetry, 
     return permutations[:, named_like(reference[rows], p[some], permutations[some], symmetry)].reshape(*draws.shape, -1)
 
 
+def _telling(labelled: DrawSource) -> list[str]:
+    """The parameters that best tell the states apart. Those in which states are alike would only add noise."""
+    shares = {name: separation(labelled.by_state(name)) for name in labelled.parameters}
+    return [name for name, share in shares.items() if share >= 0.8 * max(shares.values())]
+
+
 def relabel_again(
     draws: Draws,
     raw: xr.Dataset,
@@ -76,10 +83,10 @@ def relabel_again(
     A method makes the draws agree with each other, under any names. One more symmetry gives the states the names
     that they have under the permutations `named`.
     """
-    if by is not None and method in ("stephens", "ecr", "ecr_iterative"):
-        raise ValueError(f"Method {method!r} takes no by=. Only 'order' and 'pivot' go by parameters.")
     rows = informative_rows(mean_smoothed(draws.thin(1), observed), len(draws))
-    given: dict[str, Any] = {"by": by, "pivot": None if method in ("stephens", "order") else pivot}
+    if method == "pivot" and by is None:
+        by = _telling(DrawSource(permute(raw, named, draws.process.state_dims), draws.process.state_dims))
+    given: dict[str, Any] = {"by": by, "pivot": pivot}
     if method == "stephens":
         given["probabilities"] = probabilities(draws, observed, rows).reshape(*draws.shape, len(rows), -1)
     elif method in ("ecr", "ecr_iterative"):

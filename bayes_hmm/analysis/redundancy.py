@@ -97,7 +97,7 @@ def _outliers(draws: Draws, observed: Observed, average: Floats) -> Iterator[tup
                 Finding(
                     "outlier_state",
                     f"State {process.states[k]} holds only the outlying values at "
-                    f"{'; '.join(map(observed.records.describe, rows))}, which leaves one state less for the rest.",
+                    f"{'; '.join(map(observed.records.describe, rows.tolist()))}, which leaves one state less for the rest.",
                     "If they are errors or code for missing, make them NaN. If they are real, use an emission with "
                     "heavy tails, such as StudentT or NegativeBinomial, or add a state.",
                 ),

@@ -86,9 +86,14 @@ def _worst_convergence(mixture: xr.Dataset, runs: xr.Dataset | None) -> pd.DataF
     return worst.join(table["mcse_median"])
 
 
-def summarise(groups: Mapping[str, xr.Dataset], names: Sequence[Any], ci_prob: float, *, sampled: bool) -> pd.DataFrame:
-    """Medians and equal-tailed intervals, which follow any monotone transform and exist where a mean does not."""
-    posterior = select(groups["posterior"], names)
+def summarise(
+    posterior: xr.Dataset, ci_prob: float, *, sampled: bool, groups: Mapping[str, xr.Dataset] | None = None
+) -> pd.DataFrame:
+    """Medians and equal-tailed intervals, which follow any monotone transform and exist where a mean does not.
+
+    A fit's other `groups` may hold the runs at its modes, or the open ends of its intervals.
+    """
+    groups = groups or {}
     levels = interval_levels(ci_prob)
     labels, values = flatten(posterior)
     flat = values.reshape(-1, len(labels))

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 
 METHODS = ("stephens", "ecr", "ecr_iterative", "pivot", "order")
 AMBIGUOUS = 0.9
-_USED_BY = {"probabilities": ("stephens",), "by": ("order", "pivot"), "pivot": ("ecr", "ecr_iterative", "pivot")}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +92,7 @@ class Relabelling:
         if not self.after:
             raise ValueError("The draws hold no parameter with a state dimension to plot.")
         if parameter is None:
-            parameter = max(map(str, self.after), key=lambda name: _separation(self._trace(self.after, name)))
+            parameter = max(map(str, self.after), key=lambda name: separation(self._trace(self.after, name)))
         before, after = self._trace(self.before, parameter), self._trace(self.after, parameter)
         return plot_switching(before, after, self.permutations, axes)
 
@@ -158,12 +157,10 @@ def relabel_draws(
     """
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}; choose from {METHODS}.")
-    for name, value in {"probabilities": probabilities, "by": by, "pivot": pivot}.items():
-        # A variable of probabilities is named under any method, to tell it from the parameters.
-        if value is not None and method not in _USED_BY[name] and not (name == "probabilities" and _names(value)):
-            raise ValueError(f"Method {method!r} takes no {name}=. That is for {' and '.join(_USED_BY[name])}.")
-    if first_label not in (0, 1):
-        raise ValueError(f"first_label must be 0 or 1, not {first_label!r}.")
+    if by is not None and method not in ("order", "pivot"):
+        raise ValueError(f"Method {method!r} takes no by=. Only 'order' and 'pivot' go by parameters.")
+    if not isinstance(first_label, int | np.integer):
+        raise ValueError(f"first_label must be a whole number, such as 0 or 1, not {first_label!r}.")
     source = DrawSource(draws, (dims,) if isinstance(dims, str) else tuple(dims))
     symmetry = symmetry_or_full(symmetry, source.n_states)
     label_names = _names(labels)
@@ -240,7 +237,9 @@ def _commonest(permutations: Ints) -> tuple[Ints, int]:
     return distinct[counts.argmax()], int(counts.max())
 
 
-def _separation(trace: xr.DataArray) -> float:
-    """The share of a parameter's variance that lies between states."""
+def separation(by_state: xr.DataArray) -> float:
+    """The share of the variance of draws (chain, draw, state, ...) that lies between states, at its largest."""
+    values = by_state.values[:, :, np.isfinite(by_state.values).reshape(*by_state.shape[:3], -1).any(axis=(0, 1, 3))]
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.nan_to_num(trace.values.mean(axis=(0, 1)).var() / trace.values.var()))
+        shares = values.mean(axis=(0, 1)).var(axis=0) / values.var(axis=(0, 1, 2)) if values.size else 0.0
+    return float(np.nan_to_num(shares, posinf=0.0).max())

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis.overview import overview
-from bayes_hmm.analysis.summary import summarise
+from bayes_hmm.analysis.summary import select, summarise
 from bayes_hmm.arrays import CHAIN, DRAW, OBS, Seed
 from bayes_hmm.components.predictors import identifier
 from bayes_hmm.display import Preformatted
@@ -51,7 +51,9 @@ class Fit(Decoding, Dynamics, Predicting, Checking, Scoring, Labels, Refitting, 
         `r_hat` and the effective sample sizes are those of the worst mode's run.
         """
         names = [name for name in self.posterior if not str(name).endswith("_z")] if var_names is None else var_names
-        return summarise(self._groups, names, ci_prob, sampled=self.method == "posterior")
+        return summarise(
+            select(self.posterior, names), ci_prob, sampled=self.method == "posterior", groups=self._groups
+        )
 
     def plot(
         self,

@@ -62,7 +62,8 @@ class Labels(FitBase):
         """Relabel the raw draws by "stephens", "ecr", "ecr_iterative", "pivot" or "order" (`by` a parameter).
 
         The result reports the switches, losses, ambiguity and convergence, and has `draws` and `plot()`. Under
-        every method, a state's name means what it means in `posterior`.
+        every method, a state's name means what it means in `posterior`. "pivot" goes `by` the parameters that
+        best tell the states apart, unless you name others.
         """
         raw = self.raw_posterior
         draws, pivot = Draws.of(self._process, raw), densest_draw(self._groups)

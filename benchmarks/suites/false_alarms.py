@@ -1,4 +1,4 @@
-"""How often the diagnosis warns of a fit that is fine, and how often it catches one that is not."""
+"""How often the diagnosis warns of a fit that is fine, and how often it passes one that is not."""
 
 import sys
 import warnings
@@ -11,20 +11,26 @@ import bayes_hmm as bh
 from benchmarks.suites import Options
 from benchmarks.table import Row
 
-SAMPLING = {"r_hat", "ess", "divergences", "tree_depth", "bfmi", "distinct_modes"}
 
 
 def run(options: Options) -> Iterator[Row]:
     count = options.size(60)
     for draws in (400, 1000):
-        warned = sum(bool(problems(seed, draws=draws)) for seed in range(count))
+        warned = sum(not fitted(seed, draws=draws).diagnose().ok for seed in range(count))
         yield Row(f"warnings on a right model, 300 rows, {draws} draws", f"fits of {count}", warned, {}, count / 20)
     count = options.size(20)
-    caught = sum(bool(SAMPLING & problems(seed, draws=400, tune=5)) for seed in range(count))
-    yield Row("warnings after 5 tuning steps", f"fits of {count}", caught, {}, 0.9 * count, more_is_better=True)
+    missed = sum(misleads(seed) for seed in range(count))
+    yield Row("wrong posteriors without a warning, after 5 tuning steps", f"fits of {count}", missed, {}, 0)
 
 
-def problems(seed: int, **settings: Any) -> set[str]:
+def misleads(seed: int) -> bool:
+    """Whether a hardly tuned fit passes, with a mean or a spread that is off by a quarter of a standard deviation."""
+    hasty, careful = fitted(seed, draws=400, tune=5), fitted(seed).summary()
+    errors = (hasty.summary() - careful)[["mean", "sd"]].abs().div(careful["sd"], axis=0)
+    return hasty.diagnose().ok and bool(errors.max(axis=None) > 0.25)
+
+
+def fitted(seed: int, **settings: Any) -> bh.Fit:
     rng, model = np.random.default_rng(seed), bh.HMM(2, {"y": bh.Normal()})
     leave = rng.uniform(0.05, 0.25, 2)
     truth = model.fix(
@@ -35,7 +41,7 @@ def problems(seed: int, **settings: Any) -> set[str]:
     )
     with warnings.catch_warnings(action="ignore", category=bh.FitWarning):
         fit = model.fit(truth.simulate(300, random_seed=rng), random_seed=rng, progressbar=False, **settings)
-    found, table = {finding.kind for finding in fit.diagnose() if finding.problem}, fit.summary()
+    found, table = fit.diagnose().kinds, fit.summary()
     ess = table[["ess_bulk", "ess_tail"]].min(axis=None)
-    print(f"seed {seed}, {settings}: R-hat {table['r_hat'].max():.3f}, ESS {ess:.0f} {sorted(found)}", file=sys.stderr)
-    return found
+    print(f"seed {seed}, {settings}: R-hat {table['r_hat'].max():.3f}, ESS {ess:.0f} {found}", file=sys.stderr)
+    return fit

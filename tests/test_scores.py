@@ -153,10 +153,11 @@ def test_a_value_rounded_onto_the_end_of_its_range_is_no_outlier():
     angles = np.append(rng.vonmises(3, 2, 300), [np.pi, -np.pi])
     near, far = (bh.HMM(1, {"y": bh.VonMises()}).fix(y_mu=mu, y_kappa=kappa) for mu, kappa in ((3, 2), (0, 10)))
     assert near.residuals(angles).values["y"].abs().max() < 3.5 < 5 < abs(far.residuals(angles).values["y"].iloc[-1])
-    waits = (
-        bh.HMM(1, {"y": bh.Exponential()}).fix(y_scale=1).residuals(rng.exponential(size=300).round(1), random_seed=1)
-    )
-    assert waits.values["y"].min() > -4
+    with pm.Model() as model:
+        emission = pm.Exponential.dist(pm.HalfNormal("rate", shape=1))
+        bh.HiddenMarkov("y", [1.0], [[1.0]], emission, observed=rng.exponential(size=300).round(1))
+    waits = bh.from_pymc(model, az.from_dict({"posterior": {"rate": np.ones((1, 1, 1))}}))
+    assert waits.residuals(random_seed=1).values["y"].min() > -4
 
 
 def test_the_prior_shows_its_dwell_times(small):

@@ -16,7 +16,7 @@ TOLERATED_DIVERGENCES = 0.001
 _TOLERATED_SATURATION, _LOWEST_BFMI = 0.05, 0.3
 _FALSE_ALARMS = 0.01
 """How often each limit is passed by chance, in a run whose every parameter only just has `ESS_PER_CHAIN`."""
-_REPARAMETERISE = "Look for a state or an effect that the data hardly inform, and firm up its prior or remove it."
+_FIRM_UP = "look for a state or an effect that the data hardly inform, and firm up its prior or remove it."
 
 
 def limits(chains: int, entries: int) -> tuple[float, float]:
@@ -82,7 +82,7 @@ def _mixing(posterior: xr.Dataset, statistics: xr.Dataset, where: str) -> Iterat
             yield Finding(
                 "r_hat",
                 f"{message}, and it should be close to 1.",
-                f"Fit again with more draws and a longer tune. Does it stay high? {_REPARAMETERISE}",
+                f"Fit again with more draws and a longer tune. If it stays high, {_FIRM_UP}",
             )
     if not ess.min() >= lowest:
         found = f"is only {ess.min():.0f} for {ess.idxmin()}" if ess.notna().any() else "cannot be estimated"
@@ -99,14 +99,14 @@ def _steps(statistics: xr.Dataset, where: str) -> Iterator[Finding]:
         yield Finding(
             "divergences",
             f"The sampler diverged in {count} of {total} draws{where}, so part of the posterior may be missed.",
-            f"Raise target_accept. Do they stay? {_REPARAMETERISE}",
+            f"Raise target_accept. If that does not help, {_FIRM_UP}",
             problem=count > TOLERATED_DIVERGENCES * total,
         )
     if count := int(np.sum(statistics.get("reached_max_treedepth", 0))):
         yield Finding(
             "tree_depth",
             f"The sampler reached its maximum tree depth in {count} of {total} draws{where}, so it explores slowly.",
-            f"Fit again with a longer tune. Does it stay so? {_REPARAMETERISE}",
+            f"Fit again with a longer tune. If that does not help, {_FIRM_UP}",
             problem=count > _TOLERATED_SATURATION * total,
         )
     if "energy" in statistics and statistics.sizes[DRAW] >= 20:
@@ -116,7 +116,7 @@ def _steps(statistics: xr.Dataset, where: str) -> Iterator[Finding]:
                 "bfmi",
                 f"A chain{where} has a BFMI of {bfmi:.2f}, and it should be over {_LOWEST_BFMI}: the sampler's energy "
                 "changes so slowly that it may miss the tails of the posterior.",
-                _REPARAMETERISE,
+                _FIRM_UP.capitalize(),
             )
 
 

@@ -83,6 +83,8 @@ def relabel_again(
     A method makes the draws agree with each other, under any names. One more symmetry gives the states the names
     that they have under the permutations `named`.
     """
+    if by is not None and method in ("stephens", "ecr", "ecr_iterative"):
+        raise ValueError(f"Method {method!r} takes no by=. Only 'order' and 'pivot' go by parameters.")
     rows = informative_rows(mean_smoothed(draws.thin(1), observed), len(draws))
     if method == "pivot" and by is None:
         by = _telling(DrawSource(permute(raw, named, draws.process.state_dims), draws.process.state_dims))

@@ -135,7 +135,8 @@ def relabel_draws(
         with the posterior's draws are relabelled too; prior and warm-up groups are not.
     method
         ``"stephens"`` needs ``probabilities``; ``"ecr"`` and ``"ecr_iterative"`` need ``labels``; ``"order"``
-        needs ``by``; ``"pivot"`` (pivotal reordering) needs nothing more.
+        needs ``by``; ``"pivot"`` (pivotal reordering) needs nothing more. Each reads only its own, so the same
+        arguments can serve a comparison of methods.
     probabilities
         Each row's state probabilities: a variable's name, or an array ([chain,] draw, obs, state).
     labels
@@ -157,8 +158,6 @@ def relabel_draws(
     """
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}; choose from {METHODS}.")
-    if by is not None and method not in ("order", "pivot"):
-        raise ValueError(f"Method {method!r} takes no by=. Only 'order' and 'pivot' go by parameters.")
     if not isinstance(first_label, int | np.integer):
         raise ValueError(f"first_label must be a whole number, such as 0 or 1, not {first_label!r}.")
     source = DrawSource(draws, (dims,) if isinstance(dims, str) else tuple(dims))

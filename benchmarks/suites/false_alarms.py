@@ -12,7 +12,6 @@ from benchmarks.suites import Options
 from benchmarks.table import Row
 
 
-
 def run(options: Options) -> Iterator[Row]:
     count = options.size(60)
     for draws in (400, 1000):

@@ -92,7 +92,7 @@ class Relabelling:
         if not self.after:
             raise ValueError("The draws hold no parameter with a state dimension to plot.")
         if parameter is None:
-            parameter = max(map(str, self.after), key=lambda name: _separation(self._trace(self.after, name)))
+            parameter = max(map(str, self.after), key=lambda name: separation(self._trace(self.after, name)))
         before, after = self._trace(self.before, parameter), self._trace(self.after, parameter)
         return plot_switching(before, after, self.permutations, axes)
 
@@ -135,7 +135,8 @@ def relabel_draws(
         with the posterior's draws are relabelled too; prior and warm-up groups are not.
     method
         ``"stephens"`` needs ``probabilities``; ``"ecr"`` and ``"ecr_iterative"`` need ``labels``; ``"order"``
-        needs ``by``; ``"pivot"`` (pivotal reordering) needs nothing more.
+        needs ``by``; ``"pivot"`` (pivotal reordering) needs nothing more. Each reads only its own, so the same
+        arguments can serve a comparison of methods.
     probabilities
         Each row's state probabilities: a variable's name, or an array ([chain,] draw, obs, state).
     labels
@@ -157,6 +158,8 @@ def relabel_draws(
     """
     if method not in METHODS:
         raise ValueError(f"Unknown method {method!r}; choose from {METHODS}.")
+    if not isinstance(first_label, int | np.integer):
+        raise ValueError(f"first_label must be a whole number, such as 0 or 1, not {first_label!r}.")
     source = DrawSource(draws, (dims,) if isinstance(dims, str) else tuple(dims))
     symmetry = symmetry_or_full(symmetry, source.n_states)
     label_names = _names(labels)
@@ -187,6 +190,8 @@ def relabel_draws(
 
 def agreement(results: Mapping[str, Relabelling | ArrayLike]) -> pd.DataFrame:
     """The share of draws on which each two relabellings agree, up to one permutation common to all draws."""
+    if not isinstance(results, Mapping):
+        raise TypeError("results must be a dict of relabellings, or of their permutations, by name.")
     arrays = [as_permutations(r.permutations if isinstance(r, Relabelling) else r) for r in results.values()]
     arrays = [array.reshape(-1, array.shape[-1]) for array in arrays]
     if len(shapes := {array.shape for array in arrays}) != 1:
@@ -231,7 +236,9 @@ def _commonest(permutations: Ints) -> tuple[Ints, int]:
     return distinct[counts.argmax()], int(counts.max())
 
 
-def _separation(trace: xr.DataArray) -> float:
-    """The share of a parameter's variance that lies between states."""
+def separation(by_state: xr.DataArray) -> float:
+    """The share of the variance of draws (chain, draw, state, ...) that lies between states, at its largest."""
+    values = by_state.values[:, :, np.isfinite(by_state.values).reshape(*by_state.shape[:3], -1).any(axis=(0, 1, 3))]
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.nan_to_num(trace.values.mean(axis=(0, 1)).var() / trace.values.var()))
+        shares = values.mean(axis=(0, 1)).var(axis=0) / values.var(axis=(0, 1, 2)) if values.size else 0.0
+    return float(np.nan_to_num(shares, posinf=0.0).max())

@@ -104,8 +104,8 @@ class CTHMM(Model):
         initial = "estimate" if self.initial is None and self.emissions else self.initial
         return ContinuousDynamics(setting, self._allowed(), initial, self.transitions, self.unit)
 
-    def _bind(self, data: Any, given: Mapping[str, Any] | None = None) -> tuple[Assembly, Observed | None]:
-        process, observed = super()._bind(data, given)
+    def _bind(self, *arguments: Any) -> tuple[Assembly, Observed | None]:
+        process, observed = super()._bind(*arguments)
         assert isinstance(process, ContinuousAssembly)
         process.follow_up = self.follow_up
         if observed is not None:

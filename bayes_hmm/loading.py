@@ -22,6 +22,7 @@ from bayes_hmm.fit import Fit
 from bayes_hmm.model import Model
 from bayes_hmm.own_models import from_pymc
 from bayes_hmm.saving import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, TABLES, VERSION_KEY, as_path
+from bayes_hmm.upgrading_tables import upgraded_table
 
 _METHODS = ("posterior", "mle", "bootstrap", "prior", "fixed")
 
@@ -118,6 +119,8 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int)
     else:
         model = _model(given, record)
         tables = {name: unpack_table(stored[TABLES][name].values, rest) for name, rest in record["tables"].items()}
+        for name in sorted(tables, key=lambda name: name == "fitted") if number == 1 else ():
+            tables[name] = upgraded_table(tables[name], model, tables.get("learned_from") if name == "fitted" else None)
         fit = _of_model(model, record, groups, tables)
         if signature is not None:
             found = signatures.of_own_parts(fit.model, fit._process, fit._fitted, fit.posterior)
@@ -160,7 +163,7 @@ def _of_model(
 ) -> Fit:
     given = decode(record["given"], {})
     priors = decode(record["priors"], {}) | model.priors if given is None else None
-    process, _ = replace(model, priors=priors)._bind(tables.get("learned_from"), given)
+    process, _ = replace(model, priors=priors)._bind(tables.get("learned_from"), given, record["wild_in_centres"])
     observed = process.read(tables.get("fitted", tables.get("learned_from"))) if record["has_data"] else None
     if record["method"] not in _METHODS:
         raise ValueError(f"no fit is made by {record['method']!r}.")

@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 
 from bayes_hmm.analysis.draws import check_size
-from bayes_hmm.arguments import LENGTH_OF_TIME, PACKAGE, POSITIVE_NUMBER, check_fit_options, checked, naming, one_of
+from bayes_hmm.arguments import LENGTH_OF_TIME, PACKAGE, POSITIVE_NUMBER, checked, naming, one_of
 from bayes_hmm.arrays import Seed
 from bayes_hmm.components.labelled import aligned, has_labels, nested, outline
 from bayes_hmm.data.reader import Reader
@@ -133,9 +133,7 @@ class Model(Specification, Preformatted):
         return self.fit_class(self, target.process, target.observed, groups, "posterior")
 
     def _refit(self, data: Any, rng: np.random.Generator, starts: int | None = None, **settings: Any) -> Fit:
-        """`fit` as one step of a longer job: it shows nothing, warns of nothing, and Ctrl-C stops the job."""
-        settings.pop("progressbar", None)
-        check_fit_options("the options of a fit", settings)
+        """`fit` as one step of a longer job: it warns of nothing, and Ctrl-C stops the job."""
         fit = self._posterior(data, Settings(**settings), starts, rng)
         if fit._groups["sample_stats"].attrs["interrupted"]:
             raise KeyboardInterrupt

@@ -84,6 +84,7 @@ def _sources(
     priors = {name: prior for name, prior in process.priors.items() if prior.custom is None}
     tables = {name: process.reader.columns(records) for name, records in sources.items() if records is not None}
     options = {"priors": priors, "given": process.setting.given, "has_data": fitted is not None, "signature": None}
+    options["wild_in_centres"] = process.setting.wild_in_centres
     if holds_own_code(model):
         options["signature"] = signatures.of_own_parts(model, process, fitted, groups["posterior"])
     return options, tables

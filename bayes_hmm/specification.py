@@ -163,7 +163,9 @@ class Specification(ABC):
         values = {f.name: (getattr(self, f.name), f.default) for f in fields(self)}
         return {name: value for name, (value, default) in values.items() if value != default and value != {}}
 
-    def _bind(self, data: Any, given: Mapping[str, Any] | None = None) -> tuple[Assembly, Observed | None]:
+    def _bind(
+        self, data: Any, given: Mapping[str, Any] | None = None, wild_in_centres: bool = False
+    ) -> tuple[Assembly, Observed | None]:
         """The model's parts with what they learn from `data`, and the data as they read them."""
         reader, states, emitting = self._reader(), self._state_names, self._emitting()
         records, partial = None, False
@@ -171,7 +173,7 @@ class Specification(ABC):
             records, partial = (reader.read(data), False) if given is None else reader.read_design(reader.frame(data))
             reader = replace(reader, grid=records.grid)
         known = None if self.known is None else Known(self.known, self.codes or {}, states, emitting)
-        setting = Setting(states, records, emitting, given)
+        setting = Setting(states, records, emitting, given, wild_in_centres)
         families = (self.emissions or {}).items()
         streams = [Stream(column, family.in_order(column, setting), setting) for column, family in families]
         graph_options = {k: v for k, v in self.arguments().items() if k not in ("priors", "order_by", "exogenous")}

@@ -56,6 +56,7 @@ def upgraded(tree: xr.DataTree, record: dict[str, Any]) -> tuple[xr.DataTree, di
         "groups": {name: {"labels": labels.get(name, {})} | rest for name in datasets if name != TABLES},
         "own": {name: list(datasets[name].variables) for name in labels},
         "signature": None,
+        "wild_in_centres": True,
     }
 
 

@@ -13,6 +13,7 @@ from scipy.special import gamma
 
 from bayes_hmm.arguments import Rule, checked, whole
 from bayes_hmm.arrays import STATE, Bools, Floats
+from bayes_hmm.components.custom import named_distribution
 from bayes_hmm.components.emission import SHARING, Declared
 from bayes_hmm.components.options import parameters_of, read_priors
 from bayes_hmm.components.parameters import POSITIVE, REAL, UNIT, Parameter, number_free
@@ -249,7 +250,7 @@ class Custom(DwellLaw):
     """
 
     def __init__(self, distribution: Any, priors: Mapping[str, Any] | None = None, **settings: Any) -> None:
-        self.distribution = getattr(pm, distribution, None) if isinstance(distribution, str) else distribution
+        self.distribution = named_distribution(distribution) if isinstance(distribution, str) else distribution
         if not callable(self.distribution):
             raise TypeError(
                 f"distribution must be a PyMC distribution such as pm.Wald, or a function, not {distribution!r}."
@@ -272,7 +273,7 @@ class Custom(DwellLaw):
 
     def arguments(self) -> dict[str, Any]:
         name = getattr(self.distribution, "__name__", "")
-        distribution = name if getattr(pm, name, None) is self.distribution else self.distribution
+        distribution = name if named_distribution(name) is self.distribution else self.distribution
         return {"distribution": distribution, "priors": self.priors} | super().arguments()
 
     def logits(self, x: Any, **parameters: Tensor) -> Tensor:

@@ -105,7 +105,7 @@ class Declared:
             role.support,
             np.where(applies, given, np.nan),
             role.scale(sample),
-            prior.numbers.get("mu", 0.0),
+            prior.location,
         )
 
 

@@ -213,7 +213,7 @@ class MvNormal(Emission):
             role.support,
             np.where(applies, given, np.nan),
             row([role.scale(sample) for sample in samples]),
-            numbers.get("mu", 0.0),
+            row([prior.location for prior in priors]),
         )
 
     def guess(self, sample: Sample) -> dict[str, Any]:

@@ -99,7 +99,8 @@ class Parameter:
 
     def at_floor(self, value: Floats) -> Bools:
         """Where a spread is within a factor of two of the least that its prior allows."""
-        return (value < 2 * np.asarray(self.prior.lower)) & (self.slots >= 0) & (self.prior.family == "HalfNormal")
+        is_spread = self.prior.family in ("HalfNormal", "HalfCauchy")
+        return (value < 2 * np.asarray(self.prior.lower)) & (self.slots >= 0) & is_spread
 
     def _per_slot(self, value: Any) -> Floats:
         """A scalar, one entry for each state, or anything that broadcasts, as one number for each slot."""

@@ -11,6 +11,7 @@ import pandas as pd
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.components.parameters import POSITIVE, REAL, Parameter
 from bayes_hmm.components.priors import Prior
+from bayes_hmm.components.roles import is_wild
 from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.formulas import Formula
@@ -20,12 +21,16 @@ from bayes_hmm.errors import DataError
 
 @dataclass(frozen=True)
 class Setting:
-    """What components are bound to. `given` holds the values of `fix`, and then `records` may be None."""
+    """What components are bound to. `given` holds the values of `fix`, and then `records` may be None.
+
+    Lags and covariates are measured from their means. Wild values count in those only in a fit from format 1.
+    """
 
     states: pd.Index
     records: Records | None
     emitting: Bools
     given: Mapping[str, Any] | None = None
+    wild_in_centres: bool = False
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,8 @@ class Predictor:
             formula |= other.formula
         records = setting.records or _placeholder(formula)
         self.design = design = Design(formula, records, np.ones(records.n_rows, bool) if needed is None else needed)
-        self._means = design.fitted.mean(axis=0)
+        self._tame = design.fitted if setting.wild_in_centres else _without_wild_rows(design.fitted)
+        self._means = self._tame.mean(axis=0)
         self._centre = self._means * centred
         if self._has_typical and not centred and design.terms and name != "initial":
             self._means = _means_of_all_rows(design, records)
@@ -107,7 +113,7 @@ class Predictor:
         acting = [[e for e in effects if term in e.formula.terms] for term in design.sources]
         basis = np.eye(len(design.terms))
         if setting.given is None:
-            basis = _standardising(design, mix=all(len(a) == len(effects) for a in acting))
+            basis = _standardising(design, self._tame, mix=all(len(a) == len(effects) for a in acting))
         scale = self._unit[..., None] * np.diag(basis).reshape(*[1] * len(self.base.shape), -1)
         prior = Prior("Normal", {"mu": 0.0, "sigma": scale})
         if np.any(basis != np.diag(np.diag(basis))):
@@ -225,14 +231,24 @@ def _placeholder(formula: Formula) -> Records:
     return read_records(pd.DataFrame(values, columns=formula.columns), formula.columns)
 
 
-def _standardising(design: Design, mix: bool) -> Floats:
-    """B such that the terms X @ B.T have unit size, whatever the covariates' units and zeros.
+def _without_wild_rows(terms: Floats) -> Floats:
+    """The rows in which no term is wild, unless the others are needed to tell the terms apart."""
+    wild = np.any([np.zeros(len(terms), dtype=bool), *map(is_wild, terms.T)], axis=0)
+    if not wild.any() or wild.mean() > 0.5:
+        return terms
+    x = terms[~wild] - terms[~wild].mean(axis=0)
+    spread = x.std(axis=0)
+    return terms[~wild] if spread.all() and np.linalg.matrix_rank(x / spread, 1e-6) == len(spread) else terms
+
+
+def _standardising(design: Design, terms: Floats, mix: bool) -> Floats:
+    """B such that `terms` @ B.T have unit size, whatever the covariates' units and zeros.
 
     With `mix`, a term such as x:z or x**2 is first cleared of the earlier terms in the same columns.
     """
-    x = design.fitted - design.fitted.mean(axis=0)
+    x = terms - terms.mean(axis=0)
     spread = x.std(axis=0)
-    sizes = np.abs(design.fitted).max(axis=0)
+    sizes = np.abs(terms).max(axis=0)
     r = np.abs(np.diag(np.linalg.qr(x / np.where(spread > 0, spread, 1), mode="r"))) / len(x) ** 0.5
     for term, name in enumerate(design.terms):
         if spread[term] <= 1e-13 * sizes[term] or term >= len(r) or r[term] < 1e-9:

@@ -89,6 +89,11 @@ class Prior:
             return -np.inf, np.inf
         return 0.0, 1.0 if self.family == "Beta" else np.inf
 
+    @property
+    def location(self) -> Any:
+        """The middle of a default prior on the whole line."""
+        return self.numbers["alpha"] if self.family == "Cauchy" else self.numbers.get("mu", 0.0)
+
     def dist(self, numbers: Mapping[str, Tensor], shape: tuple[int, ...]) -> Tensor:
         if self.custom is not None:
             return change_dist_size(self.custom, shape)

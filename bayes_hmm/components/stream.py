@@ -43,7 +43,7 @@ class Stream:
                     f"Column {column!r} has no usable values, so its emission cannot be fitted. Leave it out."
                 )
             sample = Sample(self.summarised(setting.records, y)[needed])
-            self.centre = float(sample.tame.mean()) if family.ar else 0.0
+            self.centre = float((sample.y if setting.wild_in_centres else sample.tame).mean()) if family.ar else 0.0
         elif setting.records is not None:
             needed = (
                 np.ones(setting.records.n_rows, dtype=bool)

@@ -82,7 +82,7 @@ class Design:
         for name in formula.columns:
             column = records.column(name)
             if name in formula.groups or name in formula.categorical or not self._numeric(column):
-                self.levels[name] = factorize(column)[1]
+                self.levels[name] = factorize(column, ids=name in formula.groups)[1]
                 if is_new_fit() and name not in (*formula.groups, *formula.categorical):
                     _refuse_quantities(column, self.levels[name])
                 if name not in formula.groups and len(self.levels[name]) > most_terms():
@@ -122,10 +122,11 @@ class Design:
                 values: Array = numbers(column)
             else:
                 known = self.levels[name].tolist()
-                if name in self.formula.groups:
-                    labels = factorize(column)[1].tolist()
-                    unseen[name] = [x for x, at in zip(labels, match(labels, known), strict=True) if at == -2]
-                codes = encode(column, known + unseen.get(name, []), "The fit has no effect for it: recode or drop it.")
+                if ids := name in self.formula.groups:
+                    labels = factorize(column, ids=True)[1].tolist()
+                    unseen[name] = [x for x, at in zip(labels, match(labels, known, ids=True), strict=True) if at == -2]
+                remedy = "The fit has no effect for it: recode or drop it."
+                codes = encode(column, known + unseen.get(name, []), remedy, ids=ids)
                 values = np.where(codes < 0, np.nan, codes)
             covariates[name] = values = _fill_skipped(records.arrange(values, np.nan), records)
             if (lacking := needed & np.isnan(values)).any():

@@ -90,9 +90,8 @@ class Fit(Decoding, Dynamics, Predicting, Checking, Scoring, Labels, Refitting, 
         groups = dict(self._groups)
         if self._fitted is not None:
             records = self._fitted.records
-            columns = {
-                identifier(name): (OBS, y[records.positions]) for name, y in self._fitted.values.items() if y.ndim == 1
-            }
+            single = {identifier(name): y for name, y in self._fitted.values.items() if y.ndim == 1}
+            columns = {name: (OBS, y[records.positions].copy()) for name, y in single.items()}
             groups["observed_data"] = xr.Dataset({f"{k}_value" if k == OBS else k: v for k, v in columns.items()})
             if len(records.lengths) > 1 and len(records.lengths) * len(self._all_draws) <= _MOST_STORED_TERMS:
                 groups["log_likelihood"] = self.log_likelihood().to_dataset()
@@ -100,7 +99,7 @@ class Fit(Decoding, Dynamics, Predicting, Checking, Scoring, Labels, Refitting, 
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, which `bh.load` and ArviZ open. An earlier file stays whole until this one is."""
-        groups = {str(name): node.to_dataset() for name, node in self.idata.children.items()}
+        groups = {node.path.lstrip("/"): node.to_dataset(inherit=False) for node in self.idata.descendants}
         save(path, self.model, self.method, self._process, self._fitted, self._groups, groups)
 
     def __repr__(self) -> str:

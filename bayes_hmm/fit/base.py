@@ -48,7 +48,9 @@ class FitBase:
         if data is not None:
             return self._process.read(data)
         if self._fitted is None:
-            raise DataError("These parameters were not fitted to data, so pass data.")
+            reader = getattr(self._process, "reader", None)
+            columns = f" with the columns {list(reader.emitted or [reader.known])}" if reader else ""
+            raise DataError(f"These parameters were not fitted to observations, so pass data{columns}.")
         return self._fitted
 
     @property

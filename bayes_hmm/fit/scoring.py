@@ -8,10 +8,11 @@ import xarray as xr
 
 from bayes_hmm.analysis import scores, states
 from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.arguments import SHARE, checked, one_of
 from bayes_hmm.arrays import Seed
 from bayes_hmm.components.process import Observed
 from bayes_hmm.fit.base import FitBase
-from bayes_hmm.inference.nuts import check_fit_options
+from bayes_hmm.inference.nuts import Settings
 
 
 class Scoring(FitBase):
@@ -19,6 +20,7 @@ class Scoring(FitBase):
         """(chain, draw, sequence); -inf for a sequence that is impossible."""
         return states.log_likelihood(self._draws(draws), self._data(data))
 
+    @checked(by=one_of("row", "sequence"))
     def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
         """ArviZ's leave-one-out result, ready for `az.compare`: by "row", given all other rows, or by "sequence".
 
@@ -28,17 +30,29 @@ class Scoring(FitBase):
         self._require("posterior", "loo")
         return scores.loo(self._draws(draws), self._data(), by, thinned=draws is not None)
 
-    def leave_future_out(self, start: float = 0.5, *, random_seed: Seed = None, **settings: Any) -> scores.FutureScore:
+    @checked(start=SHARE)
+    def leave_future_out(
+        self,
+        start: float = 0.5,
+        *,
+        draws: int = Settings.draws,
+        chains: int = Settings.chains,
+        tune: int = Settings.tune,
+        target_accept: float = Settings.target_accept,
+        starts: int | None = None,
+        random_seed: Seed = None,
+        progressbar: bool = False,
+    ) -> scores.FutureScore:
         """One-step forecast scores after the share `start` of each sequence, from posteriors that saw only the past.
 
-        The model is fitted again as often as needed, with `settings` such as `draws`.
+        The model is fitted again as often as needed, with the options that `fit` takes.
         """
-        check_fit_options(settings)
+        settings = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
         observed, rng = self._data(), np.random.default_rng(random_seed)
         table = self._assembly.reader.columns(observed.records)
 
         def refit(rows: Any) -> tuple[Draws, Observed]:
-            earlier = self.model._refit(table[rows], rng, **settings)
+            earlier = self.model._refit(table[rows], rng, starts, shown=progressbar, **settings)
             return earlier._draws(), earlier._data(table)
 
         return scores.leave_future_out(refit, observed, scores.scored_rows(self._all_draws, observed), start)

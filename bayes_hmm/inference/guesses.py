@@ -18,7 +18,8 @@ class StreamGuesser:
 
     A state sees a value less what covariates, groups and lags make of it. So where the emission's mean has any of
     those, the features are the residuals of one regression through all rows, and each state gets a regression of its
-    own. `slopes` are further features, which differ between states whose slopes do. `wild` marks rows with a wild value.
+    own. `slopes` are further features, which differ between states whose slopes do. `wild` marks the rows that hold a
+    wild value.
     """
 
     def __init__(self, stream: Stream, observed: Observed) -> None:

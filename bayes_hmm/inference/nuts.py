@@ -4,19 +4,17 @@ Where that approximation is good, sampling coordinates in which it is standard d
 gradient. In a funnel or on a ridge its axes mislead, so there only its scales are used, with low-rank adaptation.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
-from numbers import Real
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 
 from bayes_hmm.arrays import Array, Floats
 from bayes_hmm.inference.optimise import Laplace
 from bayes_hmm.inference.target import Target
+from bayes_hmm.kernels.dispatching import c_function
 from bayes_hmm.running import cores, one_blas_thread, progress
 
 ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
@@ -35,23 +33,6 @@ class Settings:
     chains: int = 4
     target_accept: float = 0.8
     shown: bool = False
-
-    def __post_init__(self) -> None:
-        for name in ("draws", "tune", "chains"):
-            if isinstance(n := getattr(self, name), bool) or not isinstance(n, int | np.integer) or n < 1:
-                raise ValueError(f"draws, chains and tune must be whole numbers from 1, but {name} is {n!r}.")
-        if not isinstance(self.target_accept, Real) or not 0 < self.target_accept < 1:
-            raise ValueError(f"target_accept must be a number between 0 and 1, not {self.target_accept!r}.")
-
-
-def check_fit_options(options: Mapping[str, Any]) -> None:
-    """Refuse options that `fit` would refuse, before a job of many fits begins."""
-    sampler = [field.name for field in fields(Settings) if field.name != "shown"]
-    if not isinstance(options, Mapping):
-        raise ValueError(f"fit_options must be a dict, such as {{'draws': 500}}, not {options!r}.")
-    if unknown := [name for name in options if name not in (*sampler, "starts", "progressbar")]:
-        raise ValueError(f"The fits have no option {unknown[0]!r}. They take {', '.join(sampler)} and starts.")
-    Settings(**{name: options[name] for name in sampler if name in options})
 
 
 @dataclass(frozen=True)
@@ -72,7 +53,7 @@ def _copy(dim: int, _: int, point: Any, out: Any, user: Any) -> int:
 @cache
 def _identity() -> Any:
     doubles = types.CPointer(types.double)
-    return numba.cfunc(types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr), cache=True)(_copy)
+    return c_function(_copy, types.int64(types.uint64, types.uint64, doubles, doubles, types.voidptr))
 
 
 def run_nuts(

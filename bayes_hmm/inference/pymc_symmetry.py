@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pytensor.graph import graph_replace
 
 from bayes_hmm.arrays import STATE_DIMS, Bools, Floats
+from bayes_hmm.components.pymc_graph import on_natural_values
 from bayes_hmm.inference.target import same_density
 from bayes_hmm.likelihood.functions import interpreted
 from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
@@ -44,15 +44,7 @@ def permuted(values: dict[str, Floats], permutations: Any, axes: Axes) -> dict[s
 def find_axes_and_symmetry(model: pm.Model, posterior: xr.Dataset, pattern: Bools) -> tuple[Axes, Symmetry]:
     """The first reading under which some permutation leaves the log posterior unchanged, at two distant draws."""
     names = [rv.name for rv in model.free_RVs]
-    inputs = [rv.type() for rv in model.free_RVs]
-    natural = dict(zip(model.free_RVs, inputs, strict=True))
-    unconstrained = {}
-    for rv, value in natural.items():
-        transform = model.rvs_to_transforms[rv]
-        if transform is not None:  # an ordered variable, once permuted, has no unconstrained value
-            value = graph_replace(transform.forward(value, *rv.owner.inputs), natural, strict=False)
-        unconstrained[model.rvs_to_values[rv]] = value
-    log_posterior = interpreted(inputs, [graph_replace(model.logp(jacobian=False), unconstrained, strict=False)])
+    log_posterior = interpreted(*on_natural_values(model, model.free_RVs, [model.logp(jacobian=False)]))
     draws = [{name: posterior[name].values[at, at] for name in names} for at in (0, -1)]
     heights = [float(log_posterior(*draw.values())[0]) for draw in draws]
 

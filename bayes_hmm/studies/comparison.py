@@ -1,9 +1,10 @@
 """Several models of the same data in one table."""
 
+import os
 import warnings
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ import pandas as pd
 
 from bayes_hmm.analysis.scores import scored_rows, sum_error, time_order
 from bayes_hmm.analysis.states import row_labels
-from bayes_hmm.arrays import Ints
+from bayes_hmm.arguments import SHARE, check_fit_options, checked, one_of
+from bayes_hmm.arrays import Ints, Seed
 from bayes_hmm.encoding import fingerprint
 from bayes_hmm.errors import DataError
 from bayes_hmm.fit import Fit
-from bayes_hmm.inference.nuts import check_fit_options
 from bayes_hmm.model import Model
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
 
@@ -80,6 +81,11 @@ def _identity(candidate: Model | Fit, data: Any) -> list[Any]:
     return fingerprint(candidate, candidate._reader().frame(data))
 
 
+def _was_fitted_to(fit: Fit, data: Any) -> bool:
+    fitted, given = fit._data().values, fit._data(data).values
+    return all(np.array_equal(y, given[name], equal_nan=True) for name, y in fitted.items())
+
+
 def _check_same_data(outcomes: Mapping[Any, Outcome]) -> None:
     (first, expected), *others = outcomes.items()
     for name, outcome in others:
@@ -105,6 +111,7 @@ def _table(outcomes: Mapping[int, Outcome], scores: list[str]) -> pd.DataFrame:
     return table
 
 
+@checked(by=one_of("row", "sequence"), future=SHARE)
 def compare(
     models: Mapping[Any, Model | Fit],
     data: Any = None,
@@ -112,7 +119,10 @@ def compare(
     by: str = "row",
     future: float | None = None,
     fit_options: Mapping[str, Any] | None = None,
-    **schedule: Any,
+    random_seed: Seed = None,
+    executor: Executor | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progressbar: bool = True,
 ) -> pd.DataFrame:
     """Predictive scores beside the duration check, a row for each model or posterior, best first.
 
@@ -129,27 +139,28 @@ def compare(
         Also give leave-future-out scores, after this share of each sequence. They need several more fits.
     fit_options : dict
         `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit.
-    **schedule
-        See `Schedule`.
+    executor, checkpoint : optional
+        As in `label_switching`.
     """
     if not isinstance(models, Mapping) or not models or not all(isinstance(c, Model | Fit) for c in models.values()):
         raise TypeError("models must be a dict of models or fits by name.")
     if data is None and not all(isinstance(candidate, Fit) for candidate in models.values()):
         raise DataError("Models that are not yet fitted need data.")
-    if by not in ("row", "sequence") or not (future is None or (isinstance(future, Real) and 0 < float(future) < 1)):
-        raise ValueError(f"by must be 'row' or 'sequence', and future between 0 and 1, not {by!r} and {future!r}.")
-    check_fit_options({} if fit_options is None else fit_options)
+    options = check_fit_options("fit_options", {} if fit_options is None else fit_options)
     for name, candidate in models.items():
         if isinstance(candidate, Fit) and candidate.method != "posterior":
             raise ValueError(
                 f"{name!r} is not a posterior, which LOO needs. Pass its model with the data, or the result of fit(). "
                 "Maximum-likelihood fits are compared by information_criteria()."
             )
+        if isinstance(candidate, Fit) and data is not None and not _was_fitted_to(candidate, data):
+            raise DataError(f"{name!r} was fitted to other observations than data. Pass its model, to fit it again.")
         if isinstance(candidate, Fit) and future is not None and not isinstance(candidate.model, Model):
             raise ValueError(f"future= fits again, so it needs a model class, and {name!r} is a PyMC model.")
-    job = _Judge(list(models.values()), data, by, future, dict(fit_options or {}))
+    job = _Judge(list(models.values()), data, by, future, options)
     identity = [[_identity(c, data) for c in job.candidates], *fingerprint(by, future, job.settings)]
-    outcomes, errors = run_replicates(job, len(models), "Comparing", identity, Schedule(**schedule))
+    schedule = Schedule(random_seed, executor, checkpoint, progressbar)
+    outcomes, errors = run_replicates(job, len(models), "Comparing", identity, schedule)
     names = list(models)
     _check_same_data({names[number]: outcome for number, outcome in outcomes.items()})
     table = _table(outcomes, ["loo"] if future is None else ["loo", "future"]).reindex(range(len(names)))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bayes_hmm as bh
-from bayes_hmm.format_1 import upgraded_table
+from bayes_hmm.upgrading_tables import upgraded_table
 
 # Each sequence's log-likelihood, as that release computed it.
 WRITTEN = {

@@ -100,6 +100,19 @@ def numbers(forms: str, within: Callable[[Any], Any], kinds: str = "iuf") -> Rul
     return Rule(forms, holds)
 
 
+def array_of(forms: str, kinds: str = "iuf") -> Rule:
+    """An array, or lists that make one, with at least one axis."""
+
+    def holds(value: Any) -> bool:
+        try:
+            array = np.asarray(value)
+        except ValueError:  # rows of different lengths
+            return False
+        return array.ndim > 0 and array.dtype.kind in kinds
+
+    return Rule(forms, holds)
+
+
 def _is_seed(value: Any) -> bool:
     sources = np.random.Generator, np.random.SeedSequence, np.random.BitGenerator
     whole_numbers = list(value) if is_list(value) else [value]

@@ -18,7 +18,7 @@ from bayes_hmm.analysis.draws import check_size
 from bayes_hmm.arrays import Array
 from bayes_hmm.components.custom import named_distribution
 from bayes_hmm.components.dwell import DwellLaw
-from bayes_hmm.components.priors import FAMILIES, NUMBERS, Prior
+from bayes_hmm.components.priors import Prior
 
 OWN_CODE = "own code"
 
@@ -87,15 +87,8 @@ def encode(value: Any, own: Callable[[Any], str] = _name) -> Any:
     return {OWN_CODE: own(value)}
 
 
-def _prior(content: dict[str, Any]) -> Prior:
-    prior = Prior(**content)
-    if prior.family not in FAMILIES or prior.custom is not None or not set(prior.numbers) <= NUMBERS:
-        raise ValueError(f"{prior.family!r} of {list(prior.numbers)} is not a prior that can be stored.")
-    return prior
-
-
 _PLAIN: dict[str, Callable[[Any], Any]] = {
-    "Prior": _prior,
+    "Prior": lambda options: Prior(**options),
     "tuple": tuple,
     "dict": dict,
     "array": np.array,
@@ -110,7 +103,7 @@ _PLAIN: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def decode(value: Any, classes: Mapping[str, type]) -> Any:
+def decode(value: Any, classes: Mapping[str, Any]) -> Any:
     """The inverse of `encode`, which makes nothing but plain values, priors and the `classes`."""
     if isinstance(value, list):
         return [decode(item, classes) for item in value]
@@ -120,7 +113,7 @@ def decode(value: Any, classes: Mapping[str, type]) -> Any:
     content = decode(content, classes)
     if kind == OWN_CODE:
         raise HoldsOwnCode(content)
-    if kind in _PLAIN:
+    if kind in _PLAIN and kind not in classes:
         return _PLAIN[kind](content)
     if "distribution" in content and named_distribution(content["distribution"]) is None:
         raise ValueError(f"{content['distribution']!r} is not one of PyMC's distributions.")

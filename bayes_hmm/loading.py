@@ -12,7 +12,8 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from bayes_hmm import netcdf, signatures, upgrading
+from bayes_hmm import netcdf, signatures, upgrading, upgrading_options
+from bayes_hmm.arguments import checked, instance
 from bayes_hmm.arrays import CHAIN, DRAW
 from bayes_hmm.components.emission import Declared
 from bayes_hmm.components.pymc_graph import contents
@@ -62,6 +63,7 @@ def _open(path: Path) -> tuple[xr.DataTree, int]:
     return tree, int(number)
 
 
+@checked(model=instance("an HMM, an HSMM, a CTHMM or a pm.Model", Model, pm.Model))
 def load(path: str | os.PathLike[str], model: Model | pm.Model | None = None) -> Fit:
     """A fit that `Fit.save` wrote, with all that its `idata` held. No code in the file is run.
 
@@ -117,11 +119,13 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int)
     if "options" in record:
         fit = _of_pymc_model(given, record, groups, signature)
     else:
-        model = _model(given, record)
+        classes = _classes(Declared, Model)
+        classes = upgrading_options.upgrading(classes) if number == 1 else classes
+        model = _model(given, record, classes)
         tables = {name: unpack_table(stored[TABLES][name].values, rest) for name, rest in record["tables"].items()}
         for name in sorted(tables, key=lambda name: name == "fitted") if number == 1 else ():
             tables[name] = upgraded_table(tables[name], model, tables.get("learned_from") if name == "fitted" else None)
-        fit = _of_model(model, record, groups, tables)
+        fit = _of_model(model, record, classes, groups, tables)
         if signature is not None:
             found = signatures.of_own_parts(fit.model, fit._process, fit._fitted, fit.posterior)
             _require_none(signatures.difference(signature, found))
@@ -137,10 +141,10 @@ def _require_none(difference: str | None) -> None:
         raise _OtherModel(difference)
 
 
-def _model(given: Any, record: dict[str, Any]) -> Any:
+def _model(given: Any, record: dict[str, Any], classes: dict[str, Any]) -> Any:
     """The stored model, or the one that was handed back if it has the same arguments."""
     try:
-        stored = decode(record["model"], _classes(Declared, Model))
+        stored = decode(record["model"], classes)
     except HoldsOwnCode:
         if given is None:
             raise
@@ -159,10 +163,14 @@ def _model(given: Any, record: dict[str, Any]) -> Any:
 
 
 def _of_model(
-    model: Any, record: dict[str, Any], groups: dict[str, xr.Dataset], tables: dict[str, pd.DataFrame]
+    model: Any,
+    record: dict[str, Any],
+    classes: dict[str, Any],
+    groups: dict[str, xr.Dataset],
+    tables: dict[str, pd.DataFrame],
 ) -> Fit:
     given = decode(record["given"], {})
-    priors = decode(record["priors"], {}) | model.priors if given is None else None
+    priors = decode(record["priors"], classes) | model.priors if given is None else None
     process, _ = replace(model, priors=priors)._bind(tables.get("learned_from"), given, record["wild_in_centres"])
     observed = process.read(tables.get("fitted", tables.get("learned_from"))) if record["has_data"] else None
     if record["method"] not in _METHODS:

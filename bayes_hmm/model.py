@@ -118,9 +118,10 @@ class Model(Specification, Preformatted):
     ) -> Fit:
         """The posterior, relabelled and diagnosed. Problems are reported as a `FitWarning`.
 
-        A search from many `starts` finds the modes, and NUTS samples each that holds a share of the mass. A run
-        with divergences is repeated at a higher `target_accept`, and one that has nearly converged is prolonged and
-        thinned to `draws`. Ctrl-C keeps the draws so far.
+        A search finds the modes, and NUTS samples each that holds a share of the mass. By default the search adds
+        starts until several agree, and `starts` fixes their number. A run with divergences is repeated at a higher
+        `target_accept`, and one that has nearly converged is prolonged and thinned to `draws`. Ctrl-C keeps the draws
+        so far.
         """
         settings = Settings(draws, tune, chains, target_accept, progressbar)
         return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))

@@ -206,6 +206,7 @@ SPECIAL = {
     **{(f"CTHMM.{name}", "times"): TIMES for name in ("first_passage", "prevalence", "plot_prevalence")},
     ("HMM.leave_future_out", "start"): SHARE,
     ("HMM.simulate", "n"): [True, 0, -1, 2.5, "3", NAN],
+    ("HMM.relabel", "by"): [True, 3, {"a": 1}],
     ("bayes_hmm.Binomial", "n"): [True, -1, 2.5, [2]],
     ("bayes_hmm.Categorical", "allowed"): [True, "ab", [1]],
     ("bayes_hmm.relabel_draws", "probabilities"): [True, len],
@@ -220,10 +221,6 @@ SPECIAL = {
     ("studies.label_switching", "lengths"): [True, 300, [], [True], [0], [2.5], ["300"], [[5, -1]]],
     **{(f"dwell.{name}", "ages"): COUNT for name in ("FreePmf", "FreeHazard")},
 }
-PENDING = re.compile(
-    r"follow_up|Binomial n|Categorical|Markov (times|lengths)|hmm.Custom|Prior|agreement|load|relabel|Symmetry|compare"
-    r"|HMM.(align|em|forecast|leave_future_out|permute|save) "
-)
 
 
 def complaint(name, argument, value):
@@ -243,8 +240,6 @@ def complaint(name, argument, value):
 
 @pytest.mark.parametrize(("name", "argument"), ARGUMENTS)
 def test_a_wrong_kind_of_value_is_refused_by_name(name, argument):
-    if PENDING.search(f"{name} {argument}"):
-        pytest.skip("This argument has no rule yet.")
     values = SPECIAL.get((name, argument), WRONG.get(argument))
     assert values, f"Add wrong values of {argument} to this file's table."
     assert [text for value in [object(), *values] if (text := complaint(name, argument, value))] == []

@@ -233,6 +233,23 @@ def test_format_1_keeps_covariates_that_a_new_fit_would_refuse(name, tmp_path):
         fit.model.describe(fit._fitted.records.frame)
 
 
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [("wild", [-262.85275255834443, -262.2475472381754]), ("lax", [-16.31666487944542, -20.214773745572817])],
+)
+def test_format_1_keeps_its_centres_and_the_options_that_a_new_model_would_refuse(name, written, tmp_path):
+    """One has wild values in a lag and a covariate. The other has a law for an absorbing state, and text for numbers."""
+    fit = bh.load(SAVED / f"format-1-{name}.nc")
+    for loaded in (fit, round_trip(fit, tmp_path)):
+        np.testing.assert_allclose(loaded.log_likelihood().values.ravel(), written, rtol=1e-7)
+
+
+def test_a_prior_keeps_any_numbers_that_its_family_takes(tmp_path):
+    model = bh.HMM(2, {"y": bh.Normal()}, priors={"y_mu": bh.Prior("Normal", {"mu": 0, "tau": 4})})
+    loaded = round_trip(model.sample_prior(simulate([0, 3], 20), draws=2), tmp_path)
+    assert loaded.priors["y_mu"].numbers == {"mu": 0, "tau": 4}
+
+
 def test_format_1_gives_back_added_groups_and_arviz_names():
     assert bh.load(SAVED / "format-1-formulas.nc").idata["notes"]["score"].sel(rater="bo") == 2.5
     stored, fit = az.from_netcdf(SAVED / "format-1-modes.nc"), bh.load(SAVED / "format-1-modes.nc")
@@ -268,7 +285,7 @@ def test_only_the_saved_model_is_taken_back(number):
     assert_as_written(bh.load(custom, model=with_laplace(sequence="id")), "custom")
     changes = [{"gap": 2.9}, {"spread": 2.0}, {"shift": 1e-3}, {"potential": True}, {"shape": 2}]
     wrong = [(own, written_by_hand(**change)) for change in changes]
-    wrong += [(own, TWO), (custom, written_by_hand()), (custom, "model"), (custom, with_laplace(1.1, sequence="id"))]
+    wrong += [(own, TWO), (custom, written_by_hand()), (custom, with_laplace(1.1, sequence="id"))]
     for path, model in wrong:
         with pytest.raises(ValueError, match="not the model"):
             bh.load(path, model=model)

@@ -92,16 +92,15 @@ def _outliers(draws: Draws, observed: Observed, average: Floats) -> Iterator[tup
         log_emission = process.evaluate(draws[0], observed)[1][rows]
         gap = log_emission[:, k] - np.delete(log_emission, k, axis=1).max(axis=1)
         if ((gap > _FAR_OUT) & np.isfinite(gap)).any():  # an infinite gap comes from a known state or a zero
-            yield (
-                int(k),
-                Finding(
-                    "outlier_state",
-                    f"State {process.states[k]} holds only the outlying values at "
-                    f"{'; '.join(map(observed.records.describe, rows.tolist()))}, which leaves one state less for the rest.",
-                    "If they are errors or code for missing, make them NaN. If they are real, use an emission with "
-                    "heavy tails, such as StudentT or NegativeBinomial, or add a state.",
-                ),
+            where = "; ".join(map(observed.records.describe, rows.tolist()))
+            finding = Finding(
+                "outlier_state",
+                f"State {process.states[k]} holds only the outlying values at {where}, which leaves one state less "
+                "for the rest.",
+                "If they are errors or code for missing, make them NaN. If they are real, use an emission with "
+                "heavy tails, such as StudentT or NegativeBinomial, or add a state.",
             )
+            yield int(k), finding
 
 
 def _describe(draw: Draw) -> tuple[Floats, Floats]:

@@ -13,12 +13,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bayes_hmm.arguments import NAMES, PARAMETER, Rule, array_of, checked, instance, is_count, one_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, STATE_DIMS, Floats, Ints
 from bayes_hmm.plots.switching import plot_switching
 from bayes_hmm.relabel.draws import AnyDraws, DrawSource, densest_draw
 from bayes_hmm.relabel.kl import solve_stephens
 from bayes_hmm.relabel.matching import solve_ecr, solve_ecr_iterative, solve_order, solve_pivot
-from bayes_hmm.relabel.permutations import as_permutations, compose, invert
+from bayes_hmm.relabel.permutations import DIMS, as_permutations, compose, invert
 from bayes_hmm.relabel.solution import Solution
 from bayes_hmm.relabel.symmetry import Symmetry, symmetry_or_full
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 METHODS = ("stephens", "ecr", "ecr_iterative", "pivot", "order")
+_ARRAY = array_of("an array of numbers", "biuf")
 AMBIGUOUS = 0.9
 
 
@@ -113,6 +115,16 @@ class Relabelling:
         return "\n".join([*lines, table.to_string()])
 
 
+@checked(
+    draws=instance("a DataTree, a Dataset or an array", xr.DataTree, xr.Dataset, xr.DataArray, np.ndarray),
+    method=one_of(*METHODS),
+    probabilities=PARAMETER | _ARRAY,
+    labels=NAMES | _ARRAY,
+    by=NAMES | _ARRAY,
+    pivot=Rule("the number of a draw", lambda number: is_count(number, -(2**62))) | _ARRAY,
+    dims=DIMS,
+    first_label=Rule("a whole number, such as 0 or 1", lambda number: is_count(number, -(2**62))),
+)
 def relabel_draws(
     draws: AnyDraws,
     method: str = "stephens",
@@ -156,10 +168,6 @@ def relabel_draws(
     first_label
         The value of the first state in ``labels``: 1 for draws from Stan or R.
     """
-    if method not in METHODS:
-        raise ValueError(f"Unknown method {method!r}; choose from {METHODS}.")
-    if not isinstance(first_label, int | np.integer):
-        raise ValueError(f"first_label must be a whole number, such as 0 or 1, not {first_label!r}.")
     source = DrawSource(draws, (dims,) if isinstance(dims, str) else tuple(dims))
     symmetry = symmetry_or_full(symmetry, source.n_states)
     label_names = _names(labels)

@@ -20,6 +20,7 @@ from bayes_hmm.components.parameters import POSITIVE, REAL, UNIT, Parameter, num
 from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.roles import Role, Sample, log_normal, shape
 from bayes_hmm.components.simplex import Simplex
+from bayes_hmm.data.formulas import is_new_fit
 from bayes_hmm.likelihood import hazards
 from bayes_hmm.likelihood.functions import evaluate, sized_for
 from bayes_hmm.likelihood.lowering import Tensor
@@ -263,7 +264,8 @@ class Custom(DwellLaw):
         taken = parameters_of(getattr(self.distribution, "dist", self.distribution))
         if lacking := [name for name, required in taken.items() if required and name not in self.names]:
             raise ValueError(f"The distribution needs {lacking[0]!r}. Give it a number, or an entry in priors.")
-        if isinstance(self.distribution, type) and (unknown := [name for name in self.names if name not in taken]):
+        unknown = [name for name in self.names if name not in taken]
+        if unknown and isinstance(self.distribution, type) and is_new_fit():
             raise ValueError(f"The distribution has no parameter {unknown[0]!r}; it has {list(taken)}.")
 
     def _check_fixed(self) -> None:

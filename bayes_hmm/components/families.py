@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayes_hmm.arguments import COLUMN, Rule, is_number
 from bayes_hmm.arrays import Floats
 from bayes_hmm.components.emission import Emission, Support
 from bayes_hmm.components.parameters import POSITIVE
@@ -142,6 +143,11 @@ class Bernoulli(Emission):
         return pt.log(pt.where(y, parameters["p"], 1 - parameters["p"]))
 
 
+_TRIALS = Rule(
+    "a whole number, or the name of a column", lambda n: n >= 0 and n % 1 == 0 if is_number(n) else COLUMN.holds(n)
+)
+
+
 class Binomial(Emission):
     """Successes in `n` trials, each with probability `p`. `n` is a number or the name of a column."""
 
@@ -150,6 +156,7 @@ class Binomial(Emission):
 
     def __init__(self, n: int | Hashable, **settings: Any) -> None:
         super().__init__(**settings)
+        _TRIALS.check("n", n)
         self.n = n
 
     def arguments(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayes_hmm.arguments import is_number
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.chains.base import Chain
 from bayes_hmm.chains.continuous import ContinuousChain
@@ -19,7 +20,7 @@ from bayes_hmm.components.process import Observed, Process, Values
 from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import MAX_ROWS, Records
-from bayes_hmm.data.times import duration, is_plain_number
+from bayes_hmm.data.times import duration
 from bayes_hmm.errors import DataError
 
 _ROUNDING = 1e-9
@@ -29,7 +30,7 @@ def read_follow_up(given: Any) -> Any:
     """A finite number, a column's name, a date in ISO form, or None."""
     if isinstance(given, date | np.datetime64):
         return pd.Timestamp(given).isoformat()
-    if is_plain_number(given) and np.isfinite(given):
+    if is_number(given) and np.isfinite(given):
         return float(given)
     if given is None or isinstance(given, str):
         return given

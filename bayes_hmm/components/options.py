@@ -1,7 +1,6 @@
 """Options that several parts share and that take more than a rule to check: priors, and units of time."""
 
 import inspect
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -39,15 +38,18 @@ def read_priors(priors: Any, states: pd.Index | None) -> dict[str, Prior]:
     return {name: _read(f"priors[{name!r}]", prior, states) for name, prior in priors.items()}
 
 
+def names_of_numbers(family: str) -> list[str]:
+    one_of(*sorted(FAMILIES)).check("family", family)
+    return _NUMBERS.get(family) or list(parameters_of(getattr(pm, family).dist))
+
+
 def _check_family(prior: Prior) -> None:
     """PyMC would take a number under an unknown name, and ignore it."""
     if prior.custom is not None:
         if not prior.custom.dtype.startswith("float"):
             raise ValueError(f"A prior must be a continuous distribution, and {prior.family} is not.")
         return
-    one_of(*sorted(FAMILIES)).check("family", prior.family)
-    names = _NUMBERS.get(prior.family) or list(parameters_of(getattr(pm, prior.family).dist))
-    given = set(prior.numbers) if isinstance(prior.numbers, Mapping) else {None}
+    names, given = names_of_numbers(prior.family), set(prior.numbers)
     if not given <= set(names) or (prior.family in _NUMBERS and given != set(names)):
         raise ValueError(f"The numbers of a {prior.family} must be a dict by {names}, not {brief(prior.numbers)}.")
 

@@ -8,12 +8,13 @@ import numpy as np
 import pymc as pm
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
-from pytensor.graph import ancestors
+from pytensor.graph import Variable, ancestors
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 
+from bayes_hmm.arguments import PARAMETER, Rule, array_of, dict_of, is_list, is_number, one_of
 from bayes_hmm.arrays import Floats
 from bayes_hmm.likelihood.functions import evaluate
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.lowering import Tensor, in_double
 
 # The name of PyMC's op, its family, and what PyMC calls each of the op's inputs; "/" marks a reciprocal.
 _FAMILIES = {
@@ -38,7 +39,10 @@ _FAMILIES = {
 }
 
 FAMILIES = {"Sticky", *(family for family, _ in _FAMILIES.values())}
-NUMBERS = {"leave", "stay", "to", *(name.lstrip("/") for _, names in _FAMILIES.values() for name in names.split())}
+_NUMERIC = Rule(
+    "a number, or one for each state",
+    lambda value: is_number(value) or is_list(value) or isinstance(value, Mapping) or hasattr(value, "shape"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +61,19 @@ class Prior:
     basis: Floats | None = None
     custom: Tensor | None = None
 
+    def __post_init__(self) -> None:
+        if self.custom is None:
+            one_of(*sorted(FAMILIES)).check("family", self.family)
+        else:
+            Rule("a PyMC .dist()", lambda dist: isinstance(dist, Variable)).check("custom", self.custom)
+        dict_of("a dict such as {'mu': 0, 'sigma': 1}", PARAMETER.holds, _NUMERIC.holds).check("numbers", self.numbers)
+        _NUMERIC.check("lower", self.lower)
+        _NUMERIC.check("upper", self.upper)
+        if self.basis is not None:
+            array_of("a square matrix").check("basis", self.basis)
+
     @classmethod
+    @in_double
     def of(cls, given: Any) -> "Prior":
         """A user's prior: one of these, or a PyMC `.dist()`."""
         if isinstance(given, Prior):

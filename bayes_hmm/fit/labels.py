@@ -8,13 +8,14 @@ import xarray as xr
 from bayes_hmm.analysis import states
 from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.analysis.labelling import relabel_again
-from bayes_hmm.analysis.switching import Relabelling
+from bayes_hmm.analysis.switching import METHODS, Relabelling
+from bayes_hmm.arguments import NAMES, array_of, checked, one_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Seed
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.results import permuted_groups
 from bayes_hmm.relabel import align, invert, permute
 from bayes_hmm.relabel.draws import densest_draw, in_order_of
-from bayes_hmm.relabel.permutations import as_permutations
+from bayes_hmm.relabel.permutations import PERMUTATIONS, as_permutations
 
 
 class Labels(FitBase):
@@ -32,6 +33,7 @@ class Labels(FitBase):
             return self._groups["raw_posterior"]
         return permute(self.posterior, invert(self.permutations.values))
 
+    @checked(permutations=PERMUTATIONS)
     def permute(self, permutations: Any) -> Self:
         """The fit relabelled by one symmetry, or by one for each draw, as (chain, draw, state).
 
@@ -58,6 +60,7 @@ class Labels(FitBase):
         own, theirs = (states.smoothed(fit._draws(200), fit._data(data)).values for fit in (self, other))
         return self.permute(align(own, theirs, self.symmetry))
 
+    @checked(method=one_of(*METHODS), by=NAMES | array_of("an array (chain, draw, state, ...)"))
     def relabel(self, method: str = "stephens", *, by: Any = None, random_seed: Seed = None) -> Relabelling:
         """Relabel the raw draws by "stephens", "ecr", "ecr_iterative", "pivot" or "order" (`by` a parameter).
 

@@ -7,12 +7,14 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis import forecasts
+from bayes_hmm.arguments import COUNT, checked
 from bayes_hmm.arrays import Seed
 from bayes_hmm.components.follow_up import following
 from bayes_hmm.fit.base import FitBase
 
 
 class Predicting(FitBase):
+    @checked(steps=COUNT)
     def forecast(
         self,
         steps: int | None = None,

@@ -6,10 +6,10 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from bayes_hmm.analysis.draws import Draws
+from bayes_hmm.arguments import COUNT, PACKAGE, Rule, checked, is_number
 from bayes_hmm.arrays import Seed
 from bayes_hmm.components.follow_up import following
 from bayes_hmm.errors import FitWarning
@@ -22,6 +22,7 @@ from bayes_hmm.replicates import Schedule
 
 
 class Refitting(FitBase):
+    @checked(steps=COUNT, tolerance=Rule("a number from 0", lambda value: is_number(value) and value >= 0))
     def em(self, data: Any = None, *, steps: int = 1000, tolerance: float = 1e-6) -> Self:
         """EM from this fit's one draw, for at most `steps`, or until a step gains less than `tolerance`.
 
@@ -41,6 +42,7 @@ class Refitting(FitBase):
             raise ValueError("Only the result of em() has a trace.")
         return self._groups["trace"]["log_likelihood"].to_series()
 
+    @checked(n=COUNT)
     def bootstrap(
         self,
         n: int = 200,
@@ -65,15 +67,13 @@ class Refitting(FitBase):
         follow_up : a number, a date or a column
             For a `CTHMM` whose data have deaths: the planned end of follow-up, if the model does not have it.
         random_seed, executor, checkpoint, progressbar
-            See `studies.Schedule`.
+            As in `studies.label_switching`.
         """
         self._require("mle", "bootstrap")
-        if starts is not None and not (isinstance(starts, int | np.integer) and starts >= 1):
-            raise ValueError(f"starts must be a whole number from 1, not {starts!r}.")
         draws = replace(self._all_draws, process=following(self._process, follow_up))
         schedule = Schedule(random_seed, executor, checkpoint, progressbar)
         groups = bootstrap(self.model, draws, self._data(), self.symmetry, n, starts, schedule)
         for finding in boundary_findings(groups["posterior"]):
             if finding.problem:
-                warnings.warn(str(finding), FitWarning, stacklevel=2)
+                warnings.warn(str(finding), FitWarning, skip_file_prefixes=PACKAGE)
         return self._with_groups(groups, "bootstrap")

@@ -37,8 +37,6 @@ def search(
     Without a number of `starts`, further rounds of them follow while only a few have reached the highest peak.
     """
     count = default_starts(len(target.process.states)) if starts is None else starts
-    if not isinstance(count, int | np.integer) or isinstance(count, bool) or count < 1:
-        raise ValueError(f"starts must be a whole number from 1, not {starts!r}.")
     hunt = _Search(target, race, climber, rng)
     for done in range(0, count * (_MOST_ROUNDS if starts is None else 1), count):
         hunt.start(range(done, done + count), None if done and shown else shown)

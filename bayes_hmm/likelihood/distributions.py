@@ -22,6 +22,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 
 from bayes_hmm.likelihood.continuous import CONTINUOUS, continuous_arrays
 from bayes_hmm.likelihood.form import Form
+from bayes_hmm.likelihood.graphs import ARRAY, integers
 from bayes_hmm.likelihood.lowering import Tensor
 from bayes_hmm.likelihood.markov import MARKOV, markov_arrays
 from bayes_hmm.likelihood.semi_markov import SEMI_MARKOV, semi_markov_arrays
@@ -179,7 +180,7 @@ class _HiddenChain(Distribution):
         shape = convert_shape(shape)
         by_row = [c for c in components if c.ndim - c.owner.op.ndim_supp == 2 and c.type.shape[0] != 1]
         if lengths is not None:
-            n_rows = pt.sum(lengths)
+            n_rows = integers(lengths, "lengths").sum()
         else:
             n_rows = shape[0] if shape else by_row[0].shape[0] if by_row else _UNKNOWN_LENGTH
         fields = [array.copy() for array in arrays(n_rows)]  # an op's inputs must be distinct
@@ -259,6 +260,7 @@ class ContinuousHiddenMarkov(_HiddenChain):
         def arrays(n_rows: Tensor) -> list[Tensor]:
             return continuous_arrays(n_rows, initial, generator, times, lengths, index, exact)
 
+        ARRAY.check("times", times)
         kwargs["shape"] = kwargs.get("shape") or (pt.as_tensor(times).shape[0],)
         return cls._rv(arrays, emission, lengths, **kwargs)
 

@@ -56,8 +56,6 @@ class DrawSource:
             source = xr.DataArray(source[None], dims=[CHAIN, DRAW, self.dims[0], *further])
         if isinstance(source, xr.DataArray):
             source = source.to_dataset(name=source.name or "value")
-        if not isinstance(source, xr.Dataset):
-            raise TypeError(f"Draws must be a DataTree, a Dataset or an array, not {type(source).__name__}.")
         if not (source.sizes.get(CHAIN) and source.sizes.get(DRAW)):
             raise ValueError(f"Draws need 'chain' and 'draw' dimensions; these have {dict(source.sizes)}.")
         return source

@@ -3,12 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayes_hmm.arguments import array_of, checked
 from bayes_hmm.arrays import Array, Floats, Ints
 from bayes_hmm.kernels.assignment import cross_entropies, entropies, first_invalid, move_draws
 from bayes_hmm.relabel.solution import Solution, improve
 from bayes_hmm.relabel.symmetry import Symmetry, symmetry_or_full, total_cost
 
+_PROBABILITIES = array_of("an array of probabilities", "biuf")
 
+
+@checked(p=_PROBABILITIES)
 def stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
     """The permutations that bring every draw's state probabilities closest to their common mean.
 
@@ -41,6 +45,7 @@ def solve_stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Solution:
     return Solution(permutations, losses - entropy.sum(), cost - entropy[:, None, :])
 
 
+@checked(p=_PROBABILITIES, target=_PROBABILITIES)
 def align(p: ArrayLike, target: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
     """The permutations that bring ``p`` closest to fixed ``target`` probabilities (obs, state).
 

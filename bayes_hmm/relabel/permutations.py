@@ -9,7 +9,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from bayes_hmm.arguments import Rule, array_of, checked, instance, is_count, is_label, list_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE_DIMS, Array, Ints
+
+PERMUTATIONS = array_of("an integer array (..., state)", "iu")
+DIMS = instance("the name of a dimension", str) | list_of("a list of such names", is_label)
+_AXIS = Rule("the number of an axis", lambda axis: is_count(axis, -64))
 
 
 def as_permutations(permutations: ArrayLike) -> Ints:
@@ -26,17 +31,24 @@ def as_permutations(permutations: ArrayLike) -> Ints:
     return array.astype(np.int64, copy=False)
 
 
+@checked(permutations=PERMUTATIONS)
 def invert(permutations: ArrayLike) -> Ints:
     """The permutations that undo these: entry ``j`` is the new label of the original ``j``."""
     return np.argsort(as_permutations(permutations), axis=-1)
 
 
+@checked(first=PERMUTATIONS, then=PERMUTATIONS)
 def compose(first: ArrayLike, then: ArrayLike) -> Ints:
     """The permutations that relabel by ``first`` and after that by ``then``. Leading axes broadcast."""
     first, then = np.broadcast_arrays(as_permutations(first), as_permutations(then))
     return np.take_along_axis(first, then, axis=-1)
 
 
+@checked(
+    values=array_of("an array", "biufcmMOSU"),
+    permutations=PERMUTATIONS,
+    axes=_AXIS | list_of("a list of such numbers", _AXIS.holds, least=0),
+)
 def permute_array(values: ArrayLike, permutations: ArrayLike, axes: int | Sequence[int]) -> Array:
     """Reorder the state ``axes`` of ``values``.
 
@@ -73,6 +85,7 @@ def as_labels(labels: ArrayLike, n_states: int) -> Array:
     return labels if labels.dtype.kind == "i" else labels.astype(np.min_scalar_type(-n_states))
 
 
+@checked(labels=array_of("an array of whole numbers", "biuf"), permutations=PERMUTATIONS)
 def permute_labels(labels: ArrayLike, permutations: ArrayLike) -> Array:
     """Rename sampled labels, whose leading axes are those of ``permutations``, to match permuted draws."""
     labels, new_label = np.asarray(labels), invert(permutations)
@@ -83,6 +96,7 @@ def permute_labels(labels: ArrayLike, permutations: ArrayLike) -> Array:
     return np.take_along_axis(new_label.astype(labels.dtype), rows, axis=-1).reshape(labels.shape)
 
 
+@checked(dataset=instance("an xarray Dataset", xr.Dataset), permutations=PERMUTATIONS, dims=DIMS)
 def permute(dataset: xr.Dataset, permutations: ArrayLike, dims: Sequence[str] = STATE_DIMS) -> xr.Dataset:
     """Relabel every variable along each of its dimensions named in ``dims``. Coordinates stay in place.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayes_hmm.arguments import Rule, array_of, checked
 from bayes_hmm.arrays import Bools, Ints
 from bayes_hmm.relabel.symmetry import Permutation, Symmetry, generated
 
@@ -13,6 +14,7 @@ MAX_REFUSALS = 100  # automorphisms of the pattern that `holds` may turn down
 MAX_COSETS = 720
 
 
+@checked(holds=Rule("a function of a permutation", callable), pattern=array_of("a square matrix of booleans", "biuf"))
 def find_symmetry(holds: Callable[[Ints], bool], pattern: ArrayLike) -> Symmetry:
     """The group of permutations that keep ``pattern`` and pass ``holds``.
 

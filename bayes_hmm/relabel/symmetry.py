@@ -9,10 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
+from bayes_hmm.arguments import COUNT, Rule, array_of, checked, instance, is_count, is_list, list_of
 from bayes_hmm.arrays import Floats, Ints
-from bayes_hmm.relabel.permutations import as_permutations
+from bayes_hmm.relabel.permutations import PERMUTATIONS, as_permutations
 
 type Permutation = tuple[int, ...]
+
+_LISTS = list_of(
+    "lists of the states' numbers", lambda states: is_list(states) and all(is_count(k, 0) for k in states), least=0
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Symmetry:
     cosets: Sequence[Sequence[int]] = ()
 
     def __post_init__(self) -> None:
+        _LISTS.check("classes", self.classes)
+        _LISTS.check("cosets", self.cosets)
         classes = tuple(sorted(tuple(sorted(map(int, members))) for members in self.classes))
         states = sorted(state for members in classes for state in members)
         if not classes or not all(classes) or states != list(range(len(states))):
@@ -46,11 +53,13 @@ class Symmetry:
         object.__setattr__(self, "cosets", tuple(sorted(group)))
 
     @classmethod
+    @checked(n_states=COUNT)
     def full(cls, n_states: int) -> Self:
         """Every permutation of ``n_states`` states."""
         return cls([range(n_states)])
 
     @classmethod
+    @checked(n_states=COUNT)
     def none(cls, n_states: int) -> Self:
         """The identity alone."""
         return cls([[state] for state in range(n_states)])
@@ -68,10 +77,12 @@ class Symmetry:
     def is_trivial(self) -> bool:
         return self.size == 1
 
+    @checked(permutation=PERMUTATIONS)
     def contains(self, permutation: ArrayLike) -> bool:
         """Whether one permutation (state,) is a member."""
         return self._coset_of(permutation) in self.cosets
 
+    @checked(rng=instance("a NumPy Generator", np.random.Generator), n=COUNT)
     def random(self, rng: np.random.Generator, n: int) -> Ints:
         """``n`` members drawn uniformly, (n, state)."""
         permutations = np.array(self.cosets)[rng.integers(len(self.cosets), size=n)]
@@ -79,6 +90,7 @@ class Symmetry:
             permutations[:, members] = rng.permuted(permutations[:, members], axis=1)
         return permutations
 
+    @checked(cost=array_of("numbers (draw, state, state)"))
     def best(self, cost: ArrayLike) -> Ints:
         """Each draw's cheapest member, (draw, state), or the identity where that is as cheap.
 
@@ -105,6 +117,7 @@ class Symmetry:
             best[cheaper], lowest[cheaper] = candidate[cheaper], price[cheaper]
         return best
 
+    @checked(keys=array_of("numbers (state,) or (draw, state)", "biuf"))
     def ordering(self, keys: ArrayLike) -> Ints:
         """The member that puts ``keys`` (state,) in the lexicographically smallest order, NaN last.
 
@@ -136,10 +149,14 @@ class Symmetry:
         return tuple(permutation.tolist())
 
 
+SYMMETRY: Rule = instance("a Symmetry, such as fit.symmetry", Symmetry)
+
+
 def symmetry_or_full(symmetry: Symmetry | None, n_states: int) -> Symmetry:
     """The given group, checked against the number of states; by default every permutation."""
     if symmetry is None:
         return Symmetry.full(n_states)
+    SYMMETRY.check("symmetry", symmetry)
     if symmetry.n_states != n_states:
         raise ValueError(f"The symmetry is of {symmetry.n_states} states, but the draws have {n_states}.")
     return symmetry

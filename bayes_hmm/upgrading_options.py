@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayes_hmm.components.options import names_of_numbers
 from bayes_hmm.components.priors import Prior
+from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.labels import locate, pair_mask
 
 type Options = dict[str, Any]
@@ -29,6 +30,8 @@ def _model(options: Options) -> Options:
 
     if isinstance(options.get("allowed"), Mapping):
         options["allowed"] = list(options["allowed"])
+    if isinstance(moves := options.get("transitions"), Mapping):  # a tuple of pairs with "~ 1" tied nothing
+        options["transitions"] = {k: f for k, f in moves.items() if read_formula(f).columns or type(k[0]) is not tuple}
     if "exact" in options:
         options["exact"] = named(options["exact"])
     if "codes" in options:

@@ -1,6 +1,7 @@
 """The package leaves the caller's process, models and settings as they were, and never swallows a Ctrl-C."""
 
 import ctypes
+import json
 import os
 import subprocess
 import sys
@@ -127,3 +128,33 @@ compiling.dispatcher = real
 assert np.isfinite(density(np.zeros(target.size))[0])
 """
     run(code)
+
+
+IN_EITHER_PRECISION = """
+import json, numpy as np, pandas as pd, pymc as pm, bayes_hmm as bh
+data = bh.datasets.earthquakes().assign(x=lambda d: np.sin(d.year / 7.1), y=lambda d: np.log(d["count"] + 0.1))
+quick = {"random_seed": 1, "progressbar": False}
+fit = bh.HMM(2, {"count": bh.Poisson()}).fit(data, draws=100, chains=2, **quick)
+values = {"initial": [0.3, 0.7], "y_mu": [2.6, 3.3], "y_sigma": 0.21}
+episodes = bh.HSMM(2, {"y": bh.Normal()}, dwell=bh.dwell.Gamma()).fix(data, **values, dwell_mu=7.1, dwell_sigma=3.3)
+rates = bh.CTHMM(2, {"y": bh.Normal()}, time="year").fix(data, **values, generator=0.13)
+exact = [fit.posterior["count_mu"].mean(), fit.prior_sensitivity()["prior"].sum()]
+exact += [f.log_likelihood().sum() for f in (episodes, rates)] + [episodes.residuals().values.sum(axis=None)]
+exact += [episodes.dwell_times()["dwell_mean"].sum(), episodes.simulate(20, random_seed=1)["y"].sum()]
+exact += [bh.likelihood.hazards.gamma_mean(7.1, 3.3).eval(mode="FAST_COMPILE")]
+with pm.Model() as own:
+    emission = pm.Normal.dist(pm.Normal("mu", [2.6, 3.3], 0.1), 0.21)
+    bh.HiddenMarkov("y", [0.3, 0.7], [[0.9, 0.1], [0.3, 0.7]], emission, observed=data["y"])
+    drawn = pm.sample_prior_predictive(20, random_seed=1)
+by_hand = bh.from_pymc(own, drawn.assign(posterior=drawn["prior"]))
+assert by_hand.simulate(random_seed=1)["y"].notna().all() and np.isfinite(by_hand.residuals().values).all(axis=None)
+print(json.dumps([list(map(float, exact)), float(own.compile_logp()(own.initial_point()))]))
+"""
+
+
+def test_single_precision_in_pytensor_changes_none_of_our_numbers():
+    (single, own_single), (double, own_double) = (
+        json.loads(run(IN_EITHER_PRECISION, PYTENSOR_FLAGS=f"floatX={kind}")) for kind in ("float32", "float64")
+    )
+    np.testing.assert_allclose(single, double, rtol=1e-12)
+    assert own_single == pytest.approx(own_double, rel=1e-5)

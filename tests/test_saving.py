@@ -238,7 +238,7 @@ def test_format_1_keeps_covariates_that_a_new_fit_would_refuse(name, tmp_path):
     [("wild", [-262.85275255834443, -262.2475472381754]), ("lax", [-16.31666487944542, -20.214773745572817])],
 )
 def test_format_1_keeps_its_centres_and_the_options_that_a_new_model_would_refuse(name, written, tmp_path):
-    """One has wild values in a lag and a covariate. The other has a law for an absorbing state, and text for numbers."""
+    """One has wild values in a lag and a covariate. The other has a law for an absorbing state, among much else."""
     fit = bh.load(SAVED / f"format-1-{name}.nc")
     for loaded in (fit, round_trip(fit, tmp_path)):
         np.testing.assert_allclose(loaded.log_likelihood().values.ravel(), written, rtol=1e-7)

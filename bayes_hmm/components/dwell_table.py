@@ -20,7 +20,7 @@ from bayes_hmm.components.predictors import Terms, identifier
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.likelihood import hazards
 from bayes_hmm.likelihood.functions import interpreted
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.lowering import Tensor, in_double
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,7 @@ class DwellTable:
 
 
 @lru_cache(maxsize=64)
+@in_double
 def _function(table: DwellTable) -> Callable[..., list[Array]]:
     values = {name: pt.tensor(shape=(None, *p.shape)) for name, p in table.parameters.items()}
     n_entries, limits = pt.lscalar(), pt.lvector()

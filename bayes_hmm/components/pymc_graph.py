@@ -53,7 +53,7 @@ class ChainGraph:
         value = np.asarray(evaluate(model.rvs_to_values[rv]), dtype=float)
         upstream = set(ancestors([rv]))
         self.free = [free for free in model.free_RVs if free in upstream]
-        self.data = {VALUE: pt.tensor(shape=(None, *value.shape[1:]))}
+        self.data = {VALUE: pt.tensor(dtype="float64", shape=(None, *value.shape[1:]))}
         components = [change_dist_size(c, (self.data[VALUE].shape[0], n_states)) for c in components]
 
         design = {name: a for name, a in zip(self.fields, arrays, strict=True) if name in _DESIGN}

@@ -21,7 +21,7 @@ from bayes_hmm.data.records import read_records, require_lengths
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.distributions import emitted, log_emissions
 from bayes_hmm.likelihood.functions import interpreted, jitted, sampler
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.lowering import Tensor, in_double
 
 _MOST_PASSES = 2000
 _PASS_IT = "Hold it in a pm.Data, and pass its new value in a dict beside the observations."
@@ -129,6 +129,7 @@ class PymcProcess(Process):
         return replace(observed, values=values, inputs=inputs)
 
     @cached_property
+    @in_double
     def _evaluate(self) -> Any:
         log_emission = log_emissions(self._graph.components, self._graph.data[VALUE])
         return jitted(self._graph.inputs, [log_emission, *self._graph.arrays], checks=True)
@@ -138,6 +139,7 @@ class PymcProcess(Process):
         return self._graph.form.chain(*arrays), log_emission
 
     @cached_property
+    @in_double
     def _emit(self) -> Any:
         path = pt.lvector()
         return sampler([*self._graph.inputs, path], [emitted(self._graph.components, path, True).astype("float64")])
@@ -197,6 +199,7 @@ class PymcProcess(Process):
         return self.with_values(observed, self.emit(draw, observed, path, new, rng)), path
 
     @cached_property
+    @in_double
     def _cdfs(self) -> list[Any]:
         y = pt.dvector()
         return [

@@ -9,6 +9,7 @@ from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arrays import CHAIN, DRAW, Floats
 from bayes_hmm.inference.target import Target
 from bayes_hmm.likelihood.functions import interpreted, sampler
+from bayes_hmm.likelihood.lowering import in_double
 
 
 def draw_prior(target: Target, n: int, rng: np.random.Generator) -> dict[str, Floats]:
@@ -22,6 +23,7 @@ def draw_prior(target: Target, n: int, rng: np.random.Generator) -> dict[str, Fl
     }
 
 
+@in_double
 def log_prior(target: Target, draws: Draws) -> xr.Dataset:
     """Each parameter's log prior (chain, draw), up to a constant. The weights of splines and groups have none."""
     model: pm.Model = target.process.build(target.observed)

@@ -24,7 +24,7 @@ from bayes_hmm.likelihood.graphs import (
     slope,
     stack_entries,
 )
-from bayes_hmm.likelihood.lowering import Lowered, Tensor
+from bayes_hmm.likelihood.lowering import Lowered, Tensor, in_double
 from bayes_hmm.likelihood.markov import MARKOV, Recursions
 
 _TIMES = 5
@@ -195,6 +195,7 @@ def _draw_path(rng: Tensor, initial: Tensor, generator: Tensor, lengths: Tensor,
 CONTINUOUS = Form(ContinuousChain, ContinuousLoglik.apply, _draw_path)
 
 
+@in_double
 def ctmc_loglik(
     initial: Any,
     generator: Any,

@@ -23,7 +23,7 @@ from pytensor.tensor.random.op import RNGConsumerOp
 from bayes_hmm.likelihood.continuous import CONTINUOUS, continuous_arrays
 from bayes_hmm.likelihood.form import Form
 from bayes_hmm.likelihood.graphs import ARRAY, integers
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.lowering import Tensor, in_double
 from bayes_hmm.likelihood.markov import MARKOV, markov_arrays
 from bayes_hmm.likelihood.semi_markov import SEMI_MARKOV, semi_markov_arrays
 
@@ -91,6 +91,7 @@ def emitted(components: Sequence[Tensor], path: Tensor, as_columns: bool) -> Ten
 
 
 @_logprob.register(HiddenChainRV)
+@in_double
 def _logp(op: HiddenChainRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any) -> Tensor:
     [value], (arrays, components) = values, op.split(inputs)
     components = [change_dist_size(c, (value.shape[0], arrays[0].shape[-1])) for c in components]
@@ -162,6 +163,7 @@ class _HiddenChain(Distribution):
         return super().__new__(cls, name, *args, observed=observed, **kwargs)
 
     @classmethod
+    @in_double
     def _rv(
         cls,
         arrays: Callable[[Tensor], list[Tensor]],

@@ -18,7 +18,7 @@ from pytensor.gradient import disconnected_grad
 
 from bayes_hmm.arguments import Rule, checked
 from bayes_hmm.likelihood.graphs import ARRAY, finite_or_zero
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.likelihood.lowering import Tensor, in_double
 from bayes_hmm.likelihood.tails import (
     log_complement,
     log_gamma_tails,
@@ -38,14 +38,15 @@ _GREGORY = np.array([1 / 2, -1 / 12, 1 / 24, -19 / 720, 3 / 160]) @ np.array(
 )
 
 _FUNCTION = Rule("a function of a grid of whole numbers", callable)
-_checked = checked(
-    **dict.fromkeys(("x", "mean", "mu", "sigma", "alpha", "beta", "logits", "ages", "log_pmf"), ARRAY),
-    log_survival=_FUNCTION,
-)
+_RULES = dict.fromkeys(("x", "mean", "mu", "sigma", "alpha", "beta", "logits", "ages", "log_pmf"), ARRAY)
+
+
+def _checked[F: Callable[..., Any]](function: F) -> F:
+    return checked(**_RULES, log_survival=_FUNCTION)(in_double(function))
 
 
 def _columns(*parameters: Any) -> list[Tensor]:
-    return [pt.as_tensor(p, dtype=None if hasattr(p, "type") else "float64")[..., None] for p in parameters]
+    return [pt.as_tensor(p).astype("float64")[..., None] for p in parameters]
 
 
 def _extended(x: Any, n_more: int) -> Tensor:
@@ -152,6 +153,7 @@ def from_log_survival(x: Any, log_survival: OnGrid) -> Tensor:
 
 
 @checked(x=ARRAY, log_pmf=_FUNCTION)
+@in_double
 def from_log_pmf(x: Any, log_pmf: OnGrid) -> Tensor:
     """Any law, from a function that gives log P(X = x) on a grid of whole numbers, held as floats.
 

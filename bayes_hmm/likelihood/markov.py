@@ -21,7 +21,7 @@ from bayes_hmm.likelihood.graphs import (
     slope,
     stack_entries,
 )
-from bayes_hmm.likelihood.lowering import Kernel, Lowered, Tensor
+from bayes_hmm.likelihood.lowering import Kernel, Lowered, Tensor, in_double
 
 
 class Recursions:
@@ -120,6 +120,7 @@ def _draw_path(rng: Tensor, initial: Tensor, transition: Tensor, lengths: Tensor
 MARKOV = Form(MarkovChain, MarkovLoglik.apply, _draw_path)
 
 
+@in_double
 def hmm_loglik(initial: Any, transition: Any, log_emission: Any, *, lengths: Any = None, index: Any = None) -> Tensor:
     """The log-likelihood of each sequence under a hidden Markov model, with the states summed out.
 

@@ -16,7 +16,7 @@ from bayes_hmm.likelihood.graphs import (
     require_one_order,
     require_states,
 )
-from bayes_hmm.likelihood.lowering import Kernel, Lowered, Tensor
+from bayes_hmm.likelihood.lowering import Kernel, Lowered, Tensor, in_double
 from bayes_hmm.likelihood.semi_markov_graph import Recursions
 
 _STARTS = {"entry": ENTRY, "equilibrium": EQUILIBRIUM}
@@ -86,6 +86,7 @@ def _draw_path(rng: Tensor, *arrays: Tensor) -> Any:
 SEMI_MARKOV = Form(SemiMarkovChain, _loglik, _draw_path)
 
 
+@in_double
 def hsmm_loglik(
     initial: Any,
     jump: Any,

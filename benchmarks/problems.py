@@ -43,7 +43,7 @@ def simulate(name: str, seed: int) -> tuple[Any, bh.Fit, pd.DataFrame]:
 
 
 def rows(n: int, **columns: Any) -> pd.DataFrame:
-    return pd.DataFrame({"row": np.arange(n), **columns})
+    return pd.DataFrame(columns, index=pd.RangeIndex(n))
 
 
 def panel(rng: Rng, people: int, visits: int) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from bayes_hmm.inference.search import search
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry, compose, permute
 
-_DRAWS_THAT_AGREE = 12
+_DRAWS_THAT_AGREE, _ROWS_THAT_DIFFER = 12, 0.02
 
 
 def sample_posterior(
@@ -45,7 +45,7 @@ def sample_peaks(
         return xr.Dataset({name: ((CHAIN, DRAW), v[whole]) for name, v in columns.items()}, coords)
 
     runs = [dataset(mode.run.x[whole], mode.permutations[whole]) for mode in modes]
-    orders, rules = zip(*_orders(target, runs, symmetry, order_by), strict=True)
+    orders, rules = zip(*_orders(target, modes, runs, symmetry, order_by), strict=True)
     runs = [permute(run, order) for run, order in zip(runs, orders, strict=True)]
     labels = [compose(mode.permutations[whole], order) for mode, order in zip(modes, orders, strict=True)]
     stats = [statistics(mode.run.statistics) for mode in modes]
@@ -73,10 +73,13 @@ def sample_peaks(
     return groups
 
 
-def _orders(target: Target, runs: list[xr.Dataset], symmetry: Symmetry, order_by: str | None) -> list[tuple[Ints, str]]:
+def _orders(
+    target: Target, modes: list[Mode], runs: list[xr.Dataset], symmetry: Symmetry, order_by: str | None
+) -> list[tuple[Ints, str]]:
     """Each run's canonical order, so that a name such as "low" is true in every mode.
 
-    Where a run's draws do not agree on the order, its states keep the names of those like them in the first run.
+    A run's states keep the names of those like them in the first run, if its draws do not agree on an order, or if
+    both runs put the rows in the same states.
     """
 
     def order(draws: xr.Dataset) -> tuple[Ints, str]:
@@ -86,8 +89,13 @@ def _orders(target: Target, runs: list[xr.Dataset], symmetry: Symmetry, order_by
         some = np.linspace(0, run.sizes[DRAW] - 1, _DRAWS_THAT_AGREE).astype(int)
         return len({tuple(order(run.isel({CHAIN: [0], DRAW: [i]}))[0]) for i in some}) == 1
 
+    def is_apart(mode: Mode) -> bool:
+        one, other = (target.smooth(each.laplace.peak.x) for each in (modes[0], mode))
+        return bool(np.abs(one - other).sum(axis=1).mean() / 2 > _ROWS_THAT_DIFFER)
+
     first = order(runs[0])
-    return [first, *(order(run) if is_clear(run) else first for run in runs[1:])]
+    others = zip(modes[1:], runs[1:], strict=True)
+    return [first, *(order(run) if is_apart(mode) and is_clear(run) else first for mode, run in others)]
 
 
 def _shares(masses: list[float], chains: int, draws: int) -> Ints:

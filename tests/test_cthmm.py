@@ -166,11 +166,11 @@ def test_a_simulation_keeps_the_visits_and_ends_at_death():
 def test_replicates_are_unbiased_only_with_follow_up(follow_up):
     data = marked().simulate(like=schedule(4000, np.arange(7)).assign(end=6), random_seed=1)
     again = marked(follow_up=follow_up).simulate(like=data.sample(frac=1, random_state=1), random_seed=2)
-    cut_short = marked().simulate(like=data, random_seed=2)
     alive = np.array([[0.8, 0.2, 0] @ expm(t * Q)[:, :2].sum(axis=1) for t in range(7)])
     np.testing.assert_allclose(again.dropna(subset="marker").groupby("t").size() / 4000, alive, atol=0.025)
     assert again.status.count() / 4000 == pytest.approx(1 - alive[-1], abs=0.025)
-    assert cut_short.status.count() / 4000 < 0.9 - alive[-1]
+    with pytest.raises(bh.DataError, match="follow_up="):
+        marked().simulate(like=data, random_seed=2)
 
 
 def test_a_death_found_at_a_visit_also_ends_a_replicate():

@@ -100,8 +100,8 @@ def test_a_run_with_divergences_is_repeated_with_smaller_steps(runs, bad, tried)
 
 def test_real_divergences_from_long_steps_are_mended(runs):
     asked = runs()
-    fit = quietly(TWO, simulate([0, 3], 60), draws=300, target_accept=0.2)
-    assert [settings.target_accept for settings in asked][:2] == [0.2, 0.95]
+    fit = quietly(TWO, simulate([0, 3], 60), draws=300, target_accept=0.05)
+    assert [settings.target_accept for settings in asked][:2] == [0.05, 0.95]
     assert fit.idata["sample_stats"]["diverging"].sum() <= 1
 
 

@@ -177,7 +177,6 @@ IDLE = {
     "transition has its labels in another order": lambda: bh.likelihood.hmm_loglik(
         pd.Series([1.0, 0], STATES[::-1]), pd.DataFrame(MATRIX, STATES, STATES), np.zeros((3, 2))
     ),
-    "but not 'draw'": lambda: fixed().leave_future_out(draw=100),
 }
 
 

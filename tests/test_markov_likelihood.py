@@ -317,5 +317,5 @@ def test_the_cache_key_follows_imported_kernel_source(tmp_path: Path):
         (folder := tmp_path / version).mkdir()
         (folder / "outer.py").write_text("from bayes_hmm.kernels.inner import step\n")
         (folder / "inner.py").write_text(f"step = {version}\n")
-        keys.add(source_key(folder / "outer.py"))
+        keys.add(source_key(folder / "outer.py", folder))
     assert len(keys) == 2

@@ -114,19 +114,23 @@ def test_every_score_by_row_has_that_error_in_any_row_order():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda fit: fit.leave_future_out(drawz=5), "no option 'drawz'"),
         (lambda fit: fit.leave_future_out(target_accept="high"), "target_accept must"),
         (lambda fit: fit.summary(3), "var_names must"),
         (lambda fit: fit.summary(ci_prob="95%"), "ci_prob must"),
         (lambda fit: fit.relabel("ecr", by="y_mu"), "takes no by="),
         (lambda fit: fit.permute([0, 2, 1]), "each of the 2 states"),
         (lambda fit: fit.align(fit.posterior), "other must be a fit"),
-        (lambda fit: bh.studies.compare({"a": fit}, fit_options={"seed": 1}), "no option 'seed'"),
+        (lambda fit: bh.studies.compare({"a": fit}, fit_options={"seed": 1}), "but not 'seed'"),
     ],
 )
 def test_bad_arguments_are_named(small, call, message):
     with pytest.raises(ValueError, match=message):
         call(small[1])
+
+
+def test_a_misspelt_option_is_named_beside_the_right_ones(small):
+    with pytest.raises(TypeError, match=r"leave_future_out.*'drawz'.*draws=1000"):
+        small[1].leave_future_out(drawz=5)
 
 
 def test_arviz_leaves_out_whole_sequences():

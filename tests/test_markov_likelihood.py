@@ -311,11 +311,12 @@ def test_logarithms_by_eights_agree_with_numpy(numbers):
     np.testing.assert_allclose(values, expected, rtol=5e-16, atol=5e-16)
 
 
-def test_the_cache_key_follows_imported_kernel_source(tmp_path: Path):
+def test_the_cache_key_follows_imported_kernel_source(tmp_path: Path, monkeypatch):
     keys = set()
     for version in "12":
         (folder := tmp_path / version).mkdir()
         (folder / "outer.py").write_text("from bayes_hmm.kernels.inner import step\n")
         (folder / "inner.py").write_text(f"step = {version}\n")
-        keys.add(source_key(folder / "outer.py", folder))
+        monkeypatch.setattr("bayes_hmm.kernels.compiling.__file__", str(folder / "compiling.py"))
+        keys.add(source_key(folder / "outer.py"))
     assert len(keys) == 2

@@ -88,7 +88,7 @@ class StreamGuesser:
         """Starting values, given each row's weight in each state."""
         family, predictors, weights = self._stream.family, self._stream.predictors, weights[self._rows]
         y, found = self._lines(weights) if self._regressions else (self._y, {})
-        guess = {}
+        guess: dict[str, Any] = {}
         for key, value in family.guess(Sample(y, weights)).items():
             guess |= predictors[key].guess(value)
         shapes = {p.name: p.shape for p in self._stream.parameters}

@@ -107,7 +107,7 @@ class Starts:
 
         This needs no features, so it finds whatever tells the model's states apart, such as a correlation.
         """
-        rows, length = np.flatnonzero(self.features.any(axis=1) | ~self.features.any()), rng.integers(8, 30)
+        rows, length = np.flatnonzero(self.features.any(axis=1) | ~self.features.any()), int(rng.integers(8, 30))
         weights = np.zeros((self._records.n_rows, len(self.target.process.states)))
         for state in self.states:
             weights[rows[rng.integers(max(len(rows) - length, 1)) :][:length], state] = 1
@@ -117,8 +117,8 @@ class Starts:
         """Soft labels at random from a row's values and its neighbours', for states that need not persist."""
         weights = np.zeros((self._records.n_rows, len(self.target.process.states)))
         shape = self.features.shape[1], len(self.states)
-        score = sum(np.roll(self.features @ rng.normal(size=shape), lag, axis=0) for lag in (-1, 0, 0, 1))
-        weights[:, self.states] = np.exp((score - score.max(axis=1, keepdims=True)) / shape[0] ** 0.5)  # type: ignore[attr-defined]
+        score = np.sum([np.roll(self.features @ rng.normal(size=shape), lag, axis=0) for lag in (-1, 0, 0, 1)], axis=0)
+        weights[:, self.states] = np.exp((score - score.max(axis=1, keepdims=True)) / shape[0] ** 0.5)
         return weights / weights.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
 
     def start(self, number: int, rng: np.random.Generator) -> Floats:

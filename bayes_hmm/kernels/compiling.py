@@ -55,11 +55,11 @@ interrupted_routines: list[str] = []
 
 
 @cache
-def source_key(path: Path, kernels: Path = Path(__file__).parent) -> str:
+def source_key(path: Path) -> str:
     """A hash of a kernel file and of every kernel file that it imports, directly or not."""
     source = path.read_text(encoding="utf-8")
-    imported = re.findall(r"^from bayes_hmm\.kernels\.([\w.]+) import", source, re.MULTILINE)
-    keys = [source_key(kernels / f"{name.replace('.', '/')}.py", kernels) for name in imported]
+    imported = re.findall(r"^from bayes_hmm\.kernels\.(\w+) import", source, re.MULTILINE)
+    keys = [source_key(Path(__file__).with_name(f"{name}.py")) for name in imported]
     return hashlib.sha256("".join([source, *keys]).encode()).hexdigest()[:16]
 
 

@@ -59,7 +59,9 @@ def test_a_cthmm_with_deaths_is_studied_calibrated_and_compared():
     assert wrong.drop("none").max() < 0.01 < 0.4 < wrong["none"]
 
     data = truth.simulate(like=visits, random_seed=1)
-    ranks = bh.studies.calibrate(model, data, 2, fit_options=SHORT, **QUIET).ranks
+    with pytest.raises(bh.DataError, match="follow_up="):
+        bh.studies.calibrate(model, data, 2)
+    ranks = bh.studies.calibrate(replace(model, follow_up=6.3), data, 2, fit_options=SHORT, **QUIET).ranks
     assert ranks["quantity"].values.tolist()[1:] == ["y_mu[0]", "y_mu[1]", "dwell_mean[0]", "dwell_mean[1]"]
     models = {"open": model, "planned": replace(model, follow_up=6.3)}
     table = bh.studies.compare(models, data, by="sequence", fit_options=SHORT, **QUIET)

@@ -14,9 +14,8 @@ from pandas.api.types import is_list_like
 from bayes_hmm.arrays import STATE, Array, Floats
 from bayes_hmm.components.emission import Emission
 from bayes_hmm.components.families import COUNTS
-from bayes_hmm.components.parameters import UNIT, Parameter
+from bayes_hmm.components.parameters import Parameter
 from bayes_hmm.components.predictors import Setting
-from bayes_hmm.components.priors import Prior
 from bayes_hmm.components.roles import PROBABILITY, Sample
 from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.data.frames import label_order
@@ -125,9 +124,7 @@ class Categorical(Emission):
         if self.shared:
             dims, allowed = dims[1:], allowed.any(axis=0)
         p: Parameter = Simplex.over(f"{prefix}_p", dims, allowed)
-        if "p" in self.fixed:
-            p = Parameter(p.name, dims, np.full(p.shape, -1), Prior("Fixed"), UNIT, p.check(self.fixed["p"]))
-        return {"p": p}
+        return {"p": p.held_at(self.fixed["p"]) if "p" in self.fixed else p}
 
     def guess(self, sample: Sample) -> dict[str, Any]:
         codes = sample.y.astype(int)

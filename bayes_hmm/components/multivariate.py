@@ -180,11 +180,7 @@ class MvNormal(Emission):
                 parameters[name] = self._across(name, prefix, dims[:-1], applies, role, samples)
                 continue
             corr: Parameter = Correlation.over(f"{prefix}_corr", dims, applies, len(samples))
-            if name in self.fixed:
-                corr = Parameter(
-                    corr.name, dims, np.full(corr.shape, -1), Prior("Fixed"), fill=corr.check(self.fixed[name])
-                )
-            parameters[name] = corr
+            parameters[name] = corr.held_at(self.fixed[name]) if name in self.fixed else corr
         return parameters
 
     def _across(

@@ -233,6 +233,10 @@ class Parameter:
             raise ValueError(f"{self.label} must be the same for the moves that share their coefficients.")
         return np.where(self.slots < 0, self.fill, value)
 
+    def held_at(self, given: Any) -> "Parameter":
+        """The parameter with every entry fixed."""
+        return Parameter(self.name, self.dims, np.full(self.shape, -1), self.prior, self.support, self.check(given))
+
     def completed(self, labelled: Floats) -> Floats:
         """A value that was given by label, with what the model itself holds where it has NaN."""
         return np.where(np.isnan(labelled) & (self.slots < 0), self.fill, labelled)

@@ -163,6 +163,7 @@ def calibrate(
     """
     options = check_fit_options("fit_options", {} if fit_options is None else fit_options)
     source, fitted = (simulate_from or model)._prior_target(like, replicates), model._target(like).process
+    source.process.require_follow_up(source.observed, "Calibration")
     shapes, wanted = ({p.name: p.shape for p in process.free} for process in (source.process, fitted))
     if shapes != wanted:
         raise ValueError(f"simulate_from must have the model's parameters and shapes, {wanted}, not {shapes}.")

@@ -1,11 +1,11 @@
 """Bayesian hidden Markov models in discrete time, in continuous time, and with explicit dwell times."""
 
 from bayes_hmm import datasets, dwell, likelihood, plots, relabel, studies
-from bayes_hmm.analysis.switching import agreement, relabel_draws
-from bayes_hmm.components.categorical import Categorical
-from bayes_hmm.components.circular import VonMises, WrappedCauchy
-from bayes_hmm.components.custom import Custom
-from bayes_hmm.components.families import (
+from bayes_hmm.cthmm import CTHMM
+from bayes_hmm.emissions.categorical import Categorical
+from bayes_hmm.emissions.circular import VonMises, WrappedCauchy
+from bayes_hmm.emissions.custom import Custom
+from bayes_hmm.emissions.families import (
     Bernoulli,
     Beta,
     Binomial,
@@ -18,17 +18,17 @@ from bayes_hmm.components.families import (
     StudentT,
     Weibull,
 )
-from bayes_hmm.components.multivariate import MvNormal
-from bayes_hmm.components.priors import Prior
-from bayes_hmm.components.zeros import Hurdle, ZeroInflated
-from bayes_hmm.cthmm import CTHMM
+from bayes_hmm.emissions.multivariate import MvNormal
+from bayes_hmm.emissions.zeros import Hurdle, ZeroInflated
 from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.fit import Fit
 from bayes_hmm.hmm import HMM
 from bayes_hmm.hsmm import HSMM
 from bayes_hmm.likelihood.distributions import ContinuousHiddenMarkov, HiddenMarkov, HiddenSemiMarkov
-from bayes_hmm.loading import load
+from bayes_hmm.loading.reading import load
 from bayes_hmm.own_models import from_pymc
+from bayes_hmm.parameters.priors import Prior
+from bayes_hmm.results.switching import agreement, relabel_draws
 
 __all__ = [
     "CTHMM",

@@ -10,17 +10,17 @@ import xarray as xr
 
 from bayes_hmm.arguments import checked_init, is_list
 from bayes_hmm.arrays import STATE, Bools
-from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.continuous import ContinuousDynamics
-from bayes_hmm.components.follow_up import ContinuousAssembly, read_follow_up
-from bayes_hmm.components.labelled import nested, outline, owned, places
-from bayes_hmm.components.options import check_unit
-from bayes_hmm.components.predictors import Setting
-from bayes_hmm.components.process import Observed
+from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.cthmm import BoundCTHMM, read_follow_up
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.reader import Reader
+from bayes_hmm.dynamics.continuous import ContinuousDynamics
 from bayes_hmm.fit import Fit
 from bayes_hmm.fit.continuous import ContinuousFit
 from bayes_hmm.model import Model
+from bayes_hmm.parameters.labelled import nested, outline, owned, places
+from bayes_hmm.parameters.options import check_unit
+from bayes_hmm.parameters.predictors import BindingContext
 
 
 @checked_init
@@ -55,7 +55,7 @@ class CTHMM(Model):
     follow_up: Any = None
 
     fit_class: ClassVar[type[Fit]] = ContinuousFit
-    process_class: ClassVar[type[Assembly]] = ContinuousAssembly
+    bound_class: ClassVar[type[BoundParts]] = BoundCTHMM
 
     def __post_init__(self) -> None:
         if self.time is None:
@@ -100,17 +100,17 @@ class CTHMM(Model):
             super()._reader(), regular=False, exact=tuple(self._state_names[~self._emitting()]), others=others
         )
 
-    def _dynamics(self, setting: Setting) -> ContinuousDynamics:
+    def _dynamics(self, context: BindingContext) -> ContinuousDynamics:
         initial = "estimate" if self.initial is None and self.emissions else self.initial
-        return ContinuousDynamics(setting, self._allowed(), initial, self.transitions, self.unit)
+        return ContinuousDynamics(context, self._allowed(), initial, self.transitions, self.unit)
 
-    def _bind(self, *arguments: Any) -> tuple[Assembly, Observed | None]:
-        process, observed = super()._bind(*arguments)
-        assert isinstance(process, ContinuousAssembly)
-        process.follow_up = self.follow_up
+    def _bind(self, *arguments: Any) -> tuple[BoundParts, Observed | None]:
+        bound, observed = super()._bind(*arguments)
+        assert isinstance(bound, BoundCTHMM)
+        bound.follow_up = self.follow_up
         if observed is not None:
-            process.planned_ends(observed)  # refuses a follow_up that does not fit the data
-        return process, observed
+            bound.planned_ends(observed)  # refuses a follow_up that does not fit the data
+        return bound, observed
 
     def _notes(self) -> list[str]:
         conditional = self.initial is None and not self.emissions

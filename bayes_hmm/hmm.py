@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from bayes_hmm.arguments import checked_init
-from bayes_hmm.components.markov import MarkovDynamics
-from bayes_hmm.components.predictors import Setting
+from bayes_hmm.dynamics.markov import MarkovDynamics
 from bayes_hmm.model import DiscreteTimeModel
+from bayes_hmm.parameters.predictors import BindingContext
 
 
 @checked_init
@@ -20,5 +20,5 @@ class HMM(DiscreteTimeModel):
     >>> fit = bh.HMM(3, {"count": bh.Poisson()}).fit(df, random_seed=1)
     """
 
-    def _dynamics(self, setting: Setting) -> MarkovDynamics:
-        return MarkovDynamics(setting, self._allowed(), self.initial, self.transitions)
+    def _dynamics(self, context: BindingContext) -> MarkovDynamics:
+        return MarkovDynamics(context, self._allowed(), self.initial, self.transitions)

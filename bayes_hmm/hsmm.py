@@ -7,19 +7,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayes_hmm.arguments import COLUMN, Rule, brief, checked_init, one_of
-from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.dwell import DwellLaw, NegativeBinomial
-from bayes_hmm.components.dwell_process import SemiMarkovProcess
-from bayes_hmm.components.labelled import places
-from bayes_hmm.components.predictors import Setting
-from bayes_hmm.components.semi_markov import NAMED_STARTS, SemiMarkovDynamics
+from bayes_hmm.binding.hsmm import BoundHSMM
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.reader import Reader
+from bayes_hmm.dwell.laws import DwellLaw, NegativeBinomial
+from bayes_hmm.dynamics.semi_markov import NAMED_STARTS, SemiMarkovDynamics
 from bayes_hmm.fit import Fit
 from bayes_hmm.fit.semi_markov import SemiMarkovFit
-from bayes_hmm.inference.ages import maximise_at_limits, sample_at_limits, settled_peaks
-from bayes_hmm.inference.search import search
+from bayes_hmm.inference.age_limits import maximise_at_limits, sample_at_limits, settled_peaks
+from bayes_hmm.inference.search.rounds import search
 from bayes_hmm.inference.target import Target
 from bayes_hmm.model import DiscreteTimeModel
+from bayes_hmm.parameters.labelled import places
+from bayes_hmm.parameters.predictors import BindingContext
 
 
 @checked_init
@@ -50,7 +50,7 @@ class HSMM(DiscreteTimeModel):
     end: str = "censored"
 
     fit_class: ClassVar[type[Fit]] = SemiMarkovFit
-    process_class: ClassVar[type[Assembly]] = SemiMarkovProcess
+    bound_class: ClassVar[type[BoundParts]] = BoundHSMM
     _sample = staticmethod(sample_at_limits)
     _maximise = staticmethod(maximise_at_limits)
 
@@ -92,10 +92,10 @@ class HSMM(DiscreteTimeModel):
             return reader
         return replace(reader, covariates=(*reader.covariates, self.start))
 
-    def _dynamics(self, setting: Setting) -> SemiMarkovDynamics:
+    def _dynamics(self, context: BindingContext) -> SemiMarkovDynamics:
         texts = np.array(list(map(repr, given := self._laws())))
-        laws = [law and law.in_order(setting.states, texts == repr(law)) for law in given]
-        return SemiMarkovDynamics(setting, self._allowed(), self.initial, self.transitions, laws, self.start, self.end)
+        laws = [law and law.in_order(context.states, texts == repr(law)) for law in given]
+        return SemiMarkovDynamics(context, self._allowed(), self.initial, self.transitions, laws, self.start, self.end)
 
     def _settled(self, target: Target) -> Target:
         rng = np.random.default_rng(0)

@@ -7,22 +7,22 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 
-from bayes_hmm.analysis.draws import check_size
 from bayes_hmm.arguments import LENGTH_OF_TIME, PACKAGE, POSITIVE_NUMBER, checked, naming, one_of
 from bayes_hmm.arrays import Seed
-from bayes_hmm.components.labelled import aligned, has_labels, nested, outline
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.times import Grid
 from bayes_hmm.display import Preformatted
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
+from bayes_hmm.inference.labelled_draws import posterior_dataset
 from bayes_hmm.inference.maximum_likelihood import maximise, maximise_by_em
-from bayes_hmm.inference.nuts import Settings
+from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.posterior import sample_posterior
 from bayes_hmm.inference.prior_draws import draw_prior
-from bayes_hmm.inference.results import posterior_dataset
 from bayes_hmm.inference.target import Target
+from bayes_hmm.parameters.labelled import aligned, has_labels, nested, outline
 from bayes_hmm.printing import describe
+from bayes_hmm.results.draws import check_size
 from bayes_hmm.running import one_blas_thread
 from bayes_hmm.specification import Specification
 
@@ -64,21 +64,21 @@ class Model(Specification, Preformatted):
     _maximise = staticmethod(maximise)
 
     def _target(self, data: Any) -> Target:
-        process, observed = self._bind(self._reader().frame(data))
+        bound, observed = self._bind(self._reader().frame(data))
         assert observed is not None
-        if (size := sum(p.size for p in process.free)) > MAX_PARAMETERS:
+        if (size := sum(p.size for p in bound.free)) > MAX_PARAMETERS:
             raise ValueError(
                 f"The model has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
                 "Use allowed=, or fewer states or terms."
             )
-        check_size(48 * observed.records.n_rows * len(process.states), "One gradient")
-        process.check_reachable(observed)
-        return Target(process, observed)
+        check_size(48 * observed.records.n_rows * len(bound.states), "One gradient")
+        bound.check_reachable(observed)
+        return Target(bound, observed)
 
     def _prior_target(self, data: Any, draws: int) -> Target:
         """The target, if so many draws from its prior can be held."""
         target = self._target(data)
-        check_size(int(draws) * sum(_ARRAY_BYTES + 24 * p.slots.size for p in target.process.free), "The prior's draws")
+        check_size(int(draws) * sum(_ARRAY_BYTES + 24 * p.slots.size for p in target.bound.free), "The prior's draws")
         return target
 
     def _settled(self, target: Target) -> Target:
@@ -99,7 +99,7 @@ class Model(Specification, Preformatted):
         `HSMM`, `dwell_limits` among its data, are set by a search for the modes.
         """
         target = self._settled(self._target(data))
-        model = target.process.build(target.observed)
+        model = target.bound.build(target.observed)
         model.built_from = self, target
         return model
 
@@ -108,10 +108,10 @@ class Model(Specification, Preformatted):
         self,
         data: Any,
         *,
-        draws: int = Settings.draws,
-        chains: int = Settings.chains,
-        tune: int = Settings.tune,
-        target_accept: float = Settings.target_accept,
+        draws: int = SamplerOptions.draws,
+        chains: int = SamplerOptions.chains,
+        tune: int = SamplerOptions.tune,
+        target_accept: float = SamplerOptions.target_accept,
         starts: int | None = None,
         random_seed: Seed = None,
         progressbar: bool = True,
@@ -123,19 +123,19 @@ class Model(Specification, Preformatted):
         `target_accept`, and one that has nearly converged is prolonged and thinned to `draws`. Ctrl-C keeps the draws
         so far.
         """
-        settings = Settings(draws, tune, chains, target_accept, progressbar)
+        settings = SamplerOptions(draws, tune, chains, target_accept, progressbar)
         return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))
 
     @one_blas_thread
-    def _posterior(self, data: Any, settings: Settings, starts: int | None, rng: np.random.Generator) -> Fit:
+    def _posterior(self, data: Any, settings: SamplerOptions, starts: int | None, rng: np.random.Generator) -> Fit:
         target = self._target(data)
         check_size(24 * settings.chains * (settings.draws + settings.tune) * target.size, "The draws")
         groups = self._sample(target, settings, starts, self.order_by, rng)
-        return self.fit_class(self, target.process, target.observed, groups, "posterior")
+        return self.fit_class(self, target.bound, target.observed, groups, "posterior")
 
     def _refit(self, data: Any, rng: np.random.Generator, starts: int | None = None, **settings: Any) -> Fit:
         """`fit` as one step of a longer job: it warns of nothing, and Ctrl-C stops the job."""
-        fit = self._posterior(data, Settings(**settings), starts, rng)
+        fit = self._posterior(data, SamplerOptions(**settings), starts, rng)
         if fit._groups["sample_stats"].attrs["interrupted"]:
             raise KeyboardInterrupt
         return fit
@@ -159,7 +159,7 @@ class Model(Specification, Preformatted):
         model = replace(self, priors=None)
         target = model._target(data)
         groups = climbers[method](target, starts, self.order_by, np.random.default_rng(random_seed), progressbar)
-        return self._checked(self.fit_class(model, target.process, target.observed, groups, "mle"))
+        return self._checked(self.fit_class(model, target.bound, target.observed, groups, "mle"))
 
     @checked()
     def fix(self, data: Any = None, **parameters: Any) -> Fit:
@@ -171,18 +171,18 @@ class Model(Specification, Preformatted):
         """
         plain = {name: nested(name, value) for name, value in parameters.items()}
         given = {name: np.zeros(outline(value) or 1) for name, value in plain.items()}  # binding needs the shapes
-        process, observed = replace(self, priors=None)._bind(data, given)
-        by_label = {p.label: p for p in process.parameters}
+        bound, observed = replace(self, priors=None)._bind(data, given)
+        by_label = {p.label: p for p in bound.parameters}
         if unknown := [name for name in parameters if name not in by_label]:
-            raise ValueError(f"The model has no parameter {unknown[0]!r}; fix needs {[p.label for p in process.free]}.")
-        if missing := [p.label for p in process.free if p.label not in parameters]:
+            raise ValueError(f"The model has no parameter {unknown[0]!r}; fix needs {[p.label for p in bound.free]}.")
+        if missing := [p.label for p in bound.free if p.label not in parameters]:
             raise ValueError(f"fix needs a value for {missing}.")
         for name, value in plain.items():
             parameter = by_label[name]
-            array = aligned(name, value, {dim: process.coords[dim] for dim in parameter.dims})
+            array = aligned(name, value, {dim: bound.coords[dim] for dim in parameter.dims})
             given[name] = parameter.check(parameter.completed(array) if has_labels(value) else array)
         values = {by_label[name].name: value[None, None] for name, value in given.items()}
-        return self.fit_class(self, process, observed, {"posterior": posterior_dataset(process, values)}, "fixed")
+        return self.fit_class(self, bound, observed, {"posterior": posterior_dataset(bound, values)}, "fixed")
 
     @checked()
     def sample_prior(self, data: Any, *, draws: int = 1000, random_seed: Seed = None) -> Fit:
@@ -192,8 +192,8 @@ class Model(Specification, Preformatted):
         """
         target = self._prior_target(data, draws)
         values = draw_prior(target, draws, np.random.default_rng(random_seed))
-        groups = {"posterior": posterior_dataset(target.process, values)}
-        return self.fit_class(self, target.process, target.observed, groups, "prior")
+        groups = {"posterior": posterior_dataset(target.bound, values)}
+        return self.fit_class(self, target.bound, target.observed, groups, "prior")
 
     @checked()
     def describe(self, data: Any = None) -> str:

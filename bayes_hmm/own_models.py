@@ -12,20 +12,20 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import vectorize_graph
 
-from bayes_hmm.analysis.diagnosis import Diagnosis, Finding
-from bayes_hmm.analysis.draws import Draws
-from bayes_hmm.analysis.labelling import stephens_permutations
+from bayes_hmm._backend.compiled import evaluate, interpreted
 from bayes_hmm.arguments import PACKAGE, PARAMETER, Rule, checked, instance, is_label, list_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, STATE_DIMS, Floats
-from bayes_hmm.components.labelled import owned
-from bayes_hmm.components.pymc_process import PymcProcess
+from bayes_hmm.binding.pymc_model import BoundPymcModel
+from bayes_hmm.checks.diagnosis import Diagnosis, Finding
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
+from bayes_hmm.inference.labelled_draws import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.inference.pymc_symmetry import find_axes_and_symmetry, permuted
-from bayes_hmm.inference.results import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.likelihood.distributions import HiddenChainRV
-from bayes_hmm.likelihood.functions import evaluate, interpreted
+from bayes_hmm.parameters.labelled import owned
 from bayes_hmm.relabel import compose, permute
+from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.labelling import stephens_permutations
 
 _FEWEST_DRAWS = 40  # a chain, to tell modes from chance
 
@@ -33,7 +33,7 @@ _FEWEST_DRAWS = 40  # a chain, to tell modes from chance
 class PymcFit(Fit):
     """A `Fit` of one's own model."""
 
-    _process: PymcProcess
+    _bound: BoundPymcModel
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -48,9 +48,9 @@ class PymcFit(Fit):
         return Diagnosis((*super()._diagnosis.findings, *[unmoved] * trivial))
 
     def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
-        if by == "row" and self._process.derived:
+        if by == "row" and self._bound.derived:
             raise ValueError(
-                f"{self._process.derived[0]!r} is made from the observations, so a row that is left out would still "
+                f"{self._bound.derived[0]!r} is made from the observations, so a row that is left out would still "
                 "inform the rows after it. Use loo(by='sequence'), or log_likelihood() of later data."
             )
         return super().loo(by, draws=draws)
@@ -168,18 +168,18 @@ def _from_own(
         raise ValueError(f"The chain has {matrices.shape[-1]} states, but their names are {labels.tolist()}.")
     if set(labels) == set(own := list(model.coords.get(STATE) or ())) and labels.tolist() != own:
         raise ValueError(f"states lists the model's own states {own} in another order. Leave it out.")
-    process = PymcProcess(model, chains[0], labels, exogenous)
-    draws, observed = Draws.of(process, posterior), process.fitted
+    bound = BoundPymcModel(model, chains[0], labels, exogenous)
+    draws, observed = Draws.of(bound, posterior), bound.fitted
 
     axes, symmetry = find_axes_and_symmetry(model, posterior, (matrices != 0).any(axis=0))
-    process.state_dims = tuple({STATE, *(str(posterior[name].dims[axis]) for name in axes for axis in axes[name])})
-    process.options = {"var_name": var_name, "states": states, "order_by": order_by, "exogenous": list(exogenous)}
+    bound.state_dims = tuple({STATE, *(str(posterior[name].dims[axis]) for name in axes for axis in axes[name])})
+    bound.options = {"var_name": var_name, "states": states, "order_by": order_by, "exogenous": list(exogenous)}
     permutations = stephens_permutations(draws, observed, symmetry)
     free = {rv.name: posterior[rv.name].values for rv in model.free_RVs}
     aligned = _with_values(model, posterior, permuted(free, permutations, axes))
-    key, falling = (order_by or str(process.emitted[0])).removeprefix("-"), (order_by or "").startswith("-")
+    key, falling = (order_by or str(bound.emitted[0])).removeprefix("-"), (order_by or "").startswith("-")
     if order_by is None:
-        keys = _levels(Draws.of(process, aligned), process)
+        keys = _levels(Draws.of(bound, aligned), bound)
     elif key in aligned and aligned[key].shape[2:] == (len(labels),):
         keys = aligned[key].median((CHAIN, DRAW)).values
     else:
@@ -188,12 +188,12 @@ def _from_own(
     result = _with_values(model, posterior, permuted(free, permutations, axes))
     result = result.assign_coords({dim: labels.tolist() for dim in STATE_DIMS if dim in (STATE, *result.dims)})
     with contextlib.suppress(ValueError):  # dynamics that vary have no single dwell time
-        mean = process.kinetics(Draws.of(process, result).values, None).dwell.mean
+        mean = bound.held_constant(Draws.of(bound, result).values, None).dwell.mean
         result = result.assign({"dwell_mean": result.get("dwell_mean", ((CHAIN, DRAW, STATE), mean))})
     rule = "as the model defines them" if symmetry.is_trivial else f"by {'falling' if falling else 'rising'} {key}"
     groups = {"posterior": result, "relabelling": relabelling_group(permutations, result, symmetry, rule)} | kept
     groups["raw_posterior"] = posterior
-    return PymcFit(model, process, observed, groups, "posterior")
+    return PymcFit(model, bound, observed, groups, "posterior")
 
 
 def _on_inputs(model: pm.Model, outputs: list[Any], n_leading: int) -> tuple[list[Any], list[Any]]:
@@ -215,11 +215,11 @@ def _with_values(model: pm.Model, posterior: xr.Dataset, free: dict[str, Floats]
     )
 
 
-def _levels(draws: Draws, process: PymcProcess) -> Floats:
+def _levels(draws: Draws, bound: BoundPymcModel) -> Floats:
     """The average of the first observed column in each state."""
-    observed = process.fitted
-    y = observed.values[process.emitted[0]]
-    weights = draws.thin(40).mean(lambda d: d.chain.smooth(d.log_emission), observed, "Ordering")[~np.isnan(y)]
+    observed = bound.fitted
+    y = observed.values[bound.emitted[0]]
+    weights = draws.thin(40).mean(lambda d: d.hidden.smooth(d.log_emission), observed, "Ordering")[~np.isnan(y)]
     return y[~np.isnan(y)] @ weights / (weights.sum(axis=0) + 1e-300)  # type: ignore[no-any-return]
 
 
@@ -228,14 +228,14 @@ def _from_built(model: pm.Model, posterior: xr.Dataset, kept: dict[str, xr.Datas
     description, target = model.built_from
     if any(
         not np.array_equal(model[name].get_value(), v, equal_nan=True)
-        for name, v in target.process.inputs(target.observed).items()
+        for name, v in target.bound.inputs(target.observed).items()
     ):
         raise ValueError("The data of this model were changed after build(). Build it again from the new data.")
-    draws = Draws.of(target.process, posterior)
+    draws = Draws.of(target.bound, posterior)
     symmetry = target.symmetry(target.unconstrain(draws[0]))
     permutations = stephens_permutations(draws, target.observed, symmetry)
-    result = posterior_dataset(target.process, target.permuted(draws.values, permutations))
-    order, rule = canonical_order(target.process, result, symmetry, order_by or description.order_by)
+    result = posterior_dataset(target.bound, target.permuted(draws.values, permutations))
+    order, rule = canonical_order(target.bound, result, symmetry, order_by or description.order_by)
     relabelling = relabelling_group(compose(permutations, order), result, symmetry, rule)
     groups = {"posterior": permute(result, order), "relabelling": relabelling} | kept
-    return description.fit_class(description, target.process, target.observed, groups, "posterior")  # type: ignore[no-any-return]
+    return description.fit_class(description, target.bound, target.observed, groups, "posterior")  # type: ignore[no-any-return]

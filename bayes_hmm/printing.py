@@ -4,24 +4,24 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.categorical import Categorical
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.labels import merges
+from bayes_hmm.emissions.categorical import Categorical
 from bayes_hmm.errors import DataError
 from bayes_hmm.specification import Specification
 
 _UNITLESS = ("Sticky", "Dirichlet", "Beta", "VonMises", "LKJ")
 
 
-def _merged(process: Assembly) -> list[str]:
+def _merged(bound: BoundParts) -> list[str]:
     """A line for each label that the data spell in several ways."""
-    if (records := process.setting.records) is None:
+    if (records := bound.context.records) is None:
         return []
-    designs = [p.design for part in process.parts for p in part.predictors.values() if p.design]
+    designs = [p.design for part in bound.parts for p in part.predictors.values() if p.design]
     columns: list[tuple[Any, Any]] = [item for design in designs for item in design.levels.items()]
-    columns += [(s.column, s.family.levels) for s in process.streams if isinstance(s.family, Categorical)]
-    columns += [(process.known.column, process.known.labels)] if process.known else []
-    columns += [] if process.reader.sequence is None else [(process.reader.sequence, records.sequences)]
+    columns += [(s.column, s.family.levels) for s in bound.streams if isinstance(s.family, Categorical)]
+    columns += [(bound.known.column, bound.known.labels)] if bound.known else []
+    columns += [] if bound.reader.sequence is None else [(bound.reader.sequence, records.sequences)]
     lines = (
         f"In column {name!r}, {', '.join(map(repr, twins))} are all read as {label!r}."
         for name, labels in columns
@@ -34,13 +34,13 @@ def describe(model: Specification, data: Any) -> str:
     arguments = {name: value for name, value in model.arguments().items() if name != "priors"}
     lines = [f"{type(model).__name__}({', '.join(f'{name}={value!r}' for name, value in arguments.items())})"]
     try:
-        process = model._bind(data)[0] if data is not None else model._bind(None, {})[0]
+        bound = model._bind(data)[0] if data is not None else model._bind(None, {})[0]
     except DataError:
         if data is not None:
             raise
         return "\n".join([*lines, *model._notes(), "Its parameters depend on the data: see model.describe(data)."])
     rows = {}
-    for p in process.free:
+    for p in bound.free:
         in_steps = p.label.startswith("dwell_") and not p.label.endswith("_coef")
         unitless = p.prior.family in _UNITLESS or in_steps or p.label.endswith(("_z", "_ar"))
         scaled = data is None and p.label not in (model.priors or {}) and not unitless
@@ -49,4 +49,4 @@ def describe(model: Specification, data: Any) -> str:
     widths = max(map(len, rows), default=0), max((len(shape) for shape, _ in rows.values()), default=0)
     lines += [f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  ~ {prior}" for name, (shape, prior) in rows.items()]
     order = model.order_by or ("the first emission's location" if model.emissions else "their mean dwell")
-    return "\n".join([*lines, *_merged(process), *model._notes(), f"Interchangeable states are ordered by {order}."])
+    return "\n".join([*lines, *_merged(bound), *model._notes(), f"Interchangeable states are ordered by {order}."])

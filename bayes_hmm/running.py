@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from threadpoolctl import ThreadpoolController
 
-from bayes_hmm.kernels import scratch
+from bayes_hmm._backend import scratch
 
 _PATIENCE = 2.0
 

@@ -1,4 +1,4 @@
-"""The options of a model: checking them, and binding them to data as a process."""
+"""The options of a model: checking them, and binding them to data."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
@@ -8,22 +8,22 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from bayes_hmm._backend.linking import MAX_STATES
 from bayes_hmm.arguments import COLUMN, PARAMETER, Rule, dict_of, is_count, is_label, is_list, list_of, one_of
 from bayes_hmm.arrays import STATE, Bools
-from bayes_hmm.components.assembly import Assembly, Description
-from bayes_hmm.components.dynamics import Dynamics, Transitions, moves_named, transition_effects
-from bayes_hmm.components.emission import FORMULA, Emission
-from bayes_hmm.components.known import Known
-from bayes_hmm.components.labelled import aligned, as_dict, has_labels, nested, owned, places
-from bayes_hmm.components.options import read_priors
-from bayes_hmm.components.predictors import Setting
-from bayes_hmm.components.process import Observed
-from bayes_hmm.components.simplex import Simplex
-from bayes_hmm.components.stream import Stream
+from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.parts import BoundParts, Description
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.reader import Reader
-from bayes_hmm.inference.results import check_order_by
-from bayes_hmm.kernels.compiling import MAX_STATES
+from bayes_hmm.dynamics.base import Dynamics, Transitions, moves_named, transition_effects
+from bayes_hmm.emissions.base import FORMULA, Emission
+from bayes_hmm.emissions.known import Known
+from bayes_hmm.emissions.stream import Stream
+from bayes_hmm.inference.labelled_draws import check_order_by
+from bayes_hmm.parameters.labelled import aligned, as_dict, has_labels, nested, owned, places
+from bayes_hmm.parameters.options import read_priors
+from bayes_hmm.parameters.predictors import BindingContext
+from bayes_hmm.parameters.simplex import Simplex
 
 
 def _is_pair(value: Any) -> bool:
@@ -75,7 +75,7 @@ class Specification(ABC):
     order_by: str | None = None
     exogenous: Sequence[Hashable] | None = None
 
-    process_class: ClassVar[type[Assembly]] = Assembly
+    bound_class: ClassVar[type[BoundParts]] = BoundParts
     _rules: ClassVar[dict[str, Rule]] = _OPTIONS
 
     def __post_init__(self) -> None:
@@ -156,7 +156,7 @@ class Specification(ABC):
         return Reader(emitted, tuple(dict.fromkeys(covariates)), self.sequence, self.time, self.known)
 
     @abstractmethod
-    def _dynamics(self, setting: Setting) -> Dynamics: ...
+    def _dynamics(self, context: BindingContext) -> Dynamics: ...
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that differ from their defaults."""
@@ -165,7 +165,7 @@ class Specification(ABC):
 
     def _bind(
         self, data: Any, given: Mapping[str, Any] | None = None, wild_in_centres: bool = False
-    ) -> tuple[Assembly, Observed | None]:
+    ) -> tuple[BoundParts, Observed | None]:
         """The model's parts with what they learn from `data`, and the data as they read them."""
         reader, states, emitting = self._reader(), self._state_names, self._emitting()
         records, partial = None, False
@@ -173,15 +173,15 @@ class Specification(ABC):
             records, partial = (reader.read(data), False) if given is None else reader.read_design(reader.frame(data))
             reader = replace(reader, grid=records.grid)
         known = None if self.known is None else Known(self.known, self.codes or {}, states, emitting)
-        setting = Setting(states, records, emitting, given, wild_in_centres)
+        context = BindingContext(states, records, emitting, given, wild_in_centres)
         families = (self.emissions or {}).items()
-        streams = [Stream(column, family.in_order(column, setting), setting) for column, family in families]
+        streams = [Stream(column, family.in_order(column, context), context) for column, family in families]
         graph_options = {k: v for k, v in self.arguments().items() if k not in ("priors", "order_by", "exogenous")}
         description = Description((type(self), repr(graph_options)), self)
-        dynamics = self._dynamics(setting)
-        process = self.process_class(
+        dynamics = self._dynamics(context)
+        bound = self.bound_class(
             description,
-            setting,
+            context,
             reader,
             dynamics,
             streams,
@@ -189,8 +189,8 @@ class Specification(ABC):
             self.priors or {},
             self.exogenous or (),
         )
-        check_order_by(process, self.order_by)
-        return process, None if records is None or partial else process.observe(records)
+        check_order_by(bound, self.order_by)
+        return bound, None if records is None or partial else bound.observe(records)
 
     def _notes(self) -> list[str]:
         """What else the printed model should say."""

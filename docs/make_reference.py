@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 import bayes_hmm as bh
-from bayes_hmm.components.emission import Emission
+from bayes_hmm.emissions.base import Emission
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.model import Model
 

@@ -7,50 +7,24 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
 
 import bayes_hmm as bh
-from bayes_hmm.analysis.effects import Effects
-from bayes_hmm.analysis.residuals import Residuals
+from bayes_hmm.checks.residuals import Residuals
 from bayes_hmm.model import Model
+from bayes_hmm.results.effects import Effects
+from tests.support.small_fits import DATA, EMISSIONS, MATRIX, STATES, fixed, own_model, plain
 
 NAN, PACKAGE = float("nan"), Path(bh.__file__).parent
-INSIDES = r"Schedule|Settings|Specification|Assembly|Declared|FitBase|Decoding|Dynamics|\bast\.|__init__|NoneType"
-STATES, EMISSIONS = ["low", "high"], {"y": bh.Normal()}
-DATA = pd.DataFrame({"y": [0.1, 3.2, 2.9, -0.4, 0.3, 3.1], "x": [1.0, 2, 4, 3, 7, 5], "t": range(6)})
-VALUES = {"initial": [0.5, 0.5], "y_mu": [0, 3], "y_sigma": 1}
-MATRIX = [[0.9, 0.1], [0.2, 0.8]]
-
-
-def plain(**options):
-    return bh.HMM(STATES, EMISSIONS, **options)
-
-
-@cache
-def fixed(kind="HMM"):
-    if kind == "HSMM":
-        return bh.HSMM(STATES, EMISSIONS).fix(DATA, **VALUES, dwell_mu=2, dwell_alpha=2)
-    if kind == "CTHMM":
-        return bh.CTHMM(STATES, EMISSIONS, time="t").fix(DATA, **VALUES, generator=0.5)
-    if kind == "covariates":
-        return plain(transitions="~ x").fix(DATA, **VALUES, transition=MATRIX, transition_coef=0.1)
-    return plain(time="t").fix(DATA, **VALUES, transition=MATRIX)
+INSIDES = r"Schedule|SamplerOptions|Specification|Bound|Declared|FitBase|Decoding|Describing|\bast\.|__init__|NoneType"
 
 
 @cache
 def fitted(method):
     """The fixed values, passed off as an estimate, which is all that the checks of arguments look at."""
     return fixed()._with_groups(fixed()._groups, method)
-
-
-@cache
-def own_model():
-    with pm.Model() as model:
-        bh.HiddenMarkov("y", [0.5, 0.5], MATRIX, pm.Normal.dist(pm.Normal("mu", shape=2), 1), observed=DATA.y)
-    return model, xr.DataTree.from_dict({"posterior": xr.Dataset({"mu": (("chain", "draw", "k"), [[[0.0, 3.0]]])})})
 
 
 def each(names, values):

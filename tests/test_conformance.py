@@ -5,9 +5,9 @@ import inspect
 import pytest
 
 import bayes_hmm as bh
-from bayes_hmm.components.emission import Declared
+from bayes_hmm.emissions.base import Declared
 from bayes_hmm.model import Model
-from tests.conformance import CASES, conform
+from tests.support.conformance import CASES, conform
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -28,12 +28,12 @@ def test_no_exported_model_or_component_is_left_out():
 def test_no_kind_of_term_and_no_place_for_a_formula_is_left_out():
     found = set()
     for case in CASES.values():
-        process = case.fixed()._process
-        for part in (process.dynamics, *process.streams):
+        bound = case.fixed()._bound
+        for part in (bound.dynamics, *bound.streams):
             for name, predictor in part.predictors.items():
                 if (design := predictor.design) is None:
                     continue
-                found.add(name.split("_")[0] if part is process.dynamics else "emission")
+                found.add(name.split("_")[0] if part is bound.dynamics else "emission")
                 found |= {"cyclic" if spline.period else "spline" for spline in design.formula.splines}
                 found |= {"group" for _ in design.formula.groups}
                 for term in design.terms:

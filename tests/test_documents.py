@@ -2,18 +2,14 @@
 
 import importlib
 import re
-from pathlib import Path
 
 import pytest
 
 from docs import make_reference
+from tests.support import ROOT
+from tests.support.documents import blocks
 
-ROOT = Path(__file__).parent.parent
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("case_studies/*/README.md")])
-
-
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.slow

@@ -10,8 +10,8 @@ from scipy import stats
 
 import bayes_hmm as bh
 import models
+from bayes_hmm._backend.compiled import evaluate, interpreted
 from bayes_hmm.likelihood import hsmm_loglik
-from bayes_hmm.likelihood.functions import evaluate, interpreted
 from models import gaussian, illness_death, negative_binomial_dwell
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayes_hmm.FitWarning")  # the runs are short

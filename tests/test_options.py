@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import bayes_hmm as bh
-from tests.test_data import COUNTS, PARAMETERS, clean, fixed
+from tests.support.counts import COUNTS, PARAMETERS, clean, fixed
 
 STATES, EMISSIONS = ["low", "high"], {"count": bh.Poisson()}
 
@@ -93,7 +93,7 @@ def test_a_cut_uniform_prior_keeps_its_own_ends():
     for upper in (5, 50):
         target = bh.HMM(2, {"y": bh.Normal()}, priors={"y_sigma": pm.Uniform.dist(-1, upper)})._target(COUNTS)
         x = np.zeros(target.size)
-        chain, log_emission = target.process.evaluate(target.constrain(x), target.observed)
+        chain, log_emission = target.bound.evaluate(target.constrain(x), target.observed)
         assert target.density(0.0)(x)[0] == pytest.approx(chain.loglik(log_emission).sum())
 
 

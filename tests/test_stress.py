@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import logsumexp
 
 import bayes_hmm as bh
-from tests import oracles
+from tests.support import oracles
 
 MODELS = {
     "HMM": lambda k: bh.HMM(k, {"y": bh.Normal()}, sequence="id", time="t"),

@@ -10,7 +10,7 @@ from bayes_hmm.errors import ImpossibleRow
 NO_INDEX: Ints = np.zeros(0, dtype=np.int64)
 
 
-class Chain(ABC):
+class HiddenChain(ABC):
     """One draw's dynamics on concatenated sequences. `log_emission` is always (rows, states).
 
     Apart from `loglik`, methods raise `ImpossibleRow` for data that have probability 0.

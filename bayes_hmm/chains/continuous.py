@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayes_hmm.arrays import Bools, Floats, Ints
-from bayes_hmm.chains.base import Chain, log
+from bayes_hmm.chains.base import HiddenChain, log
 from bayes_hmm.chains.continuous_logs import LogChain, shares
 from bayes_hmm.chains.markov import MarkovChain
-from bayes_hmm.kernels import continuous, continuous_paths, markov
-from bayes_hmm.kernels.continuous_ladder import log_step_matrices, may_be_thin
-from bayes_hmm.kernels.continuous_steps import step_integrals, step_matrices
+from bayes_hmm.kernels.continuous import likelihood, paths
+from bayes_hmm.kernels.continuous.log_steps import log_step_matrices, may_be_thin
+from bayes_hmm.kernels.continuous.steps import step_integrals, step_matrices
+from bayes_hmm.kernels.markov import likelihood as markov
 
 NO_EXACT: Bools = np.zeros(0, dtype=bool)
 
@@ -27,7 +28,7 @@ class Jumps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ContinuousChain(Chain):
+class ContinuousChain(HiddenChain):
     """`initial` is (1 or sequences, K), `generator` (M, K, K); `index` and `exact` are (rows,) or empty.
 
     The step into an exact row is a density. It counts in every method but the two that simulate, so
@@ -47,7 +48,7 @@ class ContinuousChain(Chain):
 
     @cached_property
     def _plan(self) -> tuple[Floats, Ints, Bools, Ints]:
-        return continuous.plan(*self._arrays)
+        return likelihood.plan(*self._arrays)
 
     @cached_property
     def steps(self) -> MarkovChain:
@@ -136,14 +137,14 @@ class ContinuousChain(Chain):
         There is one entry for each generator of the stack. An exact row's entry counts as a jump.
         """
         weights = np.ones(len(self.lengths))
-        loglik, _, _, slope = continuous.value_and_gradient(log_emission, self.initial, *self._arrays, weights)
+        loglik, _, _, slope = likelihood.value_and_gradient(log_emission, self.initial, *self._arrays, weights)
         holding = np.diagonal(slope, axis1=1, axis2=2).copy()
         return self._possible(log_emission, loglik, (holding, _without_diagonal(self.generator) * slope))
 
     def sample_jumps(self, log_emission: Floats, rng: np.random.Generator) -> Jumps:
         """A whole path drawn given the data, from each sequence's first row to its last."""
-        if self.expected_statistics(log_emission)[1].sum() > continuous_paths.MAX_JUMPS:
-            raise ValueError(continuous_paths.TOO_MANY_JUMPS)
+        if self.expected_statistics(log_emission)[1].sum() > paths.MAX_JUMPS:
+            raise ValueError(paths.TOO_MANY_JUMPS)
         path, visits = self.sample(log_emission, rng), self._visits.log_steps
         rows = np.flatnonzero(np.diff(self._sequence) == 0)
         steps, entries, origins, targets = visits.index[rows], self._entries[rows], path[rows], path[rows + 1]
@@ -157,7 +158,7 @@ class ContinuousChain(Chain):
         unmoved = np.where(origins == targets, self.generator[entries, origins, origins] * (ends - begins), -np.inf)
         moved = np.flatnonzero(log(rng.random(len(rows))) + visits.log_transition[steps, origins, targets] >= unmoved)
         moved = moved[np.argsort(steps[moved], kind="stable")]  # equal steps in a run share their work
-        bridges, times, states = continuous_paths.bridge_jumps(
+        bridges, times, states = paths.bridge_jumps(
             self.generator, entries[moved], origins[moved], targets[moved], begins[moved], ends[moved], rng
         )
         return self._in_order(
@@ -171,7 +172,7 @@ class ContinuousChain(Chain):
 
         After a sequence's last row, that row's generator holds.
         """
-        continuous.plan(*self._arrays)  # raises on a wrong layout, which the kernel below trusts
+        likelihood.plan(*self._arrays)  # raises on a wrong layout, which the kernel below trusts
         if not (np.isfinite(self.generator).all() and (_without_diagonal(self.generator) >= 0).all()):
             raise ValueError("generator must be finite, with no negative rate off its diagonal.")
         last_rows = self.starts + self.lengths - 1
@@ -182,7 +183,7 @@ class ContinuousChain(Chain):
         ends[last_rows] = np.inf
         ends = np.minimum(ends, np.broadcast_to(stops, self.lengths.shape)[self._sequence])
         first = _draw(np.broadcast_to(self.initial, (len(self.lengths), self.generator.shape[-1])), rng)
-        jumps = continuous_paths.free_jumps(self.generator, self._entries, first, self.lengths, self.times, ends, rng)
+        jumps = paths.free_jumps(self.generator, self._entries, first, self.lengths, self.times, ends, rng)
         return self._in_order(first, jumps)
 
     def _in_order(self, first_states: Ints, *jumps: tuple[Ints, Floats, Ints]) -> Jumps:

@@ -8,8 +8,8 @@ import numpy as np
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.chains.base import checked_filter, log
 from bayes_hmm.chains.markov import MarkovChain
-from bayes_hmm.kernels import markov, markov_paths
-from bayes_hmm.kernels.continuous_logs import AHEAD, FILTERED, LATER, PREDICTED, log_passes
+from bayes_hmm.kernels.continuous.logs import AHEAD, FILTERED, LATER, PREDICTED, log_passes
+from bayes_hmm.kernels.markov import likelihood, paths
 
 
 def shares(log_weights: Floats, axis: int | tuple[int, int] = -1) -> Floats:
@@ -31,7 +31,7 @@ class LogChain(MarkovChain):
         return log(self.initial), self.log_transition, self.lengths, self.index
 
     def _run(self, log_emission: Floats) -> tuple[Floats, Floats]:
-        markov.check(len(log_emission), log_emission.shape[1], *self._arrays)
+        likelihood.check(len(log_emission), log_emission.shape[1], *self._arrays)
         loglik, every = np.empty(len(self.lengths)), np.ones(len(self.lengths), dtype=bool)
         return loglik, log_passes(log_emission, self.initial, *self.log_arrays[1:], every, loglik)
 
@@ -69,4 +69,4 @@ class LogChain(MarkovChain):
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
         passes = self._passes(log_emission)
         first, moves = shares((passes[FILTERED] + passes[LATER])[self.starts]), shares(self._onward(passes))
-        return markov_paths.simulate_path(first, moves, self.lengths, self.index[:0], rng.random(len(moves)))
+        return paths.simulate_path(first, moves, self.lengths, self.index[:0], rng.random(len(moves)))

@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from bayes_hmm.arrays import Floats, Ints
-from bayes_hmm.chains.base import NO_INDEX, Chain, checked_filter, log
-from bayes_hmm.kernels import markov, markov_paths
-from bayes_hmm.kernels.markov_logs import GRADIENT, LEAVE_OUT, SMOOTH
+from bayes_hmm.chains.base import NO_INDEX, HiddenChain, checked_filter, log
+from bayes_hmm.kernels.markov import likelihood, paths
+from bayes_hmm.kernels.markov.logs import GRADIENT, LEAVE_OUT, SMOOTH
 
 
 @dataclass(frozen=True)
-class MarkovChain(Chain):
+class MarkovChain(HiddenChain):
     """`initial` is (1 or sequences, K), `transition` (M, K, K), and `index` (rows,) or empty."""
 
     initial: Floats
@@ -41,14 +41,14 @@ class MarkovChain(Chain):
 
     def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
         weights = np.ones(len(self.lengths))
-        loglik, rows, _, d_transition, _ = markov.passes(log_emission, *self._arrays, weights, task)
+        loglik, rows, _, d_transition, _ = likelihood.passes(log_emission, *self._arrays, weights, task)
         return self._possible(log_emission, loglik, (rows, d_transition))
 
     def loglik(self, log_emission: Floats) -> Floats:
-        return markov.value(log_emission, *self._arrays)
+        return likelihood.value(log_emission, *self._arrays)
 
     def filter(self, log_emission: Floats) -> Floats:
-        return checked_filter(*markov_paths.filter_states(log_emission, *self._arrays, self.lengths))
+        return checked_filter(*paths.filter_states(log_emission, *self._arrays, self.lengths))
 
     def predict(self, log_emission: Floats) -> Floats:
         filtered = self.filter(log_emission)
@@ -74,19 +74,19 @@ class MarkovChain(Chain):
         return (self.transition * self._backward(log_emission, GRADIENT)[1]).sum(axis=0)
 
     def viterbi(self, log_emission: Floats) -> Ints:
-        return self._possible(log_emission, *markov_paths.best_path(log_emission, *self.log_arrays))
+        return self._possible(log_emission, *paths.best_path(log_emission, *self.log_arrays))
 
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
         uniforms = rng.random(len(log_emission))
-        return self._possible(log_emission, *markov_paths.sample_path(log_emission, *self._arrays, uniforms))
+        return self._possible(log_emission, *paths.sample_path(log_emission, *self._arrays, uniforms))
 
     def ahead(self, log_emission: Floats, rows: Ints, steps: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        law = self._possible(log_emission, *markov_paths.filter_states(log_emission, *self._arrays, steps))[rows]
+        law = self._possible(log_emission, *paths.filter_states(log_emission, *self._arrays, steps))[rows]
         index = NO_INDEX if len(self.transition) == 1 else self._entries[rows]
         return law, MarkovChain(law[np.cumsum(steps) - steps], self.transition, steps, index).simulate(rng)
 
     def simulate(self, rng: np.random.Generator) -> Ints:
-        return markov_paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
+        return paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
 
     def log_prior(self, path: Ints) -> Floats:
-        return markov_paths.path_log_prior(*self.log_arrays, path)
+        return paths.path_log_prior(*self.log_arrays, path)

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from bayes_hmm.arrays import Floats, Ints
-from bayes_hmm.chains.base import NO_INDEX, Chain, checked_filter, log
-from bayes_hmm.kernels import semi_markov, semi_markov_logs, semi_markov_paths
-from bayes_hmm.kernels.markov_logs import LEAVE_OUT, SMOOTH
-from bayes_hmm.kernels.semi_markov_filter import (
+from bayes_hmm.chains.base import NO_INDEX, HiddenChain, checked_filter, log
+from bayes_hmm.kernels.markov.logs import LEAVE_OUT, SMOOTH
+from bayes_hmm.kernels.semi_markov import likelihood, logs, paths
+from bayes_hmm.kernels.semi_markov.filters import (
     FILTERED,
     JOINT,
     LEFT_OUT,
@@ -21,14 +21,14 @@ from bayes_hmm.kernels.semi_markov_filter import (
     floors_share,
     scaled_filter,
 )
-from bayes_hmm.kernels.semi_markov_logs import PAIRWISE
+from bayes_hmm.kernels.semi_markov.logs import PAIRWISE
 
 _FLOORS = 1e-200, 1e-170
 _NO_UNIFORMS = np.zeros(0)
 
 
 @dataclass(frozen=True)
-class SemiMarkovChain(Chain):
+class SemiMarkovChain(HiddenChain):
     """The values of `likelihood.semi_markov.semi_markov_arrays`; `kernels.semi_markov_ages` has their shapes.
 
     A complete end is part of the data: the filters, `predict` and `remaining` ignore it, and `simulate` keeps to it.
@@ -54,14 +54,14 @@ class SemiMarkovChain(Chain):
 
     @cached_property
     def _first(self) -> Floats:
-        return semi_markov_paths.first_episodes(*self._arrays)
+        return paths.first_episodes(*self._arrays)
 
     def _at_rows(self, stack: Floats, rows: Ints) -> Floats:
         """Each row's entry of a stack, or its only entry."""
         return stack if len(stack) == 1 else stack[self.index[rows] if len(self.index) else rows]
 
     def _filter(self, log_emission: Floats, rows: Ints = NO_INDEX) -> tuple[Floats, Floats, Floats]:
-        loglik, predicted, filtered, ages = semi_markov_logs.filter_ages(log_emission, *self._arrays, rows)
+        loglik, predicted, filtered, ages = logs.filter_ages(log_emission, *self._arrays, rows)
         return predicted, checked_filter(loglik, filtered), ages
 
     def _scaled(
@@ -86,15 +86,15 @@ class SemiMarkovChain(Chain):
         return law * (higher[which] <= 2 * law), path
 
     def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
-        loglik, _, rows, d_jump = semi_markov.forward_backward(log_emission, *self._arrays, task)
+        loglik, _, rows, d_jump = likelihood.forward_backward(log_emission, *self._arrays, task)
         return self._possible(log_emission, loglik, (rows, d_jump))
 
     def _path(self, log_emission: Floats, uniforms: Any) -> Ints:
-        found = semi_markov_paths.find_path(log_emission, *self._arrays, self._first, uniforms)
+        found = paths.find_path(log_emission, *self._arrays, self._first, uniforms)
         return self._possible(log_emission, *found)
 
     def loglik(self, log_emission: Floats) -> Floats:
-        return semi_markov.value(log_emission, *self._arrays)
+        return likelihood.value(log_emission, *self._arrays)
 
     def filter(self, log_emission: Floats) -> Floats:
         law = self._scaled(log_emission, FILTERED)[0]
@@ -156,7 +156,7 @@ class SemiMarkovChain(Chain):
     def simulate(self, rng: np.random.Generator) -> Ints:
         if self.edges[1]:
             return self.sample(np.zeros((self.lengths.sum(), len(self.initial[0]))), rng)
-        return semi_markov_paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
+        return paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
 
     def log_prior(self, path: Ints) -> Floats:
-        return semi_markov_paths.path_log_prior(*self._arrays, self._first, path)
+        return paths.path_log_prior(*self._arrays, self._first, path)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayes_hmm.arrays import Bools, Floats, Ints
-from bayes_hmm.chains.base import Chain, log
+from bayes_hmm.chains.base import HiddenChain, log
 from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
-from bayes_hmm.kernels.continuous_logs import LATER, PREDICTED, log_passes
-from bayes_hmm.kernels.semi_markov_windows import window_episodes
+from bayes_hmm.kernels.continuous.logs import LATER, PREDICTED, log_passes
+from bayes_hmm.kernels.semi_markov.windows import window_episodes
 
 
 def _log_sum(x: Floats) -> Floats:
@@ -35,7 +35,7 @@ class Windows:
     moves: list[Floats]
 
     @classmethod
-    def of(cls, chain: Chain, log_emission: Floats, span: int) -> "Windows":
+    def of(cls, chain: HiddenChain, log_emission: Floats, span: int) -> "Windows":
         """Windows of `span` rows. In a Markov chain each row counts as an episode."""
         n_rows, n_states = log_emission.shape
         ends = np.repeat(np.cumsum(chain.lengths) - 1, chain.lengths)

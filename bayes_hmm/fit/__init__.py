@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis.overview import overview
-from bayes_hmm.analysis.summary import select, summarise
 from bayes_hmm.arrays import CHAIN, DRAW, OBS, Seed
-from bayes_hmm.components.predictors import identifier
 from bayes_hmm.display import Preformatted
 from bayes_hmm.fit.checking import Checking
 from bayes_hmm.fit.decoding import Decoding
-from bayes_hmm.fit.dynamics import Dynamics
+from bayes_hmm.fit.dynamics import Describing
 from bayes_hmm.fit.labels import Labels
 from bayes_hmm.fit.predicting import Predicting
 from bayes_hmm.fit.refitting import Refitting
 from bayes_hmm.fit.scoring import Scoring
-from bayes_hmm.saving import save
+from bayes_hmm.parameters.predictors import identifier
+from bayes_hmm.results.overview import overview
+from bayes_hmm.results.summary import select, summarise
+from bayes_hmm.saving.writing import save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _MOST_STORED_TERMS = 50_000_000
 
 
-class Fit(Decoding, Dynamics, Predicting, Checking, Scoring, Labels, Refitting, Preformatted):
+class Fit(Decoding, Describing, Predicting, Checking, Scoring, Labels, Refitting, Preformatted):
     """A posterior, a maximum-likelihood estimate, a bootstrap or fixed values. Models and `from_pymc` make these.
 
     In every method, `data` defaults to the fitted data, `draws` uses at most that many draws in all, and
@@ -100,7 +100,7 @@ class Fit(Decoding, Dynamics, Predicting, Checking, Scoring, Labels, Refitting, 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, which `bh.load` and ArviZ open. An earlier file stays whole until this one is."""
         groups = {node.path.lstrip("/"): node.to_dataset(inherit=False) for node in self.idata.descendants}
-        save(path, self.model, self.method, self._process, self._fitted, self._groups, groups)
+        save(path, self.model, self.method, self._bound, self._fitted, self._groups, groups)
 
     def __repr__(self) -> str:
         sizes, failures = self.posterior.sizes, self.posterior.attrs.get("failures")

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arguments import Rule, checked, is_count
 from bayes_hmm.arrays import MODE
-from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.priors import Prior
-from bayes_hmm.components.process import Observed, Process
+from bayes_hmm.binding.base import BoundModel, Observed
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.errors import DataError
 from bayes_hmm.inference.target import Target
+from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.relabel import Symmetry
+from bayes_hmm.results.draws import Draws
 
 
 class FitBase:
@@ -32,32 +32,32 @@ class FitBase:
     def __init__(
         self,
         model: Any,
-        process: Process,
+        bound: BoundModel,
         observed: Observed | None,
         groups: dict[str, xr.Dataset],
         method: str,
     ) -> None:
         self.model, self.method = model, method
-        self._process, self._fitted, self._groups = process, observed, groups
-        self._all_draws = Draws.of(process, groups["posterior"])
+        self._bound, self._fitted, self._groups = bound, observed, groups
+        self._all_draws = Draws.of(bound, groups["posterior"])
 
     def _draws(self, draws: int | None = None) -> Draws:
         return self._all_draws.thin(draws)
 
     def _data(self, data: Any = None) -> Observed:
         if data is not None:
-            return self._process.read(data)
+            return self._bound.read(data)
         if self._fitted is None:
-            reader = getattr(self._process, "reader", None)
+            reader = getattr(self._bound, "reader", None)
             columns = f" with the columns {list(reader.emitted or [reader.known])}" if reader else ""
             raise DataError(f"These parameters were not fitted to observations, so pass data{columns}.")
         return self._fitted
 
     @property
-    def _assembly(self) -> Assembly:
-        if not isinstance(self._process, Assembly):
+    def _bound_parts(self) -> BoundParts:
+        if not isinstance(self._bound, BoundParts):
             raise TypeError("This needs an HMM, HSMM or CTHMM, not a PyMC model of your own.")
-        return self._process
+        return self._bound
 
     def _require(self, method: str, what: str) -> None:
         if self.method != method:
@@ -65,12 +65,12 @@ class FitBase:
 
     def _with_groups(self, groups: Mapping[str, xr.Dataset], method: str | None = None) -> Self:
         """The same model and data, with other draws."""
-        return type(self)(self.model, self._process, self._fitted, dict(groups), method or self.method)
+        return type(self)(self.model, self._bound, self._fitted, dict(groups), method or self.method)
 
     @property
     def states(self) -> pd.Index:
         """The states' names."""
-        return self._process.states
+        return self._bound.states
 
     @property
     def posterior(self) -> xr.Dataset:
@@ -80,14 +80,14 @@ class FitBase:
     @property
     def priors(self) -> dict[str, Prior]:
         """Every prior as numbers, defaults included. `priors=` accepts this."""
-        return self._process.priors
+        return self._bound.priors
 
     @property
     def symmetry(self) -> Symmetry:
         """The permutations of the states that leave the posterior unchanged."""
         if "relabelling" in self._groups:
             return Symmetry(**json.loads(self._groups["relabelling"].attrs["symmetry"]))
-        target = Target(self._assembly, self._data())
+        target = Target(self._bound_parts, self._data())
         return target.symmetry(np.nan_to_num(target.unconstrain(self._all_draws[0]), posinf=30, neginf=-30))
 
     @property

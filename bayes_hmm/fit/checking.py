@@ -7,21 +7,21 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis import states
-from bayes_hmm.analysis.convergence import sampling_findings
-from bayes_hmm.analysis.diagnosis import Diagnosis
-from bayes_hmm.analysis.durations import DurationCheck, Statistics, check_durations
-from bayes_hmm.analysis.left_out import predictive_groups
-from bayes_hmm.analysis.observations import ObservationCheck, check_observations
-from bayes_hmm.analysis.redundancy import state_findings
-from bayes_hmm.analysis.residuals import Residuals, residuals
-from bayes_hmm.analysis.scores import MOST_TERMS
-from bayes_hmm.analysis.summary import sensitivity
 from bayes_hmm.arrays import SEQUENCE, Seed
+from bayes_hmm.checks.convergence import sampling_findings
+from bayes_hmm.checks.diagnosis import Diagnosis
+from bayes_hmm.checks.durations import DurationCheck, Statistics, check_durations
+from bayes_hmm.checks.observations import ObservationCheck, check_observations
+from bayes_hmm.checks.redundancy import state_findings
+from bayes_hmm.checks.residuals import Residuals, residuals
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.boundary import boundary_findings
 from bayes_hmm.inference.prior_draws import log_prior
 from bayes_hmm.inference.target import Target
+from bayes_hmm.results import states
+from bayes_hmm.results.left_out import predictive_groups
+from bayes_hmm.results.scores import MOST_TERMS
+from bayes_hmm.results.summary import sensitivity
 
 
 class Checking(FitBase):
@@ -78,7 +78,7 @@ class Checking(FitBase):
     def prior_sensitivity(self, var_names: Sequence[str] | None = None) -> pd.DataFrame:
         """ArviZ's power-scaling table: how far the posterior moves when the prior, or the likelihood, is tempered."""
         self._require("posterior", "prior_sensitivity")
-        prior = log_prior(Target(self._assembly, self._data()), self._all_draws)
+        prior = log_prior(Target(self._bound_parts, self._data()), self._all_draws)
         total = states.log_likelihood(self._all_draws, self._data()).sum(SEQUENCE)
         return sensitivity(self.posterior, prior, total, var_names)
 
@@ -99,8 +99,8 @@ class Checking(FitBase):
             `posterior`, `sample_stats` and `log_prior` are there too.
         """
         self._require("posterior", "to_arviz")
-        process, observed = self._assembly, self._data()
+        bound, observed = self._bound_parts, self._data()
         kept = self._draws(max(MOST_TERMS // 4 // observed.records.n_rows, 400) if draws is None else draws)
         groups = predictive_groups(kept, observed, random_seed)
         groups |= {name: self._groups[name].sel(kept.coords) for name in ("posterior", "sample_stats")}
-        return xr.DataTree.from_dict(groups | {"log_prior": log_prior(Target(process, observed), kept)})
+        return xr.DataTree.from_dict(groups | {"log_prior": log_prior(Target(bound, observed), kept)})

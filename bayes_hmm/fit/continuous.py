@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis import continuous, continuous_rates
-from bayes_hmm.analysis.durations import DurationCheck, Statistics
-from bayes_hmm.analysis.effects import ratios
-from bayes_hmm.analysis.observations import ObservationCheck
-from bayes_hmm.analysis.prevalence import prevalence
 from bayes_hmm.arguments import FLAG, LABELS, TIMES, Rule, checked, is_label, list_of
 from bayes_hmm.arrays import Seed
-from bayes_hmm.components.follow_up import read_follow_up
+from bayes_hmm.binding.cthmm import read_follow_up
+from bayes_hmm.checks.durations import DurationCheck, Statistics
+from bayes_hmm.checks.observations import ObservationCheck
 from bayes_hmm.fit import Fit
 from bayes_hmm.plots.prevalence import plot_prevalence
+from bayes_hmm.results import continuous_paths, continuous_rates
+from bayes_hmm.results.effects import ratios
+from bayes_hmm.results.prevalence import prevalence
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,13 +42,13 @@ class ContinuousFit(Fit):
         """This fit with another planned end of follow-up, if one is given."""
         if follow_up is None:
             return self
-        process = copy(continuous.continuous_process(self._draws()))
-        process.follow_up = read_follow_up(follow_up)
-        return type(self)(self.model, process, self._fitted, self._groups, self.method)
+        bound = copy(continuous_paths.continuous_process(self._draws()))
+        bound.follow_up = read_follow_up(follow_up)
+        return type(self)(self.model, bound, self._fitted, self._groups, self.method)
 
     def _unbiased(self, name: str, data: Any, follow_up: Any) -> Self:
         fit = self._following(follow_up)
-        continuous.continuous_process(fit._draws()).require_follow_up(self._data(data), name)
+        continuous_paths.continuous_process(fit._draws()).require_follow_up(self._data(data), name)
         return fit
 
     def check_durations(
@@ -80,22 +80,22 @@ class ContinuousFit(Fit):
 
         `times` are like the time column's. If that holds dates, numbers count from each sequence's first row.
         """
-        return continuous.smooth_at(self._draws(draws), self._data(data), times)
+        return continuous_paths.smooth_at(self._draws(draws), self._data(data), times)
 
     def sample_jumps(self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None) -> pd.DataFrame:
         """One whole path for each draw, given the data, in columns chain, draw, sequence, time and state.
 
         A sequence opens with its state at its first row. Each further row is a jump, up to its last row's time.
         """
-        return continuous.sample_jumps(self._draws(draws), self._data(data), random_seed)
+        return continuous_paths.sample_jumps(self._draws(draws), self._data(data), random_seed)
 
     def occupancy(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """The expected time in each state between first and last rows, given the data, as (chain, draw, state)."""
-        return continuous.occupancy(self._draws(draws), self._data(data))
+        return continuous_paths.occupancy(self._draws(draws), self._data(data))
 
     def moves(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """The expected number of jumps, seen or not, given the data, as (chain, draw, from_state, to_state)."""
-        return continuous.moves(self._draws(draws), self._data(data))
+        return continuous_paths.moves(self._draws(draws), self._data(data))
 
     @checked(times=TIMES)
     def transition_probabilities(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis import states
-from bayes_hmm.analysis.episodes import episodes
-from bayes_hmm.analysis.online import OnlineFilter
 from bayes_hmm.arguments import FLAG, checked
 from bayes_hmm.arrays import FROM_STATE, TO_STATE, Seed
 from bayes_hmm.fit.base import FitBase
+from bayes_hmm.results import states
+from bayes_hmm.results.episodes import episodes
+from bayes_hmm.results.online import OnlineFilter
 
 
 class Decoding(FitBase):

@@ -6,8 +6,6 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis import dwell
-from bayes_hmm.analysis.effects import Effects, dwell_survival, effects, ratios
 from bayes_hmm.arguments import (
     COLUMN,
     LENGTH_OF_TIME,
@@ -21,14 +19,16 @@ from bayes_hmm.arguments import (
     list_of,
     numbers,
 )
-from bayes_hmm.components.options import check_unit
 from bayes_hmm.fit.base import FitBase
+from bayes_hmm.parameters.options import check_unit
+from bayes_hmm.results import dwell_times as dwell
+from bayes_hmm.results.effects import Effects, dwell_survival, effects, ratios
 
 _LEVELS = numbers("a number or a list of numbers, strictly between 0 and 1", lambda levels: (levels > 0) & (levels < 1))
 _VALUES = Rule("a value of the covariate", is_label) | list_of("a list of values", is_label)
 
 
-class Dynamics(FitBase):
+class Describing(FitBase):
     def dynamics(self, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
         """The transition matrix, generator or jump matrix, with covariates held `at` the given values."""
         return dwell.matrix(self._draws(draws), at)
@@ -73,7 +73,7 @@ class Dynamics(FitBase):
             raise ValueError("Give a step or a unit, not both.")
         if unit not in (None, "time"):
             check_unit(unit)
-        length = (step or 1.0) if unit is None else self._process.unit_length(unit)
+        length = (step or 1.0) if unit is None else self._bound.unit_length(unit)
         return dwell.dwell_times(self._draws(draws), at, durations, quantiles, length)
 
     @checked(path=TABLE)

@@ -5,17 +5,17 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from bayes_hmm.analysis import states
-from bayes_hmm.analysis.draws import Draws
-from bayes_hmm.analysis.labelling import relabel_again
-from bayes_hmm.analysis.switching import METHODS, Relabelling
 from bayes_hmm.arguments import NAMES, array_of, checked, one_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Seed
 from bayes_hmm.fit.base import FitBase
-from bayes_hmm.inference.results import permuted_groups
+from bayes_hmm.inference.labelled_draws import permuted_groups
 from bayes_hmm.relabel import align, invert, permute
 from bayes_hmm.relabel.draws import densest_draw, in_order_of
 from bayes_hmm.relabel.permutations import PERMUTATIONS, as_permutations
+from bayes_hmm.results import states
+from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.labelling import relabel_again
+from bayes_hmm.results.switching import METHODS, Relabelling
 
 
 class Labels(FitBase):
@@ -45,7 +45,7 @@ class Labels(FitBase):
             raise ValueError(f"A permutation must have an entry for each of the {len(self.states)} states.")
         if not all(map(symmetry.contains, np.unique(permutations.reshape(-1, permutations.shape[-1]), axis=0))):
             raise ValueError("That permutation would change the posterior: allowed, known or the priors forbid it.")
-        groups = permuted_groups(self._groups, permutations, self._process.state_dims)
+        groups = permuted_groups(self._groups, permutations, self._bound.state_dims)
         if (permutations != np.arange(len(self.states))).any():
             groups |= {
                 k: v.assign_attrs(order="by permute() or align()") for k, v in groups.items() if "order" in v.attrs
@@ -56,7 +56,7 @@ class Labels(FitBase):
         """The fit with its states labelled like those of another fit, or of the truth from `fix`, on the same data."""
         if not isinstance(other, FitBase) or len(other.states) != len(self.states):
             raise ValueError(f"other must be a fit with {len(self.states)} states, such as the result of fix().")
-        data = self._process.table(self._data()) if data is None else data
+        data = self._bound.table(self._data()) if data is None else data
         own, theirs = (states.smoothed(fit._draws(200), fit._data(data)).values for fit in (self, other))
         return self.permute(align(own, theirs, self.symmetry))
 
@@ -69,6 +69,6 @@ class Labels(FitBase):
         best tell the states apart, unless you name others.
         """
         raw = self.raw_posterior
-        draws, pivot = Draws.of(self._process, raw), densest_draw(self._groups)
+        draws, pivot = Draws.of(self._bound, raw), densest_draw(self._groups)
         named = self.permutations.values
         return relabel_again(draws, raw, self._data(), self.symmetry, method, by, pivot, random_seed, named)

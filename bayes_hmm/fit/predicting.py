@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis import forecasts
 from bayes_hmm.arguments import COUNT, checked
 from bayes_hmm.arrays import Seed
-from bayes_hmm.components.follow_up import following
+from bayes_hmm.binding.cthmm import following
 from bayes_hmm.fit.base import FitBase
+from bayes_hmm.results import forecasts
 
 
 class Predicting(FitBase):
@@ -40,7 +40,7 @@ class Predicting(FitBase):
         covariates and missing cells; with neither, the fitted data do. If those have deaths, a `CTHMM` needs
         `follow_up`, here or in the model.
         """
-        draws = replace(self._all_draws, process=following(self._process, follow_up))
+        draws = replace(self._all_draws, bound=following(self._bound, follow_up))
         if n is None and like is None:
-            like = draws.process.table(self._data())
+            like = draws.bound.table(self._data())
         return forecasts.simulate(draws, n, like, random_seed)

@@ -8,10 +8,9 @@ from typing import Any, Self
 
 import pandas as pd
 
-from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arguments import COUNT, PACKAGE, Rule, checked, is_number
 from bayes_hmm.arrays import Seed
-from bayes_hmm.components.follow_up import following
+from bayes_hmm.binding.cthmm import following
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.bootstrap import bootstrap
@@ -19,6 +18,7 @@ from bayes_hmm.inference.boundary import Boundary, boundary_findings, is_coeffic
 from bayes_hmm.inference.em import improve
 from bayes_hmm.inference.target import Target
 from bayes_hmm.replicates import Schedule
+from bayes_hmm.results.draws import Draws
 
 
 class Refitting(FitBase):
@@ -30,10 +30,10 @@ class Refitting(FitBase):
         """
         observed = self._data(data)
         groups = improve(self._all_draws, observed, steps, tolerance)
-        if len(groups["trace"]["log_likelihood"]) <= steps and any(map(is_coefficient, self._process.variables)):
-            estimate = Draws.of(self._process, groups["posterior"])[0]
-            groups["posterior"].attrs["boundary"] = Boundary.at(Target(self._assembly, observed), estimate).names
-        return type(self)(self.model, self._process, observed, groups, "mle")
+        if len(groups["trace"]["log_likelihood"]) <= steps and any(map(is_coefficient, self._bound.variables)):
+            estimate = Draws.of(self._bound, groups["posterior"])[0]
+            groups["posterior"].attrs["boundary"] = Boundary.at(Target(self._bound_parts, observed), estimate).names
+        return type(self)(self.model, self._bound, observed, groups, "mle")
 
     @property
     def trace(self) -> pd.Series:
@@ -70,7 +70,7 @@ class Refitting(FitBase):
             As in `studies.label_switching`.
         """
         self._require("mle", "bootstrap")
-        draws = replace(self._all_draws, process=following(self._process, follow_up))
+        draws = replace(self._all_draws, bound=following(self._bound, follow_up))
         schedule = Schedule(random_seed, executor, checkpoint, progressbar)
         groups = bootstrap(self.model, draws, self._data(), self.symmetry, n, starts, schedule)
         for finding in boundary_findings(groups["posterior"]):

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis import scores, states
-from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arguments import SHARE, checked, one_of
 from bayes_hmm.arrays import Seed
-from bayes_hmm.components.process import Observed
+from bayes_hmm.binding.base import Observed
 from bayes_hmm.fit.base import FitBase
-from bayes_hmm.inference.nuts import Settings
+from bayes_hmm.inference.nuts import SamplerOptions
+from bayes_hmm.results import scores, states
+from bayes_hmm.results.draws import Draws
 
 
 class Scoring(FitBase):
@@ -35,10 +35,10 @@ class Scoring(FitBase):
         self,
         start: float = 0.5,
         *,
-        draws: int = Settings.draws,
-        chains: int = Settings.chains,
-        tune: int = Settings.tune,
-        target_accept: float = Settings.target_accept,
+        draws: int = SamplerOptions.draws,
+        chains: int = SamplerOptions.chains,
+        tune: int = SamplerOptions.tune,
+        target_accept: float = SamplerOptions.target_accept,
         starts: int | None = None,
         random_seed: Seed = None,
         progressbar: bool = False,
@@ -49,7 +49,7 @@ class Scoring(FitBase):
         """
         settings = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
         observed, rng = self._data(), np.random.default_rng(random_seed)
-        table = self._assembly.reader.columns(observed.records)
+        table = self._bound_parts.reader.columns(observed.records)
 
         def refit(rows: Any) -> tuple[Draws, Observed]:
             earlier = self.model._refit(table[rows], rng, starts, shown=progressbar, **settings)
@@ -60,7 +60,7 @@ class Scoring(FitBase):
     def information_criteria(self) -> pd.Series:
         """At a maximum: the log-likelihood, the number of free parameters, AIC, and BIC over the observed rows."""
         self._require("mle", "information_criteria")
-        size = sum(p.size - p.redundant for p in self._assembly.free)
+        size = sum(p.size - p.redundant for p in self._bound_parts.free)
         loglik, rows = float(self.log_likelihood().sum()), scores.scored_rows(self._all_draws, self._data()).sum()
         criteria = {"aic": 2 * size - 2 * loglik, "bic": np.log(rows) * size - 2 * loglik}
         return pd.Series({"log_likelihood": loglik, "parameters": size} | criteria)

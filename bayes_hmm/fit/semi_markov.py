@@ -6,30 +6,30 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis import ages
 from bayes_hmm.arguments import checked, numbers, whole
 from bayes_hmm.arrays import STATE
-from bayes_hmm.components.dwell import MAX_AGES
-from bayes_hmm.components.dwell_process import SemiMarkovProcess
-from bayes_hmm.components.process import Observed
-from bayes_hmm.components.semi_markov import LIMITS
+from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.hsmm import BoundHSMM
+from bayes_hmm.dwell.laws import MAX_AGES
+from bayes_hmm.dynamics.semi_markov import LIMITS
 from bayes_hmm.fit import Fit
+from bayes_hmm.results import ages
 
 
 class SemiMarkovFit(Fit):
     """The `Fit` of an `HSMM`. It sets its age limits from its own draws, afresh for all data that it is given."""
 
-    _process: SemiMarkovProcess
+    _bound: BoundHSMM
 
     def __init__(
-        self, model: Any, process: Any, observed: Observed | None, groups: dict[str, xr.Dataset], method: str
+        self, model: Any, bound: Any, observed: Observed | None, groups: dict[str, xr.Dataset], method: str
     ) -> None:
-        super().__init__(model, process, observed, groups, method)
+        super().__init__(model, bound, observed, groups, method)
         self._fitted = observed and self._with_limits(observed)
 
     def _with_limits(self, observed: Observed) -> Observed:
         tolerance = 1e-7 if len(self._all_draws) == 1 else 1e-3
-        return ages.with_limits(self._process, ages.tried_draws(self._all_draws), observed, tolerance)
+        return ages.with_limits(self._bound, ages.tried_draws(self._all_draws), observed, tolerance)
 
     def _data(self, data: Any = None) -> Observed:
         return super()._data() if data is None else self._with_limits(super()._data(data))
@@ -38,7 +38,7 @@ class SemiMarkovFit(Fit):
         """The number of ages that each state is given on these data."""
         observed = self._data(data)
         draws = ages.tried_draws(self._all_draws)
-        used = [self._process.at_limits(draw, observed, observed.inputs[LIMITS])[0].ages for draw in draws]
+        used = [self._bound.at_limits(draw, observed, observed.inputs[LIMITS])[0].ages for draw in draws]
         return pd.Series(np.max(used, axis=0), self.states.rename(STATE), name="age_limit")
 
     @checked(rows=numbers("positions in the data", np.isfinite, "iu"), horizon=whole(1, MAX_AGES // 4))

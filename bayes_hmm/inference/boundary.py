@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 from scipy.linalg import qr
 
-from bayes_hmm.analysis.diagnosis import Finding
 from bayes_hmm.arrays import Floats
-from bayes_hmm.components.process import Values
+from bayes_hmm.binding.base import Values
+from bayes_hmm.checks.diagnosis import Finding
 from bayes_hmm.inference.optimise import climb
 from bayes_hmm.inference.target import Target
 
@@ -72,7 +72,7 @@ class Boundary:
 
     @cached_property
     def _units(self) -> Floats:
-        return np.concatenate([p.steps for p in self.target.process.free])
+        return np.concatenate([p.steps for p in self.target.bound.free])
 
     @cached_property
     def _out(self) -> Floats:
@@ -81,12 +81,12 @@ class Boundary:
 
     @cached_property
     def _owners(self) -> list[int]:
-        return [i for i, p in enumerate(self.target.process.free) for _ in range(p.size)]
+        return [i for i, p in enumerate(self.target.bound.free) for _ in range(p.size)]
 
     @cached_property
     def _escapes(self) -> list[_Escape]:
         """The directions without curvature, combined so that each moves few numbers, if a long move loses nothing."""
-        density, free = self.target.density(0.0, (self.x, np.diag(self._units))), self.target.process.free
+        density, free = self.target.density(0.0, (self.x, np.diag(self._units))), self.target.bound.free
         moves = np.eye(self.target.size)[~self.target.periodic]
         hessian = np.array([density(-1e-4 * e)[1] - density(1e-4 * e)[1] for e in moves]).reshape(moves.shape) / 2e-4
         curvatures, vectors = np.linalg.eigh(moves @ hessian.T / 2 + hessian @ moves.T / 2)
@@ -109,7 +109,7 @@ class Boundary:
     def names(self) -> str:
         """The parameters that have an entry on the boundary, a line for each."""
         owners = sorted({self._owners[escape.pivot] for escape in self._escapes})
-        return "\n".join(self.target.process.free[i].label for i in owners)
+        return "\n".join(self.target.bound.free[i].label for i in owners)
 
     @cached_property
     def _profiles(self) -> list[tuple[_Escape, Floats, Floats]]:
@@ -166,7 +166,7 @@ class Boundary:
         ends = xr.Dataset()
         for escape, _, drops in self._profiles:
             here, there = (self.target.constrain(self.x + far * escape.direction * self._units) for far in (0, 1))
-            for p in (p for p in self.target.process.free if is_coefficient(p.name)):
+            for p in (p for p in self.target.bound.free if is_coefficient(p.name)):
                 change = (there[p.name] - here[p.name]) / np.abs(p.constrain(p.steps)).clip(min=1e-300)
                 signs = np.array([change < -_INVOLVED, change > _INVOLVED])
                 if signs.any():

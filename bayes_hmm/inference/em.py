@@ -13,23 +13,23 @@ import xarray as xr
 from scipy.optimize import minimize
 from scipy.special import xlogy
 
-from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arrays import Floats
+from bayes_hmm.binding.base import Observed, Values
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.continuous import ContinuousChain
 from bayes_hmm.chains.markov import MarkovChain
-from bayes_hmm.components import families
-from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.categorical import Categorical
-from bayes_hmm.components.parameters import Parameter
-from bayes_hmm.components.priors import Prior
-from bayes_hmm.components.process import Observed, Values
-from bayes_hmm.components.rates import Rates
-from bayes_hmm.components.roles import Sample
-from bayes_hmm.components.stream import Stream
 from bayes_hmm.data.records import naming_rows
+from bayes_hmm.emissions import families
+from bayes_hmm.emissions.categorical import Categorical
+from bayes_hmm.emissions.stream import Stream
+from bayes_hmm.inference.labelled_draws import posterior_dataset
 from bayes_hmm.inference.optimise import Peak
-from bayes_hmm.inference.results import posterior_dataset
 from bayes_hmm.inference.target import Target
+from bayes_hmm.parameters.base import Parameter
+from bayes_hmm.parameters.priors import Prior
+from bayes_hmm.parameters.rates import Rates
+from bayes_hmm.parameters.roles import Sample
+from bayes_hmm.results.draws import Draws
 
 STEP = "step"
 MAX_NUMERICAL = 100
@@ -81,11 +81,11 @@ def _shares(parameter: Parameter, current: Floats, counts: Floats) -> Floats:
     return np.where(total > 1e-200, counts / np.maximum(total, 1e-200), current)
 
 
-def _chain_updates(process: Assembly, observed: Observed, values: Values, expected: _Expected) -> dict[str, Floats]:
+def _chain_updates(bound: BoundParts, observed: Observed, values: Values, expected: _Expected) -> dict[str, Floats]:
     """A stationary start ties the first states to the moves, which then have no closed form."""
-    plain = {name: p.base for name, p in process.dynamics.predictors.items() if p.design is None}
+    plain = {name: p.base for name, p in bound.dynamics.predictors.items() if p.design is None}
     updates = {}
-    for name, p in plain.items() if not process.dynamics.stationary else ():
+    for name, p in plain.items() if not bound.dynamics.stationary else ():
         if name == "initial":
             updates[name] = _shares(p, values[name], expected.states[observed.records.starts])
         elif isinstance(p, Rates) and expected.holding is not None:
@@ -120,7 +120,7 @@ def _stream_updates(stream: Stream, observed: Observed, values: Values, expected
 
 
 def _numerical_updates(
-    process: Assembly, observed: Observed, values: Values, expected: _Expected, parameters: list[Parameter]
+    bound: BoundParts, observed: Observed, values: Values, expected: _Expected, parameters: list[Parameter]
 ) -> dict[str, Floats]:
     """Values of `parameters` that score higher, if there are any."""
     if (size := sum(p.size for p in parameters)) > MAX_NUMERICAL:
@@ -135,41 +135,41 @@ def _numerical_updates(
         return {p.name: np.array(p.constrain(u), order="C") for p, u in zip(parameters, pieces, strict=True)}
 
     def loss(z: Floats) -> float:
-        gain = expected.score(*process.evaluate({**values, **at(z)}, observed)) - before
+        gain = expected.score(*bound.evaluate({**values, **at(z)}, observed)) - before
         return -gain if np.isfinite(gain) else 1e6
 
     with np.errstate(all="ignore"):
-        before = expected.score(*process.evaluate(values, observed))
+        before = expected.score(*bound.evaluate(values, observed))
         options = {"maxiter": _NUMERICAL_ITERATIONS, "eps": 1e-5}
         result = minimize(loss, np.zeros(size), method="L-BFGS-B", options=options)
         return at(result.x) if result.fun < 0 else {}
 
 
-def _iterate(process: Assembly, observed: Observed, values: Values) -> Iterator[tuple[Values, float]]:
+def _iterate(bound: BoundParts, observed: Observed, values: Values) -> Iterator[tuple[Values, float]]:
     """The given values and those after each step, with their log-likelihoods."""
-    if penalised := [p.name for p in process.free if p.penalised]:
+    if penalised := [p.name for p in bound.free if p.penalised]:
         raise ValueError(f"EM cannot estimate splines or group effects ({penalised[0]}). Use fit().")
     while True:
-        chain, log_emission = process.evaluate(values, observed)
+        chain, log_emission = bound.evaluate(values, observed)
         if not isinstance(chain, MarkovChain | ContinuousChain):
             raise ValueError("EM is for HMM and CTHMM. Use fit_mle() with its default method.")
         yield values, float(chain.loglik(log_emission).sum())
         with naming_rows(observed.records):
             expected = _Expected.of(chain, log_emission)
-        complete = {**process.constants, **values}
-        updates = _chain_updates(process, observed, complete, expected)
-        for stream in process.streams:
+        complete = {**bound.constants, **values}
+        updates = _chain_updates(bound, observed, complete, expected)
+        for stream in bound.streams:
             updates |= _stream_updates(stream, observed, complete, expected)
         values = {name: np.array(updates.get(name, value), order="C") for name, value in values.items()}
-        if rest := [p for p in process.free if p.name not in updates]:
-            values = values | _numerical_updates(process, observed, values, expected, rest)
+        if rest := [p for p in bound.free if p.name not in updates]:
+            values = values | _numerical_updates(bound, observed, values, expected, rest)
 
 
-def _run(process: Assembly, observed: Observed, start: Values, steps: int, tolerance: float) -> tuple[Values, Floats]:
+def _run(bound: BoundParts, observed: Observed, start: Values, steps: int, tolerance: float) -> tuple[Values, Floats]:
     if not (isinstance(steps, int | np.integer) and steps >= 1 and tolerance >= 0):
         raise ValueError("steps must be a whole number from 1, and tolerance cannot be negative.")
     trace: list[float] = []
-    for values, height in _iterate(process, observed, start):
+    for values, height in _iterate(bound, observed, start):
         trace.append(height)
         if len(trace) > steps or (len(trace) > 1 and abs(trace[-1] - trace[-2]) < tolerance):
             return values, np.array(trace)
@@ -178,17 +178,17 @@ def _run(process: Assembly, observed: Observed, start: Values, steps: int, toler
 
 def improve(draws: Draws, observed: Observed, steps: int, tolerance: float) -> dict[str, xr.Dataset]:
     """The groups of the fit that EM reaches from one draw. The states keep their labels."""
-    if len(draws) > 1 or not isinstance(draws.process, Assembly):
+    if len(draws) > 1 or not isinstance(draws.bound, BoundParts):
         raise ValueError("EM starts from one draw of an HMM or a CTHMM: use the model's fix() or fit_mle().")
-    values, trace = _run(draws.process, observed, draws[0], steps, tolerance)
+    values, trace = _run(draws.bound, observed, draws[0], steps, tolerance)
     return {
-        "posterior": posterior_dataset(draws.process, {name: value[None, None] for name, value in values.items()}),
+        "posterior": posterior_dataset(draws.bound, {name: value[None, None] for name, value in values.items()}),
         "trace": xr.Dataset({"log_likelihood": (STEP, trace)}, {STEP: np.arange(len(trace))}),
     }
 
 
 def climb_by_em(target: Target, x: Floats, steps: int = 2000, tolerance: float = 1e-7) -> Peak:
     """EM from a point of `target`. The peak's height is its log-likelihood."""
-    values, trace = _run(target.process, target.observed, target.constrain(x), steps, tolerance)
+    values, trace = _run(target.bound, target.observed, target.constrain(x), steps, tolerance)
     exact = target.unconstrain({name: np.where(v == 0, 1e-100, v) for name, v in values.items()})
     return Peak(np.where(np.isfinite(exact), exact, target.start(dict(values))), trace[-1])

@@ -9,9 +9,9 @@ import xarray as xr
 from bayes_hmm.arrays import MODE, Floats
 from bayes_hmm.inference.boundary import Boundary
 from bayes_hmm.inference.em import climb_by_em
+from bayes_hmm.inference.labelled_draws import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
-from bayes_hmm.inference.results import canonical_order, posterior_dataset, relabelling_group
-from bayes_hmm.inference.search import CONTENDING, search
+from bayes_hmm.inference.search.rounds import CONTENDING, search
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import permute
 from bayes_hmm.running import each
@@ -43,11 +43,11 @@ def distinct(peaks: list[Peak]) -> list[Peak]:
 def _collapsed(target: Target, x: Floats) -> bool:
     """Whether a spread has run down to its floor, where the likelihood has a spike and not a maximum."""
     values = target.constrain(x)
-    return any(p.at_floor(values[p.name]).any() for p in target.process.free)
+    return any(p.at_floor(values[p.name]).any() for p in target.bound.free)
 
 
 def check_unpenalised(target: Target) -> None:
-    if penalised := [p.name for p in target.process.free if p.penalised]:
+    if penalised := [p.name for p in target.bound.free if p.penalised]:
         raise ValueError(
             f"Splines and group effects ({penalised[0]}) have no maximum-likelihood estimate here. Use fit()."
         )
@@ -84,8 +84,8 @@ def _estimate(target: Target, peaks: list[Peak], order_by: str | None) -> dict[s
     peaks = distinct(peaks)
     peaks = [peak for peak in peaks if not _collapsed(target, peak.x)] or peaks
     symmetry = target.symmetry(peaks[0].x)
-    posterior = posterior_dataset(target.process, target.constrain(peaks[0].x[None, None]))
-    order, rule = canonical_order(target.process, posterior, symmetry, order_by)
+    posterior = posterior_dataset(target.bound, target.constrain(peaks[0].x[None, None]))
+    order, rule = canonical_order(target.bound, posterior, symmetry, order_by)
     listing = {
         "log_likelihood": (MODE, [p.height for p in peaks]),
         "starts": (MODE, [p.starts for p in peaks]),

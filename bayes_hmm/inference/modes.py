@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bayes_hmm.analysis.convergence import R_HAT_AIM, R_HAT_FAILED, TOLERATED_DIVERGENCES
-from bayes_hmm.analysis.draws import Draws
-from bayes_hmm.analysis.labelling import informative_rows, stephens_permutations
-from bayes_hmm.analysis.summary import largest_r_hat
 from bayes_hmm.arrays import CHAIN, DRAW, Array, Floats, Ints
-from bayes_hmm.inference.nuts import Run, Settings, run_nuts
+from bayes_hmm.checks.convergence import R_HAT_AIM, R_HAT_FAILED, TOLERATED_DIVERGENCES
+from bayes_hmm.inference.nuts import Run, SamplerOptions, run_nuts
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
-from bayes_hmm.inference.search import CONTENDING
+from bayes_hmm.inference.search.rounds import CONTENDING
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry, align
+from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.labelling import informative_rows, stephens_permutations
+from bayes_hmm.results.summary import largest_r_hat
 
 _MOST_MODES = 8
 _WORTH_SAMPLING = 0.01
@@ -72,7 +72,7 @@ def sample_modes(
     target: Target,
     candidates: list[Laplace],
     symmetry: Symmetry,
-    settings: Settings,
+    settings: SamplerOptions,
     rng: np.random.Generator,
 ) -> list[Mode]:
     """Runs at the modes that chains cannot cross between, heaviest first, each with its share of the mass."""
@@ -96,7 +96,9 @@ def sample_modes(
     return [replace(mode, run=replace(mode.run, interrupted=interrupted)) for mode in _weighed(target, modes, rng)]
 
 
-def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Settings, rng: np.random.Generator) -> Mode:
+def _sample(
+    target: Target, laplace: Laplace, symmetry: Symmetry, settings: SamplerOptions, rng: np.random.Generator
+) -> Mode:
     """A run with divergences is repeated with smaller steps, and without the normal axes if they did not help.
 
     One that has nearly converged is made three times as long, and thinned. Ctrl-C during either keeps the last
@@ -105,7 +107,7 @@ def _sample(target: Target, laplace: Laplace, symmetry: Symmetry, settings: Sett
     run = run_nuts(target, laplace, settings, rng)
     whiten = float(run.statistics["n_steps"].mean()) < _STEPS_IF_NORMAL
 
-    def whole_run(settings: Settings) -> Run:
+    def whole_run(settings: SamplerOptions) -> Run:
         if (further := run_nuts(target, laplace, settings, rng, whiten=whiten)).interrupted:
             raise KeyboardInterrupt
         return further
@@ -139,7 +141,7 @@ def _thinned(run: Run, more: Run) -> Run:
 
 def _relabelled(target: Target, laplace: Laplace, symmetry: Symmetry, run: Run) -> Mode:
     draws = Draws(
-        target.process,
+        target.bound,
         target.constrain(run.x),
         {CHAIN: np.arange(len(run.x)), DRAW: np.arange(run.x.shape[1])},
     )

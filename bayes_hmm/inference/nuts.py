@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
+from bayes_hmm._backend.dispatching import c_function
 from bayes_hmm.arrays import Array, Floats
 from bayes_hmm.inference.optimise import Laplace
 from bayes_hmm.inference.target import Target
-from bayes_hmm.kernels.dispatching import c_function
 from bayes_hmm.running import cores, one_blas_thread, progress
 
 ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
@@ -27,7 +27,7 @@ _NORMAL_ENOUGH = 2.5
 
 
 @dataclass(frozen=True)
-class Settings:
+class SamplerOptions:
     draws: int = 1000
     tune: int = 300
     chains: int = 4
@@ -57,7 +57,7 @@ def _identity() -> Any:
 
 
 def run_nuts(
-    target: Target, mode: Laplace, settings: Settings, rng: np.random.Generator, *, whiten: bool = True
+    target: Target, mode: Laplace, settings: SamplerOptions, rng: np.random.Generator, *, whiten: bool = True
 ) -> Run:
     """Chains start dispersed around `mode`. After Ctrl-C the draws so far are returned, if there are any."""
     import nutpie  # only sampling needs it
@@ -66,7 +66,7 @@ def run_nuts(
     size, near = target.size, target.density(1.0, (mode.peak.x, mode.axes))
     falls = [mode.peak.height - near(z)[0] for z in np.random.default_rng(0).normal(size=(9, size))]
     normal = whiten and float(np.median(falls)) < _NORMAL_ENOUGH * (size + 4) / 2
-    normal = normal and not any(p.penalised for p in target.process.free)
+    normal = normal and not any(p.penalised for p in target.bound.free)
     axes = mode.axes if normal else np.diag(np.linalg.norm(mode.axes, axis=0))
     density, to_sampled = target.density(1.0, (mode.peak.x, axes)), mode.axes @ np.linalg.inv(axes)
 

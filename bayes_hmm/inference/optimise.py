@@ -53,7 +53,7 @@ def scales(target: Target, x: Floats) -> Floats:
 
     A parameter's entries mostly belong to different states or groups, so they can all be moved at once.
     """
-    density, sizes = target.density(), [p.size for p in target.process.free]
+    density, sizes = target.density(), [p.size for p in target.bound.free]
     probe = 1e-4 * target.steps * np.where(np.arange(target.size) * 0.618 % 1 < 0.5, 1, -1)
     slope, curvature = density(x)[1], np.zeros(target.size)
     for own in np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=1):

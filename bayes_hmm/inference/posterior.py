@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_hmm.analysis.convergence import run_findings
 from bayes_hmm.arrays import CHAIN, DRAW, MODE, Array, Ints
+from bayes_hmm.checks.convergence import run_findings
+from bayes_hmm.inference.labelled_draws import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.inference.modes import Mode, distinct_modes, sample_modes
-from bayes_hmm.inference.nuts import Settings
+from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.optimise import Peak
-from bayes_hmm.inference.results import canonical_order, posterior_dataset, relabelling_group
-from bayes_hmm.inference.search import search
+from bayes_hmm.inference.search.rounds import search
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry, compose, permute
 
@@ -19,14 +19,14 @@ _DRAWS_THAT_AGREE, _ROWS_THAT_DIFFER = 12, 0.02
 
 
 def sample_posterior(
-    target: Target, settings: Settings, starts: int | None, order_by: str | None, rng: np.random.Generator
+    target: Target, settings: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     peaks = search(target, starts, rng, race=True, shown=settings.shown)
     return sample_peaks(target, peaks, settings, order_by, rng)
 
 
 def sample_peaks(
-    target: Target, peaks: list[Peak], settings: Settings, order_by: str | None, rng: np.random.Generator
+    target: Target, peaks: list[Peak], settings: SamplerOptions, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     """The groups of the fit's `DataTree`.
 
@@ -39,7 +39,7 @@ def sample_peaks(
     whole, coords = np.s_[:chains, :draws], {CHAIN: np.arange(chains), DRAW: np.arange(draws)}
 
     def dataset(x: Array, permutations: Ints) -> xr.Dataset:
-        return posterior_dataset(target.process, target.permuted(target.constrain(x), permutations))
+        return posterior_dataset(target.bound, target.permuted(target.constrain(x), permutations))
 
     def statistics(columns: dict[str, Array]) -> xr.Dataset:
         return xr.Dataset({name: ((CHAIN, DRAW), v[whole]) for name, v in columns.items()}, coords)
@@ -83,7 +83,7 @@ def _orders(
     """
 
     def order(draws: xr.Dataset) -> tuple[Ints, str]:
-        return canonical_order(target.process, draws, symmetry, order_by)
+        return canonical_order(target.bound, draws, symmetry, order_by)
 
     def is_clear(run: xr.Dataset) -> bool:
         some = np.linspace(0, run.sizes[DRAW] - 1, _DRAWS_THAT_AGREE).astype(int)

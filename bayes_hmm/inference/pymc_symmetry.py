@@ -8,10 +8,10 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bayes_hmm._backend.compiled import interpreted
 from bayes_hmm.arrays import STATE_DIMS, Bools, Floats
-from bayes_hmm.components.pymc_graph import on_natural_values
+from bayes_hmm.binding.pymc_graph import on_natural_values
 from bayes_hmm.inference.target import same_density
-from bayes_hmm.likelihood.functions import interpreted
 from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
 
 type Axes = dict[str, tuple[int, ...]]

@@ -5,78 +5,78 @@ from typing import Any
 
 import numpy as np
 
+from bayes_hmm._backend.density import Density, DensityOnData
 from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
-from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.parameters import UNIT
-from bayes_hmm.components.process import Observed, Values
+from bayes_hmm.binding.base import Observed, Values
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.records import naming_rows
-from bayes_hmm.inference.density import Bound, Density
+from bayes_hmm.parameters.base import UNIT
 from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
 
 
 class Target:
-    def __init__(self, process: Assembly, observed: Observed) -> None:
-        if not process.free:
+    def __init__(self, bound: BoundParts, observed: Observed) -> None:
+        if not bound.free:
             raise ValueError("Every parameter of this model is fixed, so there is nothing to fit. Use fix().")
-        self.process, self.observed = process, observed
-        self._data = process.inputs(observed)
-        self._stops = np.cumsum([p.size for p in process.free])
+        self.bound, self.observed = bound, observed
+        self._data = bound.inputs(observed)
+        self._stops = np.cumsum([p.size for p in bound.free])
         self.size = int(self._stops[-1])
 
     @cached_property
     def _density(self) -> Density:
-        shapes = [p.sampled_shape for p in self.process.free]
-        return self.process.compiled("density", lambda: Density(self.process.build(self.observed), self._data, shapes))
+        shapes = [p.sampled_shape for p in self.bound.free]
+        return self.bound.compiled("density", lambda: Density(self.bound.build(self.observed), self._data, shapes))
 
     @cached_property
     def _prepared(self) -> list[Array]:
         return self._density.prepare(self._data)
 
-    def density(self, prior_weight: float = 1.0, affine: tuple[Floats, Floats] | None = None) -> Bound:
+    def density(self, prior_weight: float = 1.0, affine: tuple[Floats, Floats] | None = None) -> DensityOnData:
         """The log posterior, or with `prior_weight` 0 the log-likelihood, of z where x = shift + z @ matrix."""
         return self._density.bind(self._prepared, prior_weight, affine)
 
     @cached_property
     def per_row(self) -> Floats:
         """Roughly, the change in each coordinate that one row would notice."""
-        return np.concatenate([p.steps for p in self.process.free])
+        return np.concatenate([p.steps for p in self.bound.free])
 
     @cached_property
     def steps(self) -> Floats:
         """Rough posterior standard deviations, known before anything is fitted."""
-        rows_per_state = max(self.observed.records.n_rows / len(self.process.states), 1)
+        rows_per_state = max(self.observed.records.n_rows / len(self.bound.states), 1)
         return self.per_row / np.sqrt(rows_per_state)  # type: ignore[no-any-return]
 
     @cached_property
     def periodic(self) -> Bools:
         """Which coordinates are angles, at which the density repeats with every turn."""
-        return np.concatenate([np.full(p.size, p.prior.family == "VonMises") for p in self.process.free])
+        return np.concatenate([np.full(p.size, p.prior.family == "VonMises") for p in self.bound.free])
 
     @property
     def is_heavy(self) -> bool:
         """Whether a gradient takes long enough for threads to pay."""
-        return self.observed.records.n_rows * self.process.dynamics.cost(self.observed.inputs) > 12_000
+        return self.observed.records.n_rows * self.bound.dynamics.cost(self.observed.inputs) > 12_000
 
     def constrain(self, x: Floats) -> dict[str, Floats]:
         """The parameters at points (..., size)."""
         pieces = np.split(x, self._stops[:-1], axis=-1)
         with np.errstate(all="ignore"):
-            return {p.name: np.array(p.constrain(u), order="C") for p, u in zip(self.process.free, pieces, strict=True)}
+            return {p.name: np.array(p.constrain(u), order="C") for p, u in zip(self.bound.free, pieces, strict=True)}
 
     def unconstrain(self, values: Values) -> Floats:
-        return np.concatenate([p.unconstrain(values[p.name]) for p in self.process.free], axis=-1)
+        return np.concatenate([p.unconstrain(values[p.name]) for p in self.bound.free], axis=-1)
 
     def start(self, guess: dict[str, Any]) -> Floats:
-        return np.concatenate([p.start(guess.get(p.name)) for p in self.process.free])
+        return np.concatenate([p.start(guess.get(p.name)) for p in self.bound.free])
 
     def smooth(self, x: Floats) -> Floats:
-        chain, log_emission = self.process.evaluate(self.constrain(x), self.observed)
+        chain, log_emission = self.bound.evaluate(self.constrain(x), self.observed)
         with naming_rows(self.observed.records):
             return chain.smooth(log_emission)
 
     def permuted(self, values: Values, permutations: Ints) -> dict[str, Floats]:
         permuted = {}
-        for p in self.process.free:
+        for p in self.bound.free:
             axes = [axis - len(p.dims) for axis, dim in enumerate(p.dims) if dim in STATE_DIMS]
             permuted[p.name] = permute_array(values[p.name], permutations, axes) if axes else values[p.name]
         return permuted
@@ -89,7 +89,7 @@ class Target:
         """The permutations that leave the log posterior unchanged, tried at two points in general position near x."""
         density = self.density()
         # An estimate on the boundary has probabilities that round to 0 or 1, which nothing could be told from.
-        x = np.where(np.concatenate([np.full(p.size, p.support == UNIT) for p in self.process.free]), x.clip(-8, 8), x)
+        x = np.where(np.concatenate([np.full(p.size, p.support == UNIT) for p in self.bound.free]), x.clip(-8, 8), x)
         points = x + np.random.default_rng(0).normal(size=(2, self.size)) * self.steps
         heights = [density(point)[0] for point in points]
 
@@ -106,7 +106,7 @@ class Target:
                     return False
             return True
 
-        return find_symmetry(holds, self.process.dynamics.pattern)
+        return find_symmetry(holds, self.bound.dynamics.pattern)
 
 
 def same_density(a: float, b: float) -> bool:

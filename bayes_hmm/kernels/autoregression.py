@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_hmm.kernels.compiling import B1, F1, F2, I1, Out1, routine
+from bayes_hmm._backend.linking import B1, F1, F2, I1, Out1, routine
 from bayes_hmm.kernels.rows import check_path
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayes_hmm.kernels.compiling import Out1, inlined, routine
-from bayes_hmm.kernels.simd import Vector, any_above, exponent, load, mantissa, store, total, zeros
+from bayes_hmm._backend.linking import Out1, inlined, routine
+from bayes_hmm._backend.simd import Vector, any_above, exponent, load, mantissa, store, total, zeros
 
 _SMALLEST_NORMAL = float(np.finfo(float).tiny)
 

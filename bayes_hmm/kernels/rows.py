@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bayes_hmm.kernels.compiling import F2, I1, WIDTH, Out1, Out2, inlined, routine
-from bayes_hmm.kernels.simd import exp, largest, load, store, zeros
+from bayes_hmm._backend.linking import F2, I1, WIDTH, Out1, Out2, inlined, routine
+from bayes_hmm._backend.simd import exp, largest, load, store, zeros
 
 _BLOCK = 256
 

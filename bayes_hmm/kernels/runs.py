@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_hmm.kernels.compiling import I1, OutInts, routine
+from bayes_hmm._backend.linking import I1, OutInts, routine
 
 
 @routine

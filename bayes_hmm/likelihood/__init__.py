@@ -2,10 +2,10 @@
 
 from bayes_hmm.likelihood import (
     hazards,
-    table_rewrites,  # noqa: F401 (registers its rewrites)
+    rewrites,  # noqa: F401 (registers its rewrites)
 )
-from bayes_hmm.likelihood.continuous import ctmc_loglik
-from bayes_hmm.likelihood.markov import hmm_loglik
-from bayes_hmm.likelihood.semi_markov import hsmm_loglik
+from bayes_hmm.likelihood.ctmc import ctmc_loglik
+from bayes_hmm.likelihood.hmm import hmm_loglik
+from bayes_hmm.likelihood.hsmm import hsmm_loglik
 
 __all__ = ["ctmc_loglik", "hazards", "hmm_loglik", "hsmm_loglik"]

@@ -20,18 +20,18 @@ from pymc.util import check_dist_not_registered
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.random.op import RNGConsumerOp
 
-from bayes_hmm.likelihood.continuous import CONTINUOUS, continuous_arrays
-from bayes_hmm.likelihood.form import Form
+from bayes_hmm._backend.lowering import Tensor, in_double
+from bayes_hmm.likelihood.ctmc import CONTINUOUS, continuous_arrays
 from bayes_hmm.likelihood.graphs import ARRAY, integers
-from bayes_hmm.likelihood.lowering import Tensor, in_double
-from bayes_hmm.likelihood.markov import MARKOV, markov_arrays
-from bayes_hmm.likelihood.semi_markov import SEMI_MARKOV, semi_markov_arrays
+from bayes_hmm.likelihood.hmm import MARKOV, markov_arrays
+from bayes_hmm.likelihood.hsmm import SEMI_MARKOV, semi_markov_arrays
+from bayes_hmm.likelihood.kinds import ChainKind
 
 LENGTHS = 2
 
 
 class HiddenChainRV(SymbolicRandomVariable):
-    """Its inputs are an rng, the `form`'s arrays, and a component (rows, states, ...) for each stream.
+    """Its inputs are an rng, the `chain_kind`'s arrays, and a component (rows, states, ...) for each stream.
 
     `single` says that no lengths were given, so that a value of any length is one sequence.
     """
@@ -40,15 +40,15 @@ class HiddenChainRV(SymbolicRandomVariable):
     default_output = 1
     _print_name = ("HiddenChain", "\\operatorname{HiddenChain}")
 
-    def __init__(self, *args: Any, form: Form, n_arrays: int, single: bool, **kwargs: Any) -> None:
-        self.form, self.n_arrays, self.single = form, n_arrays, single
+    def __init__(self, *args: Any, chain_kind: ChainKind, n_arrays: int, single: bool, **kwargs: Any) -> None:
+        self.chain_kind, self.n_arrays, self.single = chain_kind, n_arrays, single
         super().__init__(*args, **kwargs)
 
     def update(self, node: Any) -> dict[Tensor, Tensor]:
         return {node.inputs[0]: node.outputs[0]}
 
     def split(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """The form's arrays, and the components."""
+        """The chain's arrays, and the components."""
         return list(inputs[1 : 1 + self.n_arrays]), list(inputs[1 + self.n_arrays :])
 
 
@@ -100,13 +100,13 @@ def _logp(op: HiddenChainRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any
     initial, matrices = arrays[:2]
     log_emission = log_emissions(components, value)
     totals = matrices.sum(axis=-1)
-    if op.form is CONTINUOUS:
+    if op.chain_kind is CONTINUOUS:
         moves = matrices * (1 - pt.eye(matrices.shape[-1]))
         valid = [moves >= 0, abs(totals) <= 1e-6 * moves.sum(axis=-1)]
     else:  # a semi-Markov state that is never left may have no jumps
-        valid = [matrices >= 0, (abs(totals - 1) < 1e-6) | (pt.eq(totals, 0) & np.bool_(op.form is SEMI_MARKOV))]
+        valid = [matrices >= 0, (abs(totals - 1) < 1e-6) | (pt.eq(totals, 0) & np.bool_(op.chain_kind is SEMI_MARKOV))]
     return check_parameters(
-        op.form.loglik(log_emission, *arrays),
+        op.chain_kind.loglik(log_emission, *arrays),
         initial >= 0,
         abs(initial.sum(axis=-1) - 1) < 1e-6,
         *valid,
@@ -146,8 +146,8 @@ def _with_nan(observed: Any) -> np.ndarray:
     return values  # type: ignore[no-any-return]
 
 
-class _HiddenChain(Distribution):
-    form: ClassVar[Form]
+class _ChainDistribution(Distribution):
+    chain_kind: ClassVar[ChainKind]
 
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Tensor:
         if isinstance(observed, list | tuple) and len(observed) and np.ndim(observed[0]):
@@ -189,14 +189,19 @@ class _HiddenChain(Distribution):
         components = [change_dist_size(c, (n_rows, fields[0].shape[-1])) for c in components]
         rng = pt.random.shared_rng(seed=None)
         inner = [x.type() for x in (rng, *fields, *components)]
-        next_rng, path = cls.form.draw_path(*inner[: 1 + len(fields)])
-        if cls.form is CONTINUOUS:
+        next_rng, path = cls.chain_kind.draw_path(*inner[: 1 + len(fields)])
+        if cls.chain_kind is CONTINUOUS:
             path = _PLANNED(path, ~inner[len(fields)].any())
         as_columns = len(components) > 1 or components[0].ndim == 3 or (shape is not None and len(shape) == 2)
         value = emitted(inner[1 + len(fields) :], path, as_columns)
         outputs = [next_rng, value.astype("float64") if floats else value]
         op = HiddenChainRV(
-            inner, outputs, form=cls.form, n_arrays=len(fields), single=lengths is None, ndim_supp=value.ndim
+            inner,
+            outputs,
+            chain_kind=cls.chain_kind,
+            n_arrays=len(fields),
+            single=lengths is None,
+            ndim_supp=value.ndim,
         )
         return op(rng, *fields, *components)
 
@@ -217,7 +222,7 @@ def _are_dists(items: Any) -> bool:
     )
 
 
-class HiddenMarkov(_HiddenChain):
+class HiddenMarkov(_ChainDistribution):
     """Sequences from a hidden Markov model, with the states summed out.
 
     The arguments are those of `hmm_loglik`, with `emission` in place of `log_emission`: a PyMC `.dist()` whose
@@ -225,7 +230,7 @@ class HiddenMarkov(_HiddenChain):
     is summed out. The log-density has one term for each sequence.
     """
 
-    form = MARKOV
+    chain_kind = MARKOV
 
     @classmethod
     def dist(
@@ -241,10 +246,10 @@ class HiddenMarkov(_HiddenChain):
         return cls._rv(lambda n: markov_arrays(n, initial, transition, lengths, index), emission, lengths, **kwargs)
 
 
-class ContinuousHiddenMarkov(_HiddenChain):
+class ContinuousHiddenMarkov(_ChainDistribution):
     """As `HiddenMarkov`, with the arguments of `ctmc_loglik`. Draws are at the given times, so none may be `exact`."""
 
-    form = CONTINUOUS
+    chain_kind = CONTINUOUS
 
     @classmethod
     def dist(
@@ -267,10 +272,10 @@ class ContinuousHiddenMarkov(_HiddenChain):
         return cls._rv(arrays, emission, lengths, **kwargs)
 
 
-class HiddenSemiMarkov(_HiddenChain):
+class HiddenSemiMarkov(_ChainDistribution):
     """As `HiddenMarkov`, with the arguments of `hsmm_loglik`."""
 
-    form = SEMI_MARKOV
+    chain_kind = SEMI_MARKOV
 
     @classmethod
     def dist(

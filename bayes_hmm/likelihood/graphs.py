@@ -6,9 +6,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arguments import Rule
-from bayes_hmm.kernels.markov_logs import LARGEST_LOG_SLOPE
-from bayes_hmm.likelihood.lowering import Tensor
+from bayes_hmm.kernels.markov.logs import LARGEST_LOG_SLOPE
 
 
 def _is_numeric(value: Any) -> bool:

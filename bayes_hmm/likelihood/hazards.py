@@ -16,9 +16,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
+from bayes_hmm._backend.lowering import Tensor, in_double
 from bayes_hmm.arguments import Rule, checked
 from bayes_hmm.likelihood.graphs import ARRAY, finite_or_zero
-from bayes_hmm.likelihood.lowering import Tensor, in_double
 from bayes_hmm.likelihood.tails import (
     log_complement,
     log_gamma_tails,

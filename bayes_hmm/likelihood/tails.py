@@ -6,9 +6,9 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from bayes_hmm.kernels import semi_markov_tails
+from bayes_hmm._backend.lowering import Lowered, Tensor
+from bayes_hmm.kernels import tails
 from bayes_hmm.likelihood.graphs import finite_or_zero, log_sum
-from bayes_hmm.likelihood.lowering import Lowered, Tensor
 
 # Double-exponential quadrature over (0, inf), for an integrand that falls off on a scale of about 1.
 _STEPS = np.arange(-128, 97) / 32
@@ -37,7 +37,7 @@ def _along_rows(step: Any, first: float, *matrices: Tensor) -> Tensor:
 
 
 class _TailSumsGradient(Lowered):
-    routine = staticmethod(semi_markov_tails.tail_sums_and_gradient)
+    routine = staticmethod(tails.tail_sums_and_gradient)
     gufunc_signature = "(r,n),(a,b)->(r,n),(r,n)"
 
     def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
@@ -50,7 +50,7 @@ class _TailSumsGradient(Lowered):
 
 
 class _TailSums(Lowered):
-    routine = staticmethod(semi_markov_tails.tail_sums)
+    routine = staticmethod(tails.tail_sums)
     gufunc_signature = "(r,n)->(r,n)"
     gradient = _TailSumsGradient
     n_differentiable = 1
@@ -67,7 +67,7 @@ def log_tail_sums(log_terms: Tensor) -> Tensor:
 
 
 class _GammaRatioGradient(Lowered):
-    routine = staticmethod(semi_markov_tails.gamma_ratio_and_gradient)
+    routine = staticmethod(tails.gamma_ratio_and_gradient)
     gufunc_signature = "(n),(m),(w)->(n),(n),(m)"
 
     def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
@@ -75,7 +75,7 @@ class _GammaRatioGradient(Lowered):
 
 
 class _GammaRatio(Lowered):
-    routine = staticmethod(semi_markov_tails.gamma_ratio)
+    routine = staticmethod(tails.gamma_ratio)
     gufunc_signature = "(n),(m)->(n)"
     gradient = _GammaRatioGradient
     n_differentiable = 2

@@ -9,7 +9,7 @@ import xarray as xr
 
 from bayes_hmm.arguments import checked
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE
-from bayes_hmm.components.labelled import places
+from bayes_hmm.parameters.labelled import places
 from bayes_hmm.plots.style import (
     INK,
     axes_or_new,

@@ -10,7 +10,7 @@ import xarray as xr
 
 from bayes_hmm.arguments import checked, instance
 from bayes_hmm.arrays import SEQUENCE, STATE, Floats, Ints
-from bayes_hmm.components.labelled import by_rows
+from bayes_hmm.parameters.labelled import by_rows
 from bayes_hmm.plots.style import axes_or_new, literal, state_colours, with_dims, with_units
 
 if TYPE_CHECKING:

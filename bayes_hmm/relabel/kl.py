@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from bayes_hmm.arguments import array_of, checked
 from bayes_hmm.arrays import Array, Floats, Ints
-from bayes_hmm.kernels.assignment import cross_entropies, entropies, first_invalid, move_draws
+from bayes_hmm.kernels.relabelling import cross_entropies, entropies, first_invalid, move_draws
 from bayes_hmm.relabel.solution import Solution, improve
 from bayes_hmm.relabel.symmetry import Symmetry, symmetry_or_full, total_cost
 

@@ -12,19 +12,19 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from bayes_hmm.analysis.draws import Draws
 from bayes_hmm.arguments import check_fit_options, checked, instance
 from bayes_hmm.arrays import STATE, Floats, Seed
-from bayes_hmm.components.assembly import Assembly
-from bayes_hmm.components.process import Observed, Values
-from bayes_hmm.encoding import fingerprint
-from bayes_hmm.inference.nuts import Settings
+from bayes_hmm.binding.base import Observed, Values
+from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.inference.labelled_draws import posterior_dataset
+from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.prior_draws import draw_prior
-from bayes_hmm.inference.results import posterior_dataset
 from bayes_hmm.inference.target import Target
 from bayes_hmm.model import Model
 from bayes_hmm.plots.calibration import plot_calibration
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
+from bayes_hmm.results.draws import Draws
+from bayes_hmm.saving.encoding import fingerprint
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -94,10 +94,10 @@ class Calibration:
         return f"{verdict}, over {len(self.ranks)} replicates; {len(self.errors)} more failed\n{self.table.round(4)}"
 
 
-def _quantities(model: Model, process: Assembly, observed: Observed, values: Values) -> dict[str, Floats]:
+def _quantities(model: Model, bound: BoundParts, observed: Observed, values: Values) -> dict[str, Floats]:
     """What no relabelling changes: the log-likelihood, the first parameter sorted, and the dwell times in its order."""
-    posterior = posterior_dataset(process, values)
-    fit = model.fit_class(model, process, observed, {"posterior": posterior}, "prior")
+    posterior = posterior_dataset(bound, values)
+    fit = model.fit_class(model, bound, observed, {"posterior": posterior}, "prior")
     quantities = {"log_likelihood": fit.log_likelihood().values.sum(axis=-1).ravel()}
     by_state = {name: np.concatenate(v.values) for name, v in posterior.items() if v.dims[2:] == (STATE,)}
     for name, key in list(by_state.items())[:1]:
@@ -112,23 +112,23 @@ def _quantities(model: Model, process: Assembly, observed: Observed, values: Val
 class _Replicate:
     """The prior is bound to the lent data once, so it is the same for every replicate, and in its fit."""
 
-    source: Assembly
+    source: BoundParts
     design: Observed
     truths: Values
     model: Model
-    process: Assembly
-    settings: Settings
+    bound: BoundParts
+    settings: SamplerOptions
     starts: int | None
 
     def __call__(self, number: int, rng: np.random.Generator) -> Outcome:
         truth = {name: v[:, [number]] for name, v in self.truths.items()}
         replicate, _path = self.source.replicate({name: v[0, 0, ...] for name, v in truth.items()}, self.design, rng)
-        observed = self.process.read(self.source.table(replicate))
-        groups = self.model._sample(Target(self.process, observed), self.settings, self.starts, None, rng)
+        observed = self.bound.read(self.source.table(replicate))
+        groups = self.model._sample(Target(self.bound, observed), self.settings, self.starts, None, rng)
         if groups["sample_stats"].attrs["interrupted"]:
             raise KeyboardInterrupt
-        draws = Draws.of(self.process, groups["posterior"]).thin(RANKED_DRAWS)
-        actual, drawn = (_quantities(self.model, self.process, observed, v) for v in (truth, draws.values))
+        draws = Draws.of(self.bound, groups["posterior"]).thin(RANKED_DRAWS)
+        actual, drawn = (_quantities(self.model, self.bound, observed, v) for v in (truth, draws.values))
         ranks = [np.sum(drawn[k] < v) + rng.integers(1 + np.sum(drawn[k] == v)) for k, v in actual.items()]
         return {"ranks": np.array(ranks), "names": np.array(list(actual)), "n_draws": np.array(len(draws))}
 
@@ -162,16 +162,16 @@ def calibrate(
         As in `label_switching`.
     """
     options = check_fit_options("fit_options", {} if fit_options is None else fit_options)
-    source, fitted = (simulate_from or model)._prior_target(like, replicates), model._target(like).process
-    source.process.require_follow_up(source.observed, "Calibration")
-    shapes, wanted = ({p.name: p.shape for p in process.free} for process in (source.process, fitted))
+    source, fitted = (simulate_from or model)._prior_target(like, replicates), model._target(like).bound
+    source.bound.require_follow_up(source.observed, "Calibration")
+    shapes, wanted = ({p.name: p.shape for p in bound.free} for bound in (source.bound, fitted))
     if shapes != wanted:
         raise ValueError(f"simulate_from must have the model's parameters and shapes, {wanted}, not {shapes}.")
-    identity = fingerprint("calibration", model, simulate_from, source.process.table(source.observed), options)
+    identity = fingerprint("calibration", model, simulate_from, source.bound.table(source.observed), options)
     starts = options.pop("starts", None)
     plan = Schedule(random_seed, executor, checkpoint, progressbar)
     truths = draw_prior(source, replicates, np.random.default_rng(plan.random_seed).spawn(1)[0])  # compiles once
-    job = _Replicate(source.process, source.observed, truths, model, fitted, Settings(**options), starts)
+    job = _Replicate(source.bound, source.observed, truths, model, fitted, SamplerOptions(**options), starts)
     outcomes, errors = run_replicates(job, replicates, "Calibrating", identity, plan)
     first = next(iter(outcomes.values()))
     coords = {"replicate": list(outcomes), "quantity": first["names"]}

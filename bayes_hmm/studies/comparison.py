@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.analysis.scores import scored_rows, sum_error, time_order
-from bayes_hmm.analysis.states import row_labels
 from bayes_hmm.arguments import SHARE, check_fit_options, checked, one_of
 from bayes_hmm.arrays import Ints, Seed
-from bayes_hmm.encoding import fingerprint
 from bayes_hmm.errors import DataError
 from bayes_hmm.fit import Fit
 from bayes_hmm.model import Model
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
+from bayes_hmm.results.scores import scored_rows, sum_error, time_order
+from bayes_hmm.results.states import row_labels
+from bayes_hmm.saving.encoding import fingerprint
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _Judge:
             durations = fit.check_durations(random_seed=rng).p_value
         except ValueError as error:  # replicates cannot be made, as with exact deaths and no follow_up
             durations, problems = np.nan, [*problems, f"no duration check: {error}"]
-        emitted = fit._process.emitted  # a known column's codes depend on the model, so only its entries are counted
+        emitted = fit._bound.emitted  # a known column's codes depend on the model, so only its entries are counted
         totals = [np.nansum(y) if name in emitted else np.isfinite(y).sum() for name, y in observed.values.items()]
         outcome = {
             "loo": terms,

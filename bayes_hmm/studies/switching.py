@@ -11,10 +11,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.analysis.draws import Draws
-from bayes_hmm.analysis.labelling import informative_rows, mean_smoothed, named_like, probabilities, sampled_labels
-from bayes_hmm.analysis.summary import flatten, interval_levels
-from bayes_hmm.analysis.switching import METHODS, relabel_draws
 from bayes_hmm.arguments import (
     PARAMETER,
     TABLE,
@@ -28,12 +24,16 @@ from bayes_hmm.arguments import (
     one_of,
 )
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats, Ints, Seed
-from bayes_hmm.encoding import fingerprint
 from bayes_hmm.fit import Fit
 from bayes_hmm.plots.calibration import plot_study
 from bayes_hmm.relabel import align, compose, permute
 from bayes_hmm.relabel.draws import densest_draw
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
+from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.labelling import informative_rows, mean_smoothed, named_like, probabilities, sampled_labels
+from bayes_hmm.results.summary import flatten, interval_levels
+from bayes_hmm.results.switching import METHODS, relabel_draws
+from bayes_hmm.saving.encoding import fingerprint
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -137,7 +137,7 @@ class _Replicate:
         if flatten(fit.posterior[names])[0] != flatten(truth.posterior[names])[0]:
             raise ValueError("The fit's parameters are not the truth's, as when the data lack a category.")
         raw, symmetry = self._switched(fit, rng), fit.symmetry
-        draws = Draws.of(fit._process, raw)
+        draws = Draws.of(fit._bound, raw)
         reference = mean_smoothed(truth._draws(), truth._data(data))
         rows = informative_rows(reference, len(draws))
         p, reference = probabilities(draws, fit._data(), rows), reference[rows]

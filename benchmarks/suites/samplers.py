@@ -10,8 +10,8 @@ import pandas as pd
 
 import bayes_hmm as bh
 from bayes_hmm.inference.modes import _relabelled, distinct_modes
-from bayes_hmm.inference.nuts import Settings, run_nuts
-from bayes_hmm.inference.search import search
+from bayes_hmm.inference.nuts import SamplerOptions, run_nuts
+from bayes_hmm.inference.search.rounds import search
 from benchmarks import workloads
 from benchmarks.posteriors import smallest_ess
 from benchmarks.suites import Options
@@ -27,7 +27,7 @@ CHOICES: dict[str, tuple[dict[str, Any], bool]] = {
     "`target_accept=0.7`": ({"target_accept": 0.7}, True),
     "`target_accept=0.9`": ({"target_accept": 0.9}, True),
 }
-"""Each row's changes to `Settings`, and whether it may sample along the axes of the normal approximation."""
+"""Each row's changes to `SamplerOptions`, and whether it may sample along the axes of the normal approximation."""
 
 
 def cases() -> dict[str, tuple[Any, pd.DataFrame]]:
@@ -51,7 +51,7 @@ def run(options: Options) -> Iterator[str]:
         symmetry = target.symmetry(peaks[0].x)
         mode, columns[name] = distinct_modes(target, peaks, symmetry)[0], {}
         for choice, (changes, whiten) in CHOICES.items():
-            sample = partial(run_nuts, target, mode, replace(Settings(), **changes), rng, whiten=whiten)
+            sample = partial(run_nuts, target, mode, replace(SamplerOptions(), **changes), rng, whiten=whiten)
             runs = [timed(sample) for _ in range(1 if options.quick else 3)]
             rates = [smallest_ess([_relabelled(target, mode, symmetry, run).x]) / seconds for run, seconds in runs]
             columns[name][choice] = float(np.median(rates))

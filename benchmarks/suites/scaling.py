@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import softmax
 
 import bayes_hmm as bh
-from bayes_hmm.analysis.labelling import stephens_permutations
+from bayes_hmm.results.labelling import stephens_permutations
 from benchmarks import workloads
 from benchmarks.suites import Options
 from benchmarks.table import Row

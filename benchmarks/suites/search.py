@@ -31,7 +31,7 @@ def shortfall(name: str, seed: int) -> float:
     model, truth, data = problems.simulate(name, seed)
     with warnings.catch_warnings(action="ignore", category=bh.FitWarning):
         fit = model.fit(data, random_seed=seed, progressbar=False)
-    gap = height_from(truth, Target(fit._process, fit._data())) - fit.modes["log_posterior"].max()
+    gap = height_from(truth, Target(fit._bound, fit._data())) - fit.modes["log_posterior"].max()
     print(f"{name}, seed {seed}: {-gap:+.2f} {fit.diagnose().kinds}", file=sys.stderr)
     return float(gap)
 
@@ -47,7 +47,7 @@ def height_from(truth: bh.Fit, target: Target) -> float:
 def as_sampled(truth: bh.Fit, target: Target) -> dict[str, Any]:
     """The true values, with each intercept moved from covariates and lags of 0 to where the fit has it."""
     values = {str(name): array.values[0, 0] for name, array in truth.posterior.items()}
-    for part in target.process.parts:
+    for part in target.bound.parts:
         for key, predictor in part.predictors.items():
             if predictor.base.name != predictor.name:
                 linear = predictor.base.link(values[predictor.name], np)

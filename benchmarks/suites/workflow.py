@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import bayes_hmm as bh
-from bayes_hmm.analysis.scores import pointwise
+from bayes_hmm.results.scores import pointwise
 from benchmarks import workloads
 from benchmarks.suites import Options
 from benchmarks.table import Row
@@ -24,7 +24,7 @@ def gradient_seconds(model: Any, frame: pd.DataFrame, fit: bh.Fit | None = None)
     target = model._target(frame)
     x = target.start({"y_mu": [0, 2, 4, 6], "y_sigma": 1})
     if fit is not None:
-        target = type(target)(fit._process, fit._data())
+        target = type(target)(fit._bound, fit._data())
         x = target.unconstrain(fit._draws()[0])
     return best_seconds(partial(target.density(), x))
 

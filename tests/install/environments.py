@@ -4,7 +4,8 @@ import os
 import re
 import subprocess
 
-from tests.test_documents import ROOT, blocks
+from tests.support import ROOT
+from tests.support.documents import blocks
 
 UV = os.environ.get("UV", "uv")  # `uv run` sets it, so run.py's private copy is found too
 [EXAMPLE] = blocks(ROOT / "README.md")

@@ -1,0 +1,137 @@
+"""A PyMC model's log density and gradient as one C function, which serves the optimiser and the sampler.
+
+Data reach it through a table of addresses and shapes, so one compiled function serves any data set.
+"""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from typing import Any
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numba import types
+from pytensor.graph import Constant, graph_replace, rewrite_graph
+from pytensor.graph.traversal import toposort
+from pytensor.link.numba.cache import compile_numba_function_src
+
+from bayes_hmm._backend.compiled import interpreted, translated
+from bayes_hmm._backend.dispatching import c_function
+from bayes_hmm._backend.linking import interrupted_routines
+from bayes_hmm._backend.lowering import Tensor, in_double
+from bayes_hmm._backend.scratch import pointer
+from bayes_hmm.arrays import Array, Floats
+
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
+_DOUBLES = types.CPointer(types.double)
+_SIGNATURE = types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr)
+
+# The sampled point is z, and the model's is x = shift + z @ matrix; an empty matrix stands for the identity.
+# The result is nutpie's: 0 for success, and a positive number for a point that it should reject.
+_SOURCE = """
+def density(dim, point, gradient, value, user):
+    n = np.int64(dim)
+    table, z, out = carray(user, {size}, np.int64), carray(point, n), carray(gradient, n)
+    {views}
+    x = np.empty(n)
+    for j in range(n):
+        x[j] = shift[j] if len(matrix) else z[j]
+    for i in range(len(matrix)):
+        for j in range(n):
+            x[j] += z[i] * matrix[i, j]
+    arguments = (x, {arguments})
+    try:
+        logp, slope = graph(*arguments)
+    except Exception:
+        return 1
+    value[0] = check = logp.item()
+    for i in range(n):
+        total = 0.0 if len(matrix) else slope[i]
+        for j in range(len(matrix)):
+            total += matrix[i, j] * slope[j]
+        out[i] = total
+        check += total
+    return 0 if np.isfinite(check) else 3
+"""
+
+
+class Density:
+    """log likelihood + `prior_weight` * (log prior + log Jacobian), in the model's unconstrained variables."""
+
+    @in_double
+    def __init__(self, model: pm.Model, data: Mapping[str, Array], shapes: Sequence[tuple[int, ...]]) -> None:
+        terms = [term.sum() for term in model.logp(sum=False)]
+        x, weight = pt.tensor(shape=(sum(int(np.prod(shape)) for shape in shapes),)), pt.dscalar()
+        inputs = {model[name]: model[name].type() for name in data}
+        pieces = [pt.tensor(shape=shape) for shape in shapes]
+        logp = pt.add(*terms[len(shapes) :]) + weight * pt.add(*terms[: len(shapes)])
+        logp = graph_replace(logp, inputs | dict(zip(model.value_vars, pieces, strict=True)), strict=False)
+        logp = rewrite_graph(logp, include=["canonicalize", "stabilize", "local_remove_check_parameter"], clone=False)
+        slope = pt.concatenate([g.ravel() for g in pt.grad(logp, pieces, disconnected_inputs="ignore")])
+        stops = np.cumsum([np.prod(shape, dtype=int) for shape in shapes]).tolist()
+        split = {p: x[a:b].reshape(p.type.shape) for p, a, b in zip(pieces, [0, *stops], stops, strict=False)}
+        outputs = graph_replace([logp, slope], split, strict=False)
+        fixed = {term: term.type() for term in _unchanging(outputs, [x, weight])}
+        self._names, self._prepare = list(data), interpreted(list(inputs.values()), list(fixed))
+        graph, key = translated([x, weight, *fixed.values()], graph_replace(outputs, fixed))
+
+        views, at = [], 0
+        for array in _with_settings(self.prepare(data), 1.0, None):
+            shape = "".join(f"table[{at + 1 + axis}], " for axis in range(array.ndim))
+            views.append(f"carray(pointer(table[{at}]), ({shape}), np.{array.dtype.name.replace('bool', 'bool_')})")
+            at += 1 + array.ndim
+        names = ["shift", "matrix", *(f"data_{i}" for i in range(len(views) - 2))]
+        lines = "\n    ".join(f"{name} = {view}" for name, view in zip(names, views, strict=True))
+        source = _SOURCE.format(size=at, views=lines, arguments=", ".join(names[2:]))
+        scope = {"__name__": __name__, "np": np, "carray": numba.carray, "pointer": pointer, "graph": graph}
+        key = key and sha256((__name__ + key + source + str(_SIGNATURE)).encode()).hexdigest()
+        function = compile_numba_function_src(source, "density", scope, cache_key=key)
+        self.function = c_function(function, _SIGNATURE, cache=key is not None)
+
+    def prepare(self, data: Mapping[str, Array]) -> list[Array]:
+        """Everything that depends on the data alone, computed once and not at every gradient."""
+        return [np.require(array, requirements="C") for array in self._prepare(*(data[name] for name in self._names))]
+
+    def bind(self, prepared: list[Array], prior_weight: float, affine: tuple[Floats, Floats] | None) -> "DensityOnData":
+        return DensityOnData(self.function, _with_settings(prepared, prior_weight, affine))
+
+
+def _with_settings(prepared: list[Array], prior_weight: float, affine: tuple[Floats, Floats] | None) -> list[Array]:
+    shift, matrix = map(np.ascontiguousarray, affine or (np.zeros(0), np.zeros((0, 0))))
+    return [shift, matrix, np.array(prior_weight), *prepared]
+
+
+def _unchanging(outputs: list[Tensor], changing: list[Tensor]) -> list[Tensor]:
+    """The largest parts of a graph that depend on its other inputs and not on `changing`."""
+    moving, from_data, found = set(changing), set(), dict[Tensor, None]()
+    for node in toposort(outputs):
+        data = [v for v in node.inputs if v in from_data or not (v.owner or v in moving or isinstance(v, Constant))]
+        if moving.intersection(node.inputs) or not all(isinstance(v, pt.TensorVariable) for v in node.outputs):
+            moving.update(node.outputs)
+            found |= dict.fromkeys(data)
+        elif data:
+            from_data.update(node.outputs)
+    return list(found)
+
+
+class DensityOnData:
+    """A density with its data. Calls release the GIL, and may come from several threads."""
+
+    def __init__(self, function: Any, arrays: list[Array]) -> None:
+        self.function, self._arrays = function, arrays
+        self.table = np.array([n for array in arrays for n in (array.ctypes.data, *array.shape)], dtype=np.int64)
+        self._address, self._call = self.table.ctypes.data, _PROTOTYPE(function.address)
+
+    def __call__(self, z: Floats) -> tuple[float, Floats]:
+        """The log density and its gradient; -inf and zeros where either is not finite."""
+        n = len(z)
+        memory = np.empty(2 * n + 1)
+        memory[:n] = z
+        start, interrupted = memory.ctypes.data, len(interrupted_routines)
+        if self._call(n, start, start + 8 * n, start + 16 * n, self._address):
+            if len(interrupted_routines) > interrupted:
+                raise KeyboardInterrupt
+            return -np.inf, np.zeros(n)
+        return memory[-1], memory[n:-1]

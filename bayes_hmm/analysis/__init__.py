@@ -1,1 +1,0 @@
-"""What is computed from draws: states, dwell times, forecasts, checks and diagnosis."""

@@ -1,0 +1,66 @@
+"""Dynamics that do not change with time, for many draws at once: how long states last and what follows them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from bayes_hmm.arrays import Bools, Floats
+from bayes_hmm.chains.base import log
+from bayes_hmm.chains.dwell_distributions import DiscreteDwell, Dwell, ExponentialDwell
+
+
+def has_one_stationary_law(pattern: Bools) -> bool:
+    """Whether the possible moves leave just one set of states that cannot be left."""
+    n_classes, label = connected_components(pattern, connection="strong")
+    origins, destinations = (label[states] for states in np.nonzero(pattern))
+    return bool(n_classes - len(set(origins[origins != destinations])) == 1)
+
+
+def balance_equations(flows: Any, xp: Any) -> tuple[Any, Any]:
+    """The matrices and columns that are solved by the law under which off-diagonal `flows` (..., K, K) balance.
+
+    The diagonal is never read, so no precision is lost when staying has a probability near 1. `xp` is NumPy or
+    `pytensor.tensor`.
+    """
+    identity = xp.eye(flows.shape[-1])
+    moves = flows * (1 - identity)
+    leave = moves.sum(axis=-1, keepdims=True)
+    generator = (moves - leave * identity) / (leave.sum(axis=-2, keepdims=True) + 1e-300)
+    return xp.swapaxes(generator, -1, -2) + 1, xp.ones_like(leave)
+
+
+@dataclass(frozen=True)
+class ConstantDynamics:
+    """`matrix` is the transition matrix, generator or jump matrix (..., K, K) that goes by `name`.
+
+    `flows` are the long-run rates of moving between states, off the diagonal.
+    """
+
+    name: str
+    matrix: Floats
+    flows: Floats
+    dwell: Dwell
+
+    @classmethod
+    def of_transition(cls, transition: Floats) -> "ConstantDynamics":
+        leave = (transition * (1 - np.eye(transition.shape[-1]))).sum(axis=-1)
+        logit = log(leave) - log(np.diagonal(transition, axis1=-2, axis2=-1))
+        return cls("transition", transition, transition, DiscreteDwell(logit[..., None]))
+
+    @classmethod
+    def of_generator(cls, generator: Floats) -> "ConstantDynamics":
+        rate = (generator * (1 - np.eye(generator.shape[-1]))).sum(axis=-1)
+        return cls("generator", generator, generator, ExponentialDwell(rate))
+
+    @classmethod
+    def of_episodes(cls, jump: Floats, logit_hazard: Floats) -> "ConstantDynamics":
+        dwell = DiscreteDwell(logit_hazard)
+        return cls("jump", jump, jump / dwell.mean[..., None], dwell)
+
+    def stationary(self) -> Floats:
+        """The long-run share of time in each state."""
+        if not has_one_stationary_law((self.flows > 0).reshape(-1, *self.flows.shape[-2:]).any(axis=0)):
+            raise ValueError("There is no single stationary law: where the chain ends up depends on its path.")
+        return np.maximum(np.linalg.solve(*balance_equations(self.flows, np))[..., 0], 0)

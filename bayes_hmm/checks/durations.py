@@ -1,0 +1,213 @@
+"""The check of run lengths: real and replicated records pass through one decoder, with one draw."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import batched
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_hmm._backend.linking import MAX_STATES
+from bayes_hmm.arguments import brief
+from bayes_hmm.arrays import STATE, Array, Floats, Ints, Seed
+from bayes_hmm.binding.base import BoundModel, Observed
+from bayes_hmm.chains.base import HiddenChain
+from bayes_hmm.chains.continuous import ContinuousChain
+from bayes_hmm.chains.semi_markov import SemiMarkovChain
+from bayes_hmm.checks.discrepancy import PART, PARTS, STATISTIC, Check, bands, compare, replicates, widening
+from bayes_hmm.data.frames import folded
+from bayes_hmm.data.labels import factorize, match, match_rows
+from bayes_hmm.data.records import HIDDEN_STATE
+from bayes_hmm.errors import DataError, ImpossibleRow
+from bayes_hmm.parameters.labelled import by_rows
+from bayes_hmm.plots.checks import plot_duration_check
+from bayes_hmm.results.draws import Draw, Draws
+from bayes_hmm.results.dwell_times import DURATION
+from bayes_hmm.results.episodes import Runs, find_runs
+from bayes_hmm.results.states import named
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+type Statistics = Mapping[str, Callable[[Ints], float]]
+
+_LEVELS = {"q10": 0.1, "median": 0.5, "q90": 0.9}
+_FEWEST_AT_RISK = 3
+_ROWS_AT_ONCE = 80_000
+_NAMES = ("episodes", "mean", "cv", *_LEVELS, "single_steps", "longest")
+_DECODERS: dict[str, tuple[str, Callable[[HiddenChain, Floats, np.random.Generator], Ints]]] = {
+    "viterbi": ("the Viterbi path", lambda chain, log_emission, _: chain.viterbi(log_emission)),
+    "marginal": ("each row's likeliest state", lambda chain, log_emission, _: chain.smooth(log_emission).argmax(1)),
+    "sample": ("a sampled path", lambda chain, log_emission, rng: chain.sample(log_emission, rng)),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DurationCheck(Check):
+    """A `Check` of run lengths, whose `table` is by state and statistic.
+
+    `curves` holds the runs' `survival`, `pmf` and `hazard` as (state, duration, part). Each `duration` opens a bin
+    that ends before `duration_end`; the pmf and the hazard are averages over its steps. A record has no hazard
+    at lengths that fewer than three of its runs reach.
+    """
+
+    curves: xr.Dataset
+
+    def plot(self, axes: Any = None) -> Figure:
+        """Survival, pmf and hazard within the replicates' bands, on a row of three axes for each state."""
+        return plot_duration_check(self.curves, axes)
+
+
+class _Rule:
+    """A user's decoder. Its `labels` are the model's states if it uses those, and else its own."""
+
+    def __init__(self, function: Callable[[pd.DataFrame], Any], bound: BoundModel, observed: Observed) -> None:
+        self._function, self._bound, self._lock = function, bound, threading.Lock()
+        answer = self._answer(observed, None)
+        self.labels = pd.Index([False, True]) if pd.api.types.is_bool_dtype(answer) else factorize(answer)[1]
+        if not 1 <= len(self.labels) <= MAX_STATES:
+            raise ValueError(f"decoder must return states, but gave {len(self.labels):,} distinct values.")
+        if (match(self.labels.tolist(), bound.states.tolist()) >= 0).all():
+            self.labels = bound.states
+        self.real = self._codes(answer, observed)
+
+    def __call__(self, replicate: Observed, path: Ints) -> Ints:
+        with self._lock:  # the user's code need not be safe in threads
+            return self._codes(self._answer(replicate, path), replicate)
+
+    def _answer(self, observed: Observed, path: Ints | None) -> pd.Series:
+        records, frame = observed.records, observed.records.frame.copy()
+        columns = self._bound.columns({name: y[records.positions] for name, y in observed.values.items()})
+        if path is not None and HIDDEN_STATE in frame:
+            columns = {HIDDEN_STATE: named(path[records.positions], self._bound.states)} | columns
+        spelling = {folded(name): name for name in frame.columns}
+        for name, values in columns.items():
+            frame[name if name in frame else spelling.get(folded(name), name)] = values
+        answer, index = self._function(frame), records.frame.index
+        if np.shape(answer) != (len(index),):
+            raise ValueError(f"decoder must return a state for each of {len(index):,} rows, not {np.shape(answer)}.")
+        unlabelled = isinstance(answer, pd.Series) and answer.index.identical(pd.RangeIndex(len(index)))
+        return by_rows("decoder", answer, answer.index if unlabelled else index).rename("decoder")
+
+    def _codes(self, answer: pd.Series, observed: Observed) -> Ints:
+        return observed.records.arrange(match_rows(answer, self.labels.tolist()), -1)
+
+
+def _measure(records: Sequence[Runs], n_labels: int, edges: Ints, statistics: Statistics) -> list[Array]:
+    """By record and state: the statistics, how many runs reach each edge, and the steps that runs spend before it."""
+    state = np.concatenate([number * n_labels + runs.state for number, runs in enumerate(records)])
+    length, n_states = np.concatenate([runs.length for runs in records]), len(records) * n_labels
+    span = max(edges[-1], length.max(initial=0) + 1)
+    keys = np.sort(state * span + length)  # by record and state, and within a state by length
+    lengths = np.append(keys % span, 0).astype(float)
+    bounds = np.searchsorted(keys, np.arange(n_states + 1) * span)
+    first, end, count = bounds[:-1], bounds[1:], np.diff(bounds)
+    sums, squares = (np.append(0, np.cumsum(x)) for x in (lengths, lengths**2))
+    shorter = np.searchsorted(keys, np.arange(n_states)[:, None] * span + edges)
+    reaching = end[:, None] - shorter
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean = (sums[end] - sums[first]) / count
+        cv = np.sqrt(np.maximum((squares[end] - squares[first]) / count / mean**2 - 1, 0))
+        quantiles = lengths[first + np.ceil(np.multiply.outer(list(_LEVELS.values()), count) - 1e-9).astype(int) - 1]
+        rows = [count, mean, cv, *quantiles, (count - reaching[:, 1]) / count, lengths[end - 1]]
+    for name, statistic in statistics.items():
+        chosen = (runs.length[runs.state == k] for runs in records for k in range(n_labels))
+        rows.append(results := [statistic(own) if len(own) else np.nan for own in chosen])
+        if wrong := [r for r in results if np.ndim(r) or np.asarray(r).dtype.kind not in "biuf"]:
+            raise ValueError(f"statistics[{name!r}] must return one number, not {brief(wrong[0])}.")
+    table = np.array(rows, dtype=float).T
+    table[count == 0, 1:] = np.nan
+    exposure = sums[shorter] - sums[first, None] + reaching * (edges - 1)
+    return [part.reshape(len(records), n_labels, -1) for part in (table, reaching, exposure)]
+
+
+def _curves(reaching: Floats, exposure: Floats, edges: Ints) -> dict[str, Floats]:
+    ending = -np.diff(reaching)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {
+            "survival": reaching[..., :-1] / reaching[..., :1],
+            "pmf": ending / np.diff(edges) / reaching[..., :1],
+            "hazard": np.where(reaching[..., :-1] >= _FEWEST_AT_RISK, ending / np.diff(exposure), np.nan),
+        }
+
+
+def check_durations(
+    draws: Draws, observed: Observed, decoder: Any, statistics: Statistics | None, n: int, seed: Seed
+) -> DurationCheck:
+    bound, statistics = draws.bound, {} if statistics is None else statistics
+    if not callable(decoder) and not (isinstance(decoder, str) and decoder in _DECODERS):
+        raise ValueError(f"decoder must be one of {list(_DECODERS)}, or a function from a data frame to states.")
+    if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())) or {*statistics} & {*_NAMES}:
+        raise ValueError(f"statistics must map names other than {_NAMES} to functions of an array of run lengths.")
+    rule = _Rule(decoder, bound, observed) if callable(decoder) else None
+    labels = bound.states if rule is None else rule.labels
+    edges = widening(int(observed.records.lengths.max()))
+
+    def decode(draw: Draw, replicate: Observed, path: Ints) -> list[Runs]:
+        if rule is not None:
+            paths = rule.real, rule(replicate, path)
+        else:
+            states = _DECODERS[decoder][1]
+            real = states(draw.hidden, draw.log_emission, draw.rng)
+            try:
+                paths = real, states(*bound.evaluate(draw.values, replicate), draw.rng)
+            except ImpossibleRow:
+                raise DataError(
+                    "A replicated record cannot be decoded, since a value was rounded to the edge of its support or an "
+                    "episode was cut where the model has it end. Pass your own rule as decoder=."
+                ) from None
+        return [find_runs(p, record.records.starts) for p, record in zip(paths, (observed, replicate), strict=True)]
+
+    pairs = replicates(draws, observed, n, decode, "Checking durations", seed)
+    measured = [
+        _measure([runs for pair in some for runs in pair], len(labels), edges, statistics)
+        for some in batched(pairs, 1 + _ROWS_AT_ONCE // observed.records.n_rows)
+    ]
+    parts = [np.concatenate(part) for part in zip(*measured, strict=True)]
+    (real, *real_counts), (replicated, *replicated_counts) = ([part[side::2] for part in parts] for side in (0, 1))
+    index = pd.MultiIndex.from_product([labels, [*_NAMES, *statistics]], names=[STATE, STATISTIC])
+    table, p_value = compare(real.reshape(n, -1), replicated.reshape(n, -1), index)
+
+    ours, theirs = (_curves(reaching, exposure, edges) for reaching, exposure in (real_counts, replicated_counts))
+    kind = type(bound.evaluate(draws[0], observed)[0])
+    unit = {"units": "visits" if issubclass(kind, ContinuousChain) else "steps"}
+    curves = xr.Dataset(
+        {name: ((STATE, DURATION, PART), bands(ours[name], theirs[name])) for name in ours},
+        {STATE: labels, DURATION: (DURATION, edges[:-1], unit), "duration_end": (DURATION, edges[1:]), PART: PARTS},
+    )
+    method = _method(kind, "your rule" if rule else _DECODERS[decoder][0])
+    return DurationCheck(table, p_value, n, "episode lengths", method, _advice(kind, table), curves)
+
+
+def _method(kind: type, decoder: str) -> str:
+    text = (
+        f"Real and replicated records were decoded alike, by {decoder}. In both, a run that is cut by a sequence's "
+        "edge counts at the length that was seen."
+    )
+    if issubclass(kind, ContinuousChain):
+        return f"{text} These are runs of equal labels on the visit grid, counted in visits: not physical sojourns."
+    return f"{text} Lengths are in steps; they describe decoded runs, not the hidden dwell times."
+
+
+def _advice(kind: type, table: pd.DataFrame) -> str:
+    cv = table.xs("cv", level=STATISTIC)
+    regular, varied = ((cv["observed"] - cv[end]) * sign > 0 for end, sign in (("lower", -1), ("upper", 1)))
+    if issubclass(kind, ContinuousChain):
+        remedy = "Try covariates in transitions=, or split a state into two stages."
+    elif issubclass(kind, SemiMarkovChain):
+        remedy = "Try another dwell law or a free hazard, covariates on the dwell, or another state."
+    elif varied.any() and not regular.any():
+        remedy = "Try HSMM with a long-tailed dwell law, covariates in transitions=, or another state."
+    else:
+        remedy = "An HMM's dwell times are geometric: try HSMM with dwell=bh.dwell.NegativeBinomial()."
+    shapes = [
+        f"Runs of state {', '.join(map(str, cv.index[odd]))} vary {word} in length than the model expects."
+        for odd, word in ((regular, "less"), (varied, "more"))
+        if odd.any()
+    ]
+    return " ".join([*shapes, remedy, "Wrong emissions also break up runs, so see check_observations() too."])

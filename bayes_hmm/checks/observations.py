@@ -1,0 +1,154 @@
+"""The check of the observations: each column's distribution and autocorrelation, against replicated records."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayes_hmm.arrays import Floats, Ints, Seed
+from bayes_hmm.binding.base import Observed
+from bayes_hmm.checks.discrepancy import PART, PARTS, STATISTIC, Check, bands, compare, misfit, replicates, widening
+from bayes_hmm.errors import DataError
+from bayes_hmm.plots.checks import plot_observation_check
+from bayes_hmm.results.columns import VALUE, Column, columns_of
+from bayes_hmm.results.draws import Draws
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_LEVELS = {"min": 0, "q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95, "max": 1}
+_TABLED_LAGS = (1, 2, 5, 10, 27, 97)
+_LONGEST_LAG = 100
+_MOST_CORRELATED = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ObservationCheck(Check):
+    """A `Check` of the observed values, whose `table` is by column and statistic.
+
+    `curves` has a dataset for each column, with its `distribution` (value, part) and `autocorrelation` (lag, part).
+    """
+
+    curves: dict[Hashable, xr.Dataset]
+
+    def plot(self, axes: Any = None) -> Figure:
+        """Distribution and autocorrelation within the replicates' bands, on a row of two axes for each column."""
+        return plot_observation_check(self.curves, axes)
+
+
+def autocorrelation(features: Floats, age: Ints, lags: Ints) -> Floats:
+    """Of vectors (rows, features), over the pairs of rows that are in one sequence and not missing.
+
+    Of a category's indicators this is the excess chance of a repeat, and of cosine and sine a circular correlation.
+    """
+    seen = ~np.isnan(features[:, 0])
+    centred = np.where(seen[:, None], features - features[seen].mean(axis=0), 0.0)
+    result = np.empty(len(lags))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for i, lag in enumerate(lags):
+            paired = seen[lag:] & seen[:-lag] & (age[lag:] >= lag)
+            later = centred[lag:] if paired.all() else centred[lag:] * paired[:, None]
+            result[i] = np.vdot(later, centred[:-lag]) / np.count_nonzero(paired)
+        return result / (np.vdot(centred, centred) / seen.sum())  # type: ignore[no-any-return]
+
+
+def _describe(column: Column, y: Floats, age: Ints, lags: Ints) -> tuple[dict[str, float], Floats, Floats]:
+    """The statistics, the share in each bin and the autocorrelation of values that are not all missing."""
+    seen = ~np.isnan(y)
+    present = y[seen]
+    shares = column.shares(present)
+    if column.scale == "nominal":
+        features = np.full((len(y), column.n_bins), np.nan)
+        features[seen] = np.eye(column.n_bins)[column.bins(present)]
+        names = [*(f"share {label!r}" for label in column.categories.values()), "share of others"]
+        statistics = dict(zip(names, shares, strict=True))
+    elif column.scale == "circular":
+        features = np.column_stack([np.cos(y), np.sin(y)])
+        cos, sin = features[seen].T
+        moments = {"mean cos": cos, "mean sin": sin, "mean cos 2x": cos**2 - sin**2, "mean sin 2x": 2 * cos * sin}
+        statistics = {name: values.mean() for name, values in moments.items()}
+    else:
+        features = y[:, None]
+        quantiles = np.sort(present)[np.rint(np.multiply(list(_LEVELS.values()), len(present) - 1)).astype(int)]
+        statistics = {"mean": present.mean(), "sd": present.std(), **dict(zip(_LEVELS, quantiles, strict=True))}
+        statistics |= {} if column.smooth else {"zeros": np.mean(present == 0)}
+    correlations = autocorrelation(features, age, lags)
+    statistics |= {f"acf {lag}": r for lag, r in zip(lags, correlations, strict=True) if lag in _TABLED_LAGS}
+    return statistics, shares, correlations
+
+
+def _correlation(x: Floats, y: Floats) -> float:
+    both = ~np.isnan(x + y)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        x, y = (v[both] - v[both].sum() / both.sum() for v in (x, y))
+        return float(x @ y / np.sqrt(x @ x) / np.sqrt(y @ y))
+
+
+def _measure(observed: Observed, columns: list[Column], lags: Ints) -> tuple[dict[Any, float], list[Any]]:
+    """Statistics by (column, name), and each column's two curves."""
+    statistics: dict[Any, float] = {}
+    values, curves = [column.of(observed.values) for column in columns], []
+    for column, y in zip(columns, values, strict=True):
+        if np.isnan(y).all():  # a replicate in which nobody lived to be measured
+            curves.append([np.full(column.n_bins, np.nan), np.full(len(lags), np.nan)])
+            continue
+        own, *curve = _describe(column, y, observed.records.age, lags)
+        statistics |= {(column.name, name): value for name, value in own.items()}
+        curves.append(curve)
+    linear = [(c.name, y) for c, y in zip(columns, values, strict=True) if c.scale == "linear"][:_MOST_CORRELATED]
+    for (first, x), (second, y) in combinations(linear, 2):
+        statistics[first, f"correlation with {second}"] = _correlation(x, y)
+    return statistics, curves
+
+
+def check_observations(draws: Draws, observed: Observed, n: int, seed: Seed) -> ObservationCheck:
+    columns = columns_of(draws.bound, observed)
+    if not columns:
+        raise DataError("There are no emitted values to check. For states that are known, use check_durations().")
+    longest = int(observed.records.lengths.max())
+    lags = widening(min(max(longest // 4, 10), longest - 1, _LONGEST_LAG))[:-1]
+    real, real_curves = _measure(observed, columns, lags)
+    measured = replicates(
+        draws, observed, n, lambda _, r, __: _measure(r, columns, lags), "Checking observations", seed
+    )
+    statistics, replicated_curves = zip(*measured, strict=True)
+
+    keys = [key for column in columns for key in real if key[0] == column.name]
+    replicated = np.array([[found.get(key, np.nan) for key in keys] for found in statistics])
+    index = pd.MultiIndex.from_tuples(keys, names=["column", STATISTIC])
+    table, p_value = compare(np.broadcast_to([real[key] for key in keys], replicated.shape), replicated, index)
+
+    curves = {}
+    for i, column in enumerate(columns):
+        shares, correlations = (
+            bands(real_curves[i][j][None], np.array([curve[i][j] for curve in replicated_curves])) for j in range(2)
+        )
+        bins: dict[str, Any] = {VALUE: column.edges[:-1], "value_end": (VALUE, column.edges[1:])}
+        if column.scale == "nominal":
+            shares = shares if shares[-1].any() else shares[:-1]
+            bins = {VALUE: column.labels[: len(shares)]}
+        curves[column.name] = xr.Dataset(
+            {"distribution": ((VALUE, PART), shares), "autocorrelation": (("lag", PART), correlations)},
+            bins | {"lag": lags, PART: PARTS},
+        )
+    method = "The autocorrelation (acf) at a lag uses the pairs of rows that are in one sequence and not missing."
+    return ObservationCheck(table, p_value, n, "observations", method, _advice(table), curves)
+
+
+def _advice(table: pd.DataFrame) -> str:
+    """Among so many statistics a few are odd by chance, so only the starkest choose the advice."""
+    gaps = misfit(table)
+    odd = gaps.index[gaps >= min(1, gaps.max())].get_level_values(STATISTIC)
+    serial, joint = odd.str.startswith("acf"), odd.str.startswith("correlation")
+    remedies = {
+        "For the distribution, try another emission family or another state.": not (serial | joint).all() or odd.empty,
+        "For the autocorrelation, try ar=, covariates for trends and cycles, or other dynamics.": serial.any(),
+        "For the correlation, model those columns with one multivariate emission.": joint.any(),
+    }
+    return " ".join(remedy for remedy, applies in remedies.items() if applies)

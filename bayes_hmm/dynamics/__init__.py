@@ -1,0 +1,1 @@
+"""The parameters of each kind of hidden chain, and the arrays that they give."""

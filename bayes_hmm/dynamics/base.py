@@ -1,0 +1,173 @@
+"""What the dynamics of every kind of model provide, and the law of the first state, which they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm.arrays import STATE, Array, Bools, Floats
+from bayes_hmm.chains.constant import ConstantDynamics, has_one_stationary_law
+from bayes_hmm.data.formulas import read_formula
+from bayes_hmm.data.records import Records
+from bayes_hmm.likelihood.kinds import ChainKind
+from bayes_hmm.parameters.base import Parameter
+from bayes_hmm.parameters.labelled import places
+from bayes_hmm.parameters.predictors import BindingContext, Predictor, Terms
+from bayes_hmm.parameters.simplex import Simplex
+
+type Transitions = str | Mapping[Any, str] | None
+
+
+def moves_named(name: str, pairs: Sequence[Sequence[Any]], states: pd.Index) -> Bools:
+    """A matrix that is true at each (from, to) that an argument lists."""
+    mask = np.zeros((len(states), len(states)), dtype=bool)
+    for pair in pairs:
+        mask[*places(name, pair, states)] = True
+    return mask
+
+
+def transition_effects(transitions: Transitions, states: pd.Index, possible: Bools) -> list[Terms]:
+    """One formula for all moves, or one for each pair of states; a tuple of pairs shares its coefficients."""
+    if not isinstance(transitions, Mapping):
+        return [] if transitions is None else [Terms(read_formula(transitions))]
+    effects, taken = [], np.eye(len(states), dtype=bool) | ~possible
+    for key, formula in transitions.items():
+        where = moves_named("transitions", key if isinstance(key[0], tuple) else [key], states)
+        if (where & taken).any():
+            raise ValueError(
+                f"transitions names {key!r}, which is not an allowed move to another state, or names it twice."
+            )
+        if where.sum() > 1 and not read_formula(formula).columns:
+            raise ValueError(
+                f"transitions gives the moves {key!r} the formula {formula!r}, which has no coefficient to share. "
+                "Each move keeps its own intercept, and equal rates or probabilities are not supported."
+            )
+        taken |= where
+        effects.append(Terms(read_formula(formula), where, tied=True))
+    return effects
+
+
+def count_moves(records: Records, weights: Floats) -> Floats:
+    """How often neighbouring rows are in states i and j, by the rows' weights."""
+    return (weights[:-1] * ~records.is_last[:-1, None]).T @ weights[1:]  # type: ignore[no-any-return]
+
+
+class Dynamics(ABC):
+    """The hidden chain's parameters, and the arrays that its `chain_kind` takes.
+
+    `pattern` marks the possible moves. `predictors` holds everything that may have a formula.
+    """
+
+    chain_kind: ClassVar[ChainKind]
+    pattern: Bools
+
+    def __init__(self, context: BindingContext, pattern: Bools, initial: Any) -> None:
+        self.pattern, self.predictors = pattern, dict[str, Predictor]()
+        self.stationary = isinstance(initial, str) and initial == "stationary"
+        self._given_initial = None
+        law = Simplex.over("initial", (STATE,), context.emitting)
+        if self.stationary and not has_one_stationary_law(pattern):
+            raise ValueError("initial='stationary' needs allowed moves with a single long-run law; use 'estimate'.")
+        if not isinstance(initial, str):
+            self._given_initial = law.check(initial)[None]
+        elif not self.stationary:
+            effects = [] if initial == "estimate" else [Terms(read_formula(initial))]
+            length = 1 if context.records is None else context.records.lengths.mean()
+            self._add(replace(law, scale=2 * length**0.5), effects, context)
+
+    def _add(self, parameter: Parameter, effects: Sequence[Terms], context: BindingContext) -> Predictor:
+        needed = None if context.records is None else self.needed(parameter.name, context.records)
+        self.predictors[parameter.name] = predictor = Predictor(parameter, effects, context, needed)
+        return predictor
+
+    def needed(self, name: str, records: Records) -> Bools:
+        """The rows whose covariates a parameter uses: row t's govern the move from t to t + 1."""
+        if name == "initial":
+            return records.age == 0
+        return ~records.is_last | (self.stationary & (records.age == 0))  # type: ignore[no-any-return]
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [p for predictor in self.predictors.values() for p in predictor.parameters]
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        return {name: labels for p in self.predictors.values() for name, labels in p.coords.items()}
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that the moves and the dwell times depend on."""
+        designs = [p.design for name, p in self.predictors.items() if name != "initial" and p.design is not None]
+        return list(dict.fromkeys(column for design in designs for column in design.formula.columns))
+
+    @property
+    def varies(self) -> bool:
+        """Whether the moves depend on covariates."""
+        return any(p.design is not None for name, p in self.predictors.items() if name != "initial")
+
+    def inputs(self, records: Records) -> dict[str, Any]:
+        inputs: dict[str, Any] = {"lengths": records.lengths, "starts": records.starts}
+        for name, predictor in self.predictors.items():
+            inputs |= predictor.inputs(records, self.needed(name, records)) if predictor.design else {}
+        return inputs
+
+    def cost(self, inputs: Mapping[str, Any]) -> float:
+        """The work for one row, where each state of a plain hidden Markov model counts 1."""
+        return len(self.pattern)
+
+    def open_ended(self) -> dict[str, Any]:
+        """The inputs that differ when the sequences go on past the data, as in a forecast."""
+        return {}
+
+    def _stack(
+        self, name: str, values: Mapping[str, Tensor], data: Mapping[str, Tensor]
+    ) -> tuple[Tensor, Tensor | None]:
+        """A parameter with its distinct rows first, and each row's entry if there are several."""
+        return pt.moveaxis(self.predictors[name].value(values, data, pt), -1, 0), data.get(f"{name}_row")
+
+    def _initial(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+        """(1 or sequences, K), unless it is stationary."""
+        if self._given_initial is not None:
+            return pt.as_tensor(self._given_initial)
+        return self._first_rows(*self._stack("initial", values, data), data)
+
+    @staticmethod
+    def _first_rows(stack: Tensor, index: Tensor | None, data: Mapping[str, Tensor]) -> Tensor:
+        return stack if index is None else stack[index[data["starts"]]]
+
+    def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
+        """Starting values, given each row's weight in each state."""
+        if "initial" not in self.predictors:
+            return {}
+        counts = weights[records.starts].sum(axis=0) + 1
+        return self.predictors["initial"].guess(counts / counts.sum())
+
+    def derived(self, values: Mapping[str, Floats]) -> dict[str, tuple[tuple[str, ...], Array]]:
+        derived = {k: v for p in self.predictors.values() for k, v in p.derived(values).items()}
+        return derived | (
+            {} if self.varies else {"dwell_mean": ((STATE,), self.held_constant(values, None).dwell.mean)}
+        )
+
+    def _at(self, name: str, values: Mapping[str, Floats], at: pd.DataFrame | None) -> Floats:
+        """A parameter for many draws, with an axis for the rows of `at` before its own, if there is an `at`."""
+        predictor = self.predictors[name]
+        value = predictor.at(values, at)
+        return value[..., 0] if at is None else np.moveaxis(value, -1, -1 - len(predictor.base.shape))
+
+    @property
+    def structure(self) -> Hashable:
+        """Whatever else the graph fixes that was learned from data."""
+        return ()
+
+    @abstractmethod
+    def arrays(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
+        """The arrays that `chain_kind` takes."""
+
+    @abstractmethod
+    def held_constant(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> ConstantDynamics:
+        """The dynamics of many draws, with covariates held at each row of `at`."""

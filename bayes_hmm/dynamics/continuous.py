@@ -1,0 +1,86 @@
+"""The dynamics of a hidden Markov model in continuous time."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm.arrays import STATE, Bools, Floats
+from bayes_hmm.chains.constant import ConstantDynamics
+from bayes_hmm.data.clock import Clock
+from bayes_hmm.data.labels import match
+from bayes_hmm.data.records import Records
+from bayes_hmm.dynamics.base import Dynamics, Transitions, count_moves, transition_effects
+from bayes_hmm.errors import DataError
+from bayes_hmm.likelihood.ctmc import CONTINUOUS, continuous_arrays
+from bayes_hmm.likelihood.small_matrices import stationary
+from bayes_hmm.parameters.predictors import BindingContext
+from bayes_hmm.parameters.rates import Rates
+from bayes_hmm.parameters.simplex import Simplex
+
+
+class ContinuousDynamics(Dynamics):
+    """Covariates act on the logarithm of each rate.
+
+    Besides what `Dynamics` takes, `initial` may map each sequence to its probabilities, or be None to condition
+    on the first row's known state. The law is then an input, `first_law`.
+    """
+
+    chain_kind = CONTINUOUS
+
+    def __init__(
+        self, context: BindingContext, moves: Bools, initial: Any, transitions: Transitions, unit: Any
+    ) -> None:
+        self.unit, self.conditional, self.absorbing = unit, initial is None, ~moves.any(axis=1)
+        self._table: dict[Any, Floats] | None = None
+        if isinstance(initial, Mapping):
+            law = Simplex.over("initial", (STATE,), context.emitting)
+            checked = {row: law.check(row) for row in set(map(tuple, initial.values()))}
+            self._table = {sequence: checked[tuple(row)] for sequence, row in initial.items()}
+        as_input = self.conditional or self._table is not None
+        super().__init__(context, moves, context.emitting / context.emitting.sum() if as_input else initial)
+        gaps = np.zeros(0) if context.records is None else Clock(context.records, unit).gaps
+        gap, span = 1.0, 1.0
+        if context.records is not None and gaps.any():
+            gap, span = float(np.median(gaps[gaps > 0])), gaps.sum() / (context.records.lengths > 1).sum()
+        elif context.records is not None and context.given is None and moves.any():
+            raise DataError("No sequence has a second row, so the data say nothing about the rates. Check sequence=.")
+        rates = Rates.over("generator", moves, gap, span)
+        self._add(rates, transition_effects(transitions, context.states, moves), context)
+
+    def inputs(self, records: Records) -> dict[str, Any]:
+        inputs = super().inputs(records) | {"ages": Clock(records, self.unit).ages}
+        if self._table is not None:
+            places = match(records.sequences.tolist(), list(self._table))
+            if (places < 0).any():
+                raise DataError(f"initial has no probabilities for sequence {records.sequences[places.argmin()]}.")
+            inputs["first_law"] = np.array(list(self._table.values()))[places]
+        return inputs
+
+    def first_law(self, possible: Bools) -> Floats:
+        """Even odds on the states that each first row allows, with absorbing ones only if there is no other."""
+        moving = possible & ~self.absorbing
+        chosen = np.where(moving.any(axis=1, keepdims=True), moving, possible)
+        return chosen / np.maximum(chosen.sum(axis=1, keepdims=True), 1)  # type: ignore[no-any-return]
+
+    def cost(self, inputs: Mapping[str, Any]) -> float:
+        return 3 * len(self.pattern)
+
+    def arrays(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
+        stack, index = self._stack("generator", values, data)
+        if self.stationary:
+            initial = stationary(self._first_rows(stack, index, data))
+        else:
+            initial = data["first_law"] if "first_law" in data else self._initial(values, data)
+        return continuous_arrays(None, initial, stack, data["ages"], data["lengths"], index, data.get("known_exact"))
+
+    def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
+        gaps = Clock(records, self.unit).gaps
+        slower = rng.uniform(0.2, 1)  # labels guessed row by row switch more often than states do
+        rates = slower * (count_moves(records, weights) + 1) / (gaps @ weights + 4 * gaps.mean())[:, None]
+        return super().guess(records, weights, rng) | self.predictors["generator"].guess(rates)
+
+    def held_constant(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> ConstantDynamics:
+        return ConstantDynamics.of_generator(self._at("generator", values, at))

@@ -1,0 +1,167 @@
+"""The dynamics of a hidden semi-Markov model."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+
+from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats, Ints
+from bayes_hmm.chains.constant import ConstantDynamics
+from bayes_hmm.data.records import Records
+from bayes_hmm.dwell.drawn import DrawnDwell
+from bayes_hmm.dwell.hazard_table import DwellTable
+from bayes_hmm.dwell.laws import MAX_AGES, DwellLaw
+from bayes_hmm.dynamics.base import Dynamics, Transitions, count_moves, transition_effects
+from bayes_hmm.errors import DataError
+from bayes_hmm.likelihood import hazards
+from bayes_hmm.likelihood.hsmm import SEMI_MARKOV, semi_markov_arrays
+from bayes_hmm.likelihood.small_matrices import stationary
+from bayes_hmm.parameters.predictors import BindingContext
+from bayes_hmm.parameters.roles import Sample
+from bayes_hmm.parameters.simplex import Simplex
+
+NAMED_STARTS = ("equilibrium", "entry")
+LIMITS, FIRST_AGES, ENTRY_OF_ROW, COMPLETE = "dwell_limits", "dwell_first_ages", "dwell_entry_of_row", "dwell_complete"
+FIRST_LIMIT = 24
+
+
+class SemiMarkovDynamics(Dynamics):
+    """An episode lasts as its state's law says, and then `jump` picks another state.
+
+    The formulas of `jump` and of the laws share one list of distinct rows, the entries of the stacks.
+    """
+
+    chain_kind = SEMI_MARKOV
+
+    def __init__(
+        self, context: BindingContext, allowed: Bools, initial: Any, transitions: Transitions,
+        laws: Sequence[DwellLaw | None], start: Hashable, end: str,
+    ) -> None:  # fmt: skip
+        super().__init__(context, allowed & ~np.eye(len(allowed), dtype=bool), initial)
+        self.start, self._complete = start, end == "complete"
+        jump = Simplex.over("jump", (FROM_STATE, TO_STATE), self.pattern, empty=0.0)
+        effects = transition_effects(transitions, context.states, allowed)
+        if not all((jump.affected & effect.where).any() for effect in effects):
+            raise ValueError(
+                "transitions acts on the choice of the next state, and names a move where there is no choice. For "
+                "covariates on when a state is left, give the dwell law a formula: bh.dwell.NegativeBinomial(mu='~ x')."
+            )
+        self._add(replace(jump, scale=2.0 * len(allowed)), effects, context)
+        self.table = DwellTable(laws, context.states)
+        for name, parameter in self.table.parameters.items():
+            self._add(parameter, self.table.effects[name], context)
+        self._varying = [name for name, p in self.predictors.items() if p.design is not None and name != "initial"]
+        self.varying_hazards = [name for name in self._varying if name != "jump"]
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        return super().coords | self.table.coords
+
+    @property
+    def structure(self) -> Hashable:
+        """It keeps a custom law's function alive, so that no other can take its address, which names it."""
+        return self.table
+
+    def needed(self, name: str, records: Records) -> Bools:
+        """A last row's hazard says how long its episode will go on."""
+        return np.ones(records.n_rows, dtype=bool) if name.startswith("dwell_") else super().needed(name, records)
+
+    def inputs(self, records: Records) -> dict[str, Any]:
+        inputs = super().inputs(records) | {COMPLETE: np.array([int(self._complete)])}
+        if self._varying:
+            rows = np.stack([inputs.pop(f"{name}_row") for name in self._varying])
+            entries, inputs[ENTRY_OF_ROW] = np.unique(rows, axis=1, return_inverse=True)
+            inputs |= {f"{name}_entries": own for name, own in zip(self._varying, entries, strict=True)}
+        oldest = 0
+        if self.start not in NAMED_STARTS:
+            inputs[FIRST_AGES] = self._first_ages(records)
+            oldest = inputs[FIRST_AGES].max() - 1
+        return inputs | {LIMITS: np.full(max(self.table.limited.sum(), 1), FIRST_LIMIT + oldest)}
+
+    def _first_ages(self, records: Records) -> Ints:
+        ages = records.numbers(self.start)[records.starts]
+        longest = max(np.inf if law is None else law.maximum or np.inf for law in self.table.laws)
+        oldest = min(longest, MAX_AGES // 4)
+        for wrong in np.flatnonzero(~((ages >= 1) & (ages <= oldest) & (ages % 1 == 0)))[:1]:
+            raise DataError(
+                f"Column {self.start!r} has {ages[wrong]:g} at {records.describe(records.starts[wrong])}. A sequence's "
+                f"first row needs its episode's age there: a whole number of steps from 1, its first, to {oldest:,}."
+            )
+        return ages.astype(np.int64)
+
+    def cost(self, inputs: Mapping[str, Any]) -> float:
+        """The kernels take eight ages at once."""
+        extents = sum(law.extent or 0 for law in self.table.laws if law is not None)
+        return 2 * len(self.pattern) + float(inputs[LIMITS].sum() + self.table.waits.sum() + extents) / 8
+
+    def open_ended(self) -> dict[str, Any]:
+        return {COMPLETE: np.array([0])}
+
+    def _entries(self, name: str, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+        stack = self._stack(name, values, data)[0]
+        return stack[data[f"{name}_entries"]] if name in self._varying else stack
+
+    def arrays(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
+        jump, index = self._entries("jump", values, data), data.get(ENTRY_OF_ROW)
+        parameters = {name: self._entries(name, values, data) for name in self.table.parameters}
+        n_entries = data[f"{self.varying_hazards[0]}_entries"].shape[0] if self.varying_hazards else 1
+        logits, ages, mean = self.table.graph(parameters, n_entries, data[LIMITS])
+
+        def first(stack: Tensor, varies: Any) -> Tensor:
+            return self._first_rows(stack, index if varies else None, data)
+
+        if self.stationary:
+            flows = first(jump, "jump" in self._varying)
+            lasting = first(mean, self.varying_hazards)[..., None]
+            initial = stationary(flows / lasting if self.start == "equilibrium" else flows)
+        else:
+            initial = self._initial(values, data)
+        start: Any = self.start
+        if start not in NAMED_STARTS:
+            initial, start = self._given_ages(initial, first(logits, self.varying_hazards), ages, data[FIRST_AGES])
+        *arrays, edges = semi_markov_arrays(
+            None, initial, jump, logits, data["lengths"], index, start, "censored", ages
+        )
+        return [*arrays, edges + np.array([0, 1]) * data[COMPLETE][0]]
+
+    def _given_ages(self, initial: Tensor, logits: Tensor, ages: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        """The laws of the first state and age, given the age.
+
+        A stationary law is weighted by each state's chance to reach that age. Any other loses the states that cannot.
+        """
+        column, last, steps = pt.arange(logits.shape[-1]), ages[:, None] - 1, first[:, None, None] - 1
+        at_age = pt.eq(column, pt.minimum(steps, last))
+        in_tail = pt.switch(steps > last, (steps - last) * pt.minimum(pt.softplus(logits), 1e300), 0.0)
+        log_reach = pt.switch(at_age, hazards.log_reach(logits) - in_tail, 0.0).sum(axis=-1)
+        log_weight = log_reach if self.stationary else pt.switch(log_reach > -1e299, 0.0, -np.inf)
+        weights = initial * pt.exp(log_weight - log_weight.max(axis=-1, keepdims=True))
+        start = pt.eq(column, pt.minimum(steps, column[-1])) * np.ones((len(self.pattern), 1))
+        return weights / (weights.sum(axis=-1, keepdims=True) + 1e-300), start
+
+    def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
+        counts = (count_moves(records, weights) + 1) * self.pattern
+        guess = self.predictors["jump"].guess(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
+        labels = weights.argmax(axis=1)
+        opens = np.flatnonzero((np.diff(labels, prepend=-1) != 0) | (records.age == 0))
+        stickier = 1 / rng.uniform(0.2, 1)  # labels guessed row by row switch more often than states do
+        lengths = np.diff(opens, append=len(labels)) * stickier
+        for group in self.table.groups:
+            sample = Sample(np.maximum(lengths - group.law.minimum, 0), np.eye(len(counts))[labels[opens]])
+            for key, name in group.names.items():
+                predictor, value = self.predictors[name], np.asarray(group.law.roles[key].guess(sample))
+                if STATE not in predictor.base.dims:
+                    value = value.mean(axis=0) if value.ndim else value
+                elif predictor.base.name in guess:
+                    value = np.where(group.applies, value, guess[predictor.base.name])
+                guess |= predictor.guess(value)
+        return super().guess(records, weights, rng) | guess
+
+    def held_constant(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> ConstantDynamics:
+        jump = self._at("jump", values, at)
+        parameters = {name: self._at(name, values, at) for name in self.table.parameters}
+        dwell = DrawnDwell(self.table, parameters, jump.shape[:-2])
+        return ConstantDynamics("jump", jump, jump / dwell.mean[..., None], dwell)

@@ -1,0 +1,1 @@
+"""The families that an observed column can follow, given the state."""

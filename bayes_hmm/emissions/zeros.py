@@ -1,0 +1,172 @@
+"""Any family with extra zeros. `psi` is the probability of the family's own part, as in PyMC."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.scan import until
+
+from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm.arguments import checked
+from bayes_hmm.arrays import Floats
+from bayes_hmm.data.records import Records
+from bayes_hmm.emissions.base import SHARING, Emission
+from bayes_hmm.likelihood.graphs import safe_log
+from bayes_hmm.parameters.base import Parameter
+from bayes_hmm.parameters.predictors import BindingContext
+from bayes_hmm.parameters.roles import PROBABILITY, Sample
+
+_SEARCH_STEPS = 2 * 53  # doubling up to the largest count, then halving
+
+
+class _Zeros(Emission, ABC):
+    """Summarised values have two columns: the family's own summary, and 1 where the value is not 0."""
+
+    takes_zeros = False
+
+    @checked(shared=SHARING)
+    def __init__(self, family: Emission, psi: Any = None, *, shared: Sequence[str] = ()) -> None:
+        if not isinstance(family, Emission) or not family.takes_zeros or family.ar or "psi" in family.names:
+            raise TypeError(
+                f"{type(self).__name__} wraps a family of counts or amounts without ar, such as bh.Gamma(), "
+                f"and not {family!r}."
+            )
+        self.family, inner = family, family.support
+        self.roles, self.extra_names = family.roles | {"psi": PROBABILITY}, family.extra_names
+        self.support = replace(
+            inner,
+            holds=lambda y: inner.holds(y) | (y == 0),
+            description=inner.description if inner.holds(np.zeros(1)) else f"0 or {inner.description}",
+            remedy="If it is a code for a missing value, replace it with NaN.",
+        )
+        shared = [*family.shared, *([shared] if isinstance(shared, str) else shared)]
+        settings: dict[str, Any] = {**family.formulas, **family.fixed, **family.labelled, "psi": psi}
+        super().__init__(shared=list(dict.fromkeys(shared)), **settings)
+
+    def arguments(self) -> dict[str, Any]:
+        psi = {name: value for name, value in super().arguments().items() if name == "psi"}
+        shared = [name for name in self.shared if name not in self.family.shared]
+        return {"family": self.family} | psi | ({"shared": shared} if shared else {})
+
+    @property
+    def has_density(self) -> bool:
+        return False
+
+    @property
+    def extra_columns(self) -> list[Hashable]:
+        return self.family.extra_columns
+
+    def extras(self, records: Records, y: Floats) -> dict[str, Floats]:
+        return self.family.extras(records, y)
+
+    def placeholder(self, column: Any) -> Floats:
+        values = self.family.placeholder(column)
+        return np.column_stack([values, np.ones_like(values)])
+
+    def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:
+        return np.column_stack([self.family.summarised(np.where(y == 0, np.nan, y), extras), np.abs(np.sign(y))])
+
+    def features(self, y: Floats) -> Floats:
+        inner = self.family.features(y[:, 0])
+        return np.column_stack([np.where(y[:, 1:] == 0, np.fmin.reduce(inner), inner), y[:, 1]])
+
+    def _samples(self, sample: Sample) -> dict[str, Sample]:
+        """What each parameter is learned from: the family's own see only the values that are not 0."""
+        kept = sample.y[:, 1] == 1
+        weights = np.ones((len(kept), 1)) if sample.weights is None else sample.weights
+        inner = Sample(sample.y[kept, 0], weights[kept])
+        if not kept.any():
+            values = self.family.placeholder(None)
+            inner = Sample(values, np.ones((len(values), weights.shape[1])))
+        return dict.fromkeys(self.roles, inner) | {"psi": Sample(sample.y[:, 1], weights)}
+
+    def parameters(self, prefix: str, sample: Sample, context: BindingContext) -> dict[str, Parameter]:
+        samples = self._samples(sample).items()
+        return {name: self.by_state(name, prefix, self.roles[name], s, context.emitting) for name, s in samples}
+
+    def guess(self, sample: Sample) -> dict[str, Any]:
+        guess = {name: self.roles[name].guess(s) for name, s in self._samples(sample).items()}
+        return guess | {"psi": np.clip(guess["psi"], 0.01, 0.99)}
+
+    def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
+        psi, zero = parameters.pop("psi"), pt.eq(y, 0)
+        if not self.support.discrete:
+            inner = self.family.logp(pt.where(zero, self.support.example, y), **parameters)
+            return pt.where(zero, safe_log(1 - psi), safe_log(psi) + inner)
+        own, own_zero = (self.family.logp(value, **parameters) for value in (y, pt.zeros((1, 1))))
+        return pt.where(zero, *self._count_logps(psi, own, own_zero))
+
+    @abstractmethod
+    def _count_logps(self, psi: Tensor, own: Tensor, own_zero: Tensor) -> tuple[Tensor, Tensor]:
+        """The log probabilities of 0 and of another count, from the family's own."""
+
+    def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
+        psi = parameters.pop("psi")
+        return (1 - psi) * (y >= 0) + psi * self._own_cdf(y, parameters)
+
+    def draw(self, **parameters: Tensor) -> Tensor:
+        return pm.Bernoulli.dist(parameters.pop("psi")) * self._own_draw(parameters)
+
+    def _own_cdf(self, y: Tensor, parameters: dict[str, Tensor]) -> Tensor:
+        return self.family.cdf(y, **parameters)
+
+    def _own_draw(self, parameters: dict[str, Tensor]) -> Tensor:
+        return self.family.draw(**parameters)
+
+
+class ZeroInflated(_Zeros):
+    """With probability `psi` a value from `family`, which may itself be 0, and otherwise 0.
+
+    Parameters
+    ----------
+    family : an emission family
+        With its own formulas, fixed values and shared parameters.
+    psi : formula, number, or a list or dict with one for each state, optional
+    shared : names of parameters
+    """
+
+    def _count_logps(self, psi: Tensor, own: Tensor, own_zero: Tensor) -> tuple[Tensor, Tensor]:
+        return pt.logaddexp(safe_log(1 - psi), safe_log(psi) + own_zero), safe_log(psi) + own
+
+
+class Hurdle(_Zeros):
+    """With probability `psi` a value from `family` that is not 0, and otherwise 0. Arguments are `ZeroInflated`'s.
+
+    The two differ only for counts.
+    """
+
+    def _count_logps(self, psi: Tensor, own: Tensor, own_zero: Tensor) -> tuple[Tensor, Tensor]:
+        return safe_log(1 - psi), safe_log(psi) + own - pt.log1mexp(own_zero)
+
+    def _own_cdf(self, y: Tensor, parameters: dict[str, Tensor]) -> Tensor:
+        if not self.support.discrete:
+            return super()._own_cdf(y, parameters)
+        below, zero = (self.family.cdf(value, **parameters) for value in (y, pt.zeros_like(y)))
+        return pt.where(y >= 1, (below - zero) / (1 - zero), 0.0)
+
+    def _own_draw(self, parameters: dict[str, Tensor]) -> Tensor:
+        """A count is drawn by inverting the cdf, since redrawing zeros takes too long where they are the rule."""
+        if not self.support.discrete:
+            return super()._own_draw(parameters)
+
+        def narrow(low: Tensor, high: Tensor, level: Tensor, *values: Tensor) -> Any:
+            probe = pt.where(pt.isinf(high), 2 * low + 1, pt.ceil((low + high) / 2))
+            reached = self.family.cdf(probe, **dict(zip(parameters, values, strict=True))) >= level
+            low, high = pt.where(reached, low, probe), pt.where(reached, probe, high)
+            return [low, high], until((high - low <= 1).all())
+
+        zeros = pt.zeros_like(next(iter(parameters.values())), dtype="float64")
+        level = pm.Uniform.dist(self.family.cdf(zeros, **parameters), 1.0)
+        _, highs = pytensor.scan(
+            narrow,
+            outputs_info=[zeros, zeros + np.inf],
+            non_sequences=[level, *parameters.values()],
+            n_steps=_SEARCH_STEPS,
+            return_updates=False,
+        )
+        return highs[-1]

@@ -1,0 +1,86 @@
+"""Fitting a semi-Markov model, with age limits that grow until they no longer change the likelihood.
+
+The search for peaks runs once, at short limits. After every enlargement the fit goes on from those peaks.
+"""
+
+import numpy as np
+import xarray as xr
+
+from bayes_hmm.binding.base import Values
+from bayes_hmm.inference.maximum_likelihood import check_unpenalised, distinct, maximise_peaks
+from bayes_hmm.inference.nuts import SamplerOptions
+from bayes_hmm.inference.optimise import Laplace, Peak, climb
+from bayes_hmm.inference.posterior import sample_peaks
+from bayes_hmm.inference.search.rounds import CONTENDING, search
+from bayes_hmm.inference.target import Target
+from bayes_hmm.results.ages import tried_draws, with_limits
+from bayes_hmm.results.draws import Draws
+from bayes_hmm.running import each
+
+POSTERIOR_TOLERANCE, MAXIMUM_TOLERANCE = 1e-2, 1e-5
+"""The most by which the limits may change a log-likelihood: of a posterior draw, and at a maximum."""
+_MARGIN = 30
+"""Limits are set to a tolerance this much finer than they are judged by, so that a fit is seldom run twice."""
+_NEARBY_POINTS, _MOST_PEAKS = 12, 4
+
+
+def _grown(target: Target, draws: list[Values], tolerance: float) -> Target:
+    observed = with_limits(target.bound, draws, target.observed, tolerance)
+    return target if observed is target.observed else Target(target.bound, observed)
+
+
+def _climbed(target: Target, peaks: list[Peak]) -> list[Peak]:
+    """The peaks that may contend, found again under this target's limits."""
+
+    def again(peak: Peak) -> Peak:
+        top = climb(target, peak.x, axes=Laplace.at(target, peak).axes)
+        return Peak(top.x, top.height, peak.starts)
+
+    ahead = [p for rank, p in enumerate(distinct(peaks)) if rank < 3 or p.height > peaks[0].height - 2 * CONTENDING]
+    return distinct(list(each(again, ahead, "Lengthening the ages", threads=target.is_heavy)))
+
+
+def settled_peaks(target: Target, peaks: list[Peak], rng: np.random.Generator) -> tuple[Target, list[Peak]]:
+    """Limits that serve the highest peaks and points scattered round the first, and the peaks under them."""
+    tolerance = POSTERIOR_TOLERANCE / _MARGIN
+    while True:
+        points = [peak.x for peak in peaks[:_MOST_PEAKS] if peak.height > peaks[0].height - CONTENDING]
+        if (grown := _grown(target, [target.constrain(x) for x in points], tolerance)) is target:
+            break
+        target, peaks = grown, _climbed(grown, peaks)
+    nearby = peaks[0].x + 1.5 * rng.normal(size=(_NEARBY_POINTS, target.size)) @ Laplace.at(target, peaks[0]).axes
+    plausible = [x for x in nearby if target.density()(x)[0] > peaks[0].height - 2 * target.size - CONTENDING]
+    return _grown(target, [target.constrain(x) for x in plausible], tolerance), peaks
+
+
+def _served(target: Target, groups: dict[str, xr.Dataset], tolerance: float) -> Target:
+    """The same target if its limits serve the fitted draws, or else one whose limits do."""
+    draws = tried_draws(Draws.of(target.bound, groups["posterior"]))
+    return target if _grown(target, draws, tolerance) is target else _grown(target, draws, tolerance / _MARGIN)
+
+
+def sample_at_limits(
+    target: Target, settings: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
+) -> dict[str, xr.Dataset]:
+    """As `sample_posterior`."""
+    target, peaks = settled_peaks(target, search(target, starts, rng, race=True, shown=settings.shown), rng)
+    while True:
+        groups = sample_peaks(target, peaks, settings, order_by, rng)
+        if groups["sample_stats"].attrs["interrupted"]:
+            return groups
+        if (grown := _served(target, groups, POSTERIOR_TOLERANCE)) is target:
+            return groups
+        target, peaks = grown, _climbed(grown, peaks)
+
+
+def maximise_at_limits(
+    target: Target, starts: int | None, order_by: str | None, rng: np.random.Generator, shown: bool | None
+) -> dict[str, xr.Dataset]:
+    """As `maximise`."""
+    check_unpenalised(target)
+    target, peaks = settled_peaks(target, search(target, starts, rng, race=False, shown=shown), rng)
+    while True:
+        groups = maximise_peaks(target, peaks, order_by)
+        if (grown := _served(target, groups, MAXIMUM_TOLERANCE)) is target:
+            return groups
+        target, peaks = grown, _climbed(grown, peaks)

@@ -1,0 +1,1 @@
+"""The search from many starts for the peaks of a posterior."""

@@ -1,0 +1,1 @@
+"""Step matrices and paths in continuous time."""

@@ -1,0 +1,1 @@
+"""The passes and paths of a Markov chain in discrete time."""

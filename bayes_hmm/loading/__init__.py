@@ -1,0 +1,1 @@
+"""Reading a saved fit, of this format or an earlier one."""

@@ -1,0 +1,1 @@
+"""What a parameter is: its shape, range, prior and formula."""

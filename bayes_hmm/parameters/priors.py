@@ -1,0 +1,141 @@
+"""Priors as plain numbers, so that they can enter a graph as data, be printed and be saved."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.transforms import _default_transform
+from pytensor.graph import Variable, ancestors
+from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+
+from bayes_hmm._backend.compiled import evaluate
+from bayes_hmm._backend.lowering import Tensor, in_double
+from bayes_hmm.arguments import PARAMETER, Rule, array_of, dict_of, is_list, is_number, one_of
+from bayes_hmm.arrays import Floats
+
+# The name of PyMC's op, its family, and what PyMC calls each of the op's inputs; "/" marks a reciprocal.
+_FAMILIES = {
+    "normal": ("Normal", "mu sigma"),
+    "lognormal": ("LogNormal", "mu sigma"),
+    "halfnormal": ("HalfNormal", "_ sigma"),
+    "truncated_normal": ("Normal", "mu sigma _ _"),
+    "t": ("StudentT", "nu mu sigma"),
+    "halfstudentt": ("HalfStudentT", "nu sigma"),
+    "cauchy": ("Cauchy", "alpha beta"),
+    "halfcauchy": ("HalfCauchy", "beta"),
+    "laplace": ("Laplace", "mu b"),
+    "gamma": ("Gamma", "alpha /beta"),
+    "invgamma": ("InverseGamma", "alpha beta"),
+    "exponential": ("Exponential", "scale"),
+    "weibull": ("Weibull", "alpha beta"),
+    "beta": ("Beta", "alpha beta"),
+    "uniform": ("Uniform", "lower upper"),
+    "vonmises": ("VonMises", "mu kappa"),
+    "dirichlet": ("Dirichlet", "a"),
+    "lkjcorr": ("LKJ", "_ eta"),
+}
+
+FAMILIES = {"Sticky", *(family for family, _ in _FAMILIES.values())}
+_NUMERIC = Rule(
+    "a number, or one for each state",
+    lambda value: is_number(value) or is_list(value) or isinstance(value, Mapping) or hasattr(value, "shape"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A PyMC family and its numbers, cut to the range from `lower` to `upper`.
+
+    With a `basis`, the prior describes coordinates c and the parameter is c @ basis. The family "Sticky",
+    for transition matrices, gives the chance to leave a state a Beta(leave, stay) law and the destinations
+    a Dirichlet(to) law. A PyMC distribution that is not a listed family is kept whole, as `custom`.
+    """
+
+    family: str
+    numbers: Mapping[str, Any] = field(default_factory=dict)
+    lower: Any = -np.inf
+    upper: Any = np.inf
+    basis: Floats | None = None
+    custom: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if self.custom is None:
+            one_of(*sorted(FAMILIES)).check("family", self.family)
+        else:
+            Rule("a PyMC .dist()", lambda dist: isinstance(dist, Variable)).check("custom", self.custom)
+        dict_of("a dict such as {'mu': 0, 'sigma': 1}", PARAMETER.holds, _NUMERIC.holds).check("numbers", self.numbers)
+        _NUMERIC.check("lower", self.lower)
+        _NUMERIC.check("upper", self.upper)
+        if self.basis is not None:
+            array_of("a square matrix").check("basis", self.basis)
+
+    @classmethod
+    @in_double
+    def of(cls, given: Any) -> "Prior":
+        """A user's prior: one of these, or a PyMC `.dist()`."""
+        if isinstance(given, Prior):
+            return given
+        node = getattr(given, "owner", None)
+        if node is None or not isinstance(node.op, RNGConsumerOp) or given.name is not None:
+            raise TypeError(f"A prior must be a PyMC .dist(), such as pm.Normal.dist(0, 1), not {given!r}.")
+        listed = node.op.name in _FAMILIES
+        parameters = node.op.dist_params(node) if listed or isinstance(node.op, RandomVariable) else []
+        if any(v.owner is not None and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors(parameters)):
+            raise TypeError("A prior's own parameters must be numbers. For hyperpriors, write the PyMC model.")
+        lower, upper = _support(given)
+        if not listed:
+            return cls(type(node.op).__name__.removesuffix("RV"), {}, lower, upper, custom=given)
+        family, names = _FAMILIES[node.op.name]
+        numbers = {
+            name.lstrip("/"): evaluate(parameter).astype(float) ** (-1 if name[0] == "/" else 1)
+            for name, parameter in zip(names.split(), parameters, strict=True)
+            if name != "_"
+        }
+        return cls(family, {name: v.flat[0] if v.size == 1 else v for name, v in numbers.items()}, lower, upper)
+
+    @property
+    def family_support(self) -> tuple[Any, Any]:
+        """The range before any cut."""
+        if self.custom is not None or self.family == "Uniform":
+            return self.lower, self.upper
+        if self.family in ("Normal", "StudentT", "Cauchy", "Laplace", "VonMises"):
+            return -np.inf, np.inf
+        return 0.0, 1.0 if self.family == "Beta" else np.inf
+
+    @property
+    def location(self) -> Any:
+        """The middle of a default prior on the whole line."""
+        return self.numbers["alpha"] if self.family == "Cauchy" else self.numbers.get("mu", 0.0)
+
+    def dist(self, numbers: Mapping[str, Tensor], shape: tuple[int, ...]) -> Tensor:
+        if self.custom is not None:
+            return change_dist_size(self.custom, shape)
+        return getattr(pm, self.family).dist(**numbers, shape=shape)
+
+    def __repr__(self) -> str:
+        def brief(value: Any) -> str:
+            formatter: Any = {"all": lambda x: f"{x:.4g}"}
+            return np.array2string(np.squeeze(value), separator=", ", formatter=formatter).replace("\n", "")
+
+        text = f"{self.family}({', '.join(f'{name}={brief(value)}' for name, value in self.numbers.items())})"
+        if np.any(np.isfinite(self.lower) & (np.asarray(self.lower) != 0)) and self.family != "Uniform":
+            text += f" above {brief(self.lower)}"
+        if np.any(np.isfinite(self.upper)) and self.family not in ("Uniform", "Beta"):
+            text += f" below {brief(self.upper)}"
+        return text if self.basis is None else f"{text} on standardised terms"
+
+
+def _support(dist: Tensor) -> tuple[Any, Any]:
+    """The range of a distribution, read from the transform that PyMC would sample it with."""
+    transform = _default_transform(dist.owner.op, dist)
+    name = getattr(transform, "name", None)
+    if name == "interval":
+        bounds = transform.args_fn(*dist.owner.inputs)
+        return tuple(  # type: ignore[return-value]
+            limit if bound is None else evaluate(pm.math.as_tensor(bound)).astype(float)
+            for bound, limit in zip(bounds, (-np.inf, np.inf), strict=True)
+        )
+    return {"log": (0.0, np.inf), "logodds": (0.0, 1.0)}.get(name or "", (-np.inf, np.inf))

@@ -1,0 +1,1 @@
+"""What follows from draws: states, dwell times, effects, forecasts and scores."""

@@ -1,0 +1,218 @@
+"""Filtering as the data arrive, one row at a time."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.special import logsumexp, softmax
+
+from bayes_hmm.arrays import STATE, Floats
+from bayes_hmm.binding.base import Observed, Values
+from bayes_hmm.binding.hsmm import HORIZON, BoundHSMM, with_inputs
+from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.chains.base import HiddenChain, log
+from bayes_hmm.chains.continuous import ContinuousChain
+from bayes_hmm.chains.markov import MarkovChain
+from bayes_hmm.chains.semi_markov import SemiMarkovChain
+from bayes_hmm.data.calendars import require_counts
+from bayes_hmm.data.frames import find_column, has_lost_digits
+from bayes_hmm.data.labels import match_rows
+from bayes_hmm.data.records import AS_READ, as_read, naming_rows
+from bayes_hmm.data.times import on_clock, read_times, require_digits
+from bayes_hmm.dwell.laws import MAX_AGES
+from bayes_hmm.dynamics.semi_markov import LIMITS
+from bayes_hmm.errors import DataError, ImpossibleRow
+from bayes_hmm.kernels.semi_markov.online import advance
+from bayes_hmm.results.draws import Draws, check_size
+
+_NEGLIGIBLE = 1e-7
+_RECENT = 200
+"""How many of the latest times are kept, to tell counts from numbers that spell a calendar or a clock."""
+
+
+def _advanced(chain: HiddenChain, log_emission: Floats, before: Floats | None, done: int) -> Floats:
+    """Log weights (sequences, states, ages) at the last rows: from the start, or from those `before` at row `done`."""
+    chain, n_states = chain.log_steps if isinstance(chain, ContinuousChain) else chain, log_emission.shape[1]
+    if isinstance(chain, SemiMarkovChain):
+        log_jump, logit_hazard, ages = log(chain.jump), chain.logit_hazard, chain.ages
+    else:
+        assert isinstance(chain, MarkovChain)
+        log_jump, logit_hazard, ages = (
+            chain.log_arrays[1],
+            np.full((1, n_states, 1), np.inf),
+            np.ones(n_states, np.int64),
+        )
+    weights = np.full((len(chain.lengths), *logit_hazard.shape[1:]), -np.inf)
+    if before is not None:
+        weights[..., : before.shape[-1]] = before
+    elif isinstance(chain, SemiMarkovChain):
+        firsts = replace(
+            chain, lengths=np.ones_like(chain.lengths), index=chain.index[chain.starts[: len(chain.index)]]
+        )
+        weights[:] = log(firsts.age_filter(np.zeros((len(weights), n_states)), firsts.starts))
+    else:
+        weights[..., 0] = log(chain.initial)
+    if (row := advance(weights, done, log_emission, log_jump, logit_hazard, chain.lengths, chain.index, ages)) >= 0:
+        raise ImpossibleRow(row)
+    return weights
+
+
+def _recent(times: pd.Series) -> pd.Series:
+    return times.drop_duplicates().sort_values().iloc[-_RECENT:]
+
+
+@dataclass(frozen=True)
+class _Track:
+    """One sequence: the latest rows, which the next row's lags and move need, and log weights (draws, states, ages).
+
+    `limit` is the number of ages of a dwell law that has no end.
+    """
+
+    rows: list[dict[Hashable, Any]]
+    weights: Floats
+    limit: int
+
+
+class OnlineFilter:
+    """P(state | rows so far), kept up to date for every sequence and every draw. `Fit.online` makes one.
+
+    An update gives what `Fit.filter` gives for that row, and costs the same however many rows came before.
+    In an `HSMM` the cost follows the greatest age that an episode may have reached.
+    """
+
+    def __init__(self, draws: Draws, history: Observed | None) -> None:
+        if not isinstance(bound := draws.bound, BoundParts):
+            raise TypeError("Online filtering needs an HMM, HSMM or CTHMM, and not a model written in PyMC.")
+        self._bound, self._draws = bound, [draws[number] for number in range(len(draws))]
+        reader = bound.reader
+        self._reader = reader if history is None else replace(reader, grid=history.records.grid)
+        if reader.time is not None and reader.regular and self._reader.grid is None:
+            raise DataError("The time between rows is not known yet. Give the model step=, or pass some history.")
+        named = (reader.sequence, reader.time, *reader.emitted, *reader.covariates, reader.known)
+        self._columns = list(dict.fromkeys(name for name in named if name is not None))
+        designs = [
+            p.design for part in bound.parts for p in part.predictors.values() if p.design and p.name != "initial"
+        ]
+        ongoing = {reader.sequence, reader.time, *(name for design in designs for name in design.formula.columns)}
+        ongoing |= {name for stream in bound.streams for name in stream.family.extra_columns}
+        self._opening = [name for name in reader.covariates if name not in ongoing]  # read at a first row only
+        self._kept = max([1, *(stream.family.ar for stream in bound.streams)])
+        self._tracks: dict[Any, _Track] = {}
+        self._count = 0
+        self._times: pd.Series | None = None
+        self._accepted = history is not None and AS_READ in history.records.frame
+        if history is not None:
+            self._take(history)
+
+    def _take(self, history: Observed) -> None:
+        records = history.records
+        weights, limit = self._weights(history, None, 0)
+        places = np.arange(records.n_rows)[records.positions]
+        owners = records.sequence_of_row[np.sort(places)]
+        table = self._bound.table(history)[self._columns].iloc[np.argsort(places)].reset_index(drop=True)
+        table[self._opening] = table[self._opening].groupby(owners).transform("first")
+        rows = table.groupby(owners).tail(self._kept).to_dict("records")
+        ends = np.cumsum(np.minimum(np.bincount(owners), self._kept))
+        for number, (label, start, end) in enumerate(zip(records.sequences.tolist(), [0, *ends], ends, strict=False)):
+            self._tracks[label] = _Track(rows[start:end], weights[:, number], limit)
+        self._count = len(table)
+        if records.times is not None:
+            self._times = _recent(table[self._reader.time])
+
+    def _weights(self, observed: Observed, track: _Track | None, done: int) -> tuple[Floats, int]:
+        """Log weights (draws, sequences, states, ages) at the last rows, and the age limit that they needed.
+
+        The limit doubles until its last age, which lumps all older ones, holds a negligible share of each state.
+        """
+        bound = self._bound
+        if not (isinstance(bound, BoundHSMM) and bound.dynamics.table.limited.any()):
+            return self._run(lambda draw: bound.evaluate(draw, observed), observed, track, done), 0
+        observed, table = with_inputs(observed, **{HORIZON: np.array([MAX_AGES])}), bound.dynamics.table
+        limit, states = track.limit if track else 2 * int(observed.inputs[LIMITS].max()), np.flatnonzero(table.limited)
+        while limit <= bound.largest_limit(observed):
+            at_limit = partial(bound.at_limits, observed=observed, limits=np.full(len(states), limit))
+            weights = self._run(at_limit, observed, track, done)
+            totals = np.maximum(logsumexp(weights[:, :, states], axis=-1), np.finfo(float).min)
+            shares = np.exp(weights[:, :, states, table.waits[states] + limit - 1] - totals)
+            if shares.mean(axis=0).max() < _NEGLIGIBLE:
+                return weights, limit
+            limit *= 2
+        raise bound.too_long(observed)
+
+    def _run(
+        self,
+        evaluate: Callable[[Values], tuple[HiddenChain, Floats]],
+        observed: Observed,
+        track: _Track | None,
+        done: int,
+    ) -> Floats:
+        weights: list[Floats] = []
+        with naming_rows(observed.records):
+            for number, draw in enumerate(self._draws):
+                weights.append(_advanced(*evaluate(draw), track.weights[number] if track else None, done))
+                check_size(2 * weights[0].nbytes * len(self._draws), "The online filter")
+        return np.array(weights)
+
+    def update(self, row: Mapping[Any, Any]) -> xr.DataArray:
+        """Take the next row of a sequence, and return P(state) there, averaged over draws.
+
+        `row` has the model's columns, with None or NaN for a missing value; `known` may be left out. A new
+        sequence label starts a sequence, and letter case counts. After an error the filter is as it was.
+        """
+        if not hasattr(row, "keys"):
+            raise ValueError(f"row must map the columns {self._columns} to one value each, and not be {row!r}.")
+        given, sequence, time = dict(row), self._reader.sequence, self._reader.time
+        label = 0 if sequence is None else self._label(self._cell(given, sequence))
+        track = self._tracks.get(label)
+        entry = {name: track.rows[-1][name] for name in self._opening} if track else {}
+        entry |= {} if sequence is None else {sequence: label}
+        if (known := self._reader.known) is not None and not self._reader.among(known, given):
+            entry[known] = None
+        entry |= {name: self._cell(given, name) for name in self._columns if name not in entry}
+        if time is not None:
+            entry[time] = (now := self._time(entry[time])).iloc[0]
+        rows = [*(track.rows if track else []), entry]
+        records = self._reader.read(as_read(pd.DataFrame(rows, index=np.arange(1 - len(rows), 1) + self._count)))
+        places = np.arange(records.n_rows)[records.positions]
+        if len(places) < len(rows) or places[-1] != records.n_rows - 1:
+            raise DataError(f"A row needs a {self._reader.time!r} that is later than the last one's, unlike {given}.")
+        weights, limit = self._weights(self._bound.observe(records), track, int(places[-2]) + 1 if track else 0)
+        self._tracks[label] = _Track(rows[-self._kept :], weights[:, 0], limit)
+        self._count += 1
+        if time is not None:
+            self._times = _recent(pd.concat([self._times, now]))
+        probabilities = softmax(weights[:, 0], axis=(1, 2)).sum(axis=2).mean(axis=0)
+        return xr.DataArray(probabilities, {STATE: self._bound.states}, STATE, "filtered")
+
+    def forget(self, sequence: Any = 0) -> None:
+        """Drop a sequence, so that its next row starts it afresh."""
+        if self._tracks.pop(self._label(sequence), None) is None:
+            raise DataError(f"The filter is not following a sequence {sequence!r}, but {list(self._tracks)[:20]}.")
+
+    def _label(self, given: Any) -> Any:
+        """A sequence's id as the filter has it, or else as it is given."""
+        if not has_lost_digits(given) and given in self._tracks:
+            return given
+        place = match_rows(pd.Series([given], name=self._reader.sequence), labels := list(self._tracks), ids=True)[0]
+        return labels[place] if place >= 0 else given
+
+    def _time(self, given: Any) -> pd.Series:
+        """A row's time, on the clock of the rows before it."""
+        now = read_times(pd.Series([given], [self._count], name=self._reader.time))
+        now = now if self._times is None else on_clock(now, self._times)
+        if now.dtype.kind not in "mM" and not self._accepted:
+            require_digits(now)
+            require_counts(now, None if self._times is None else self._times.to_numpy())
+        return now
+
+    def _cell(self, row: dict[Any, Any], name: Hashable) -> Any:
+        if not self._reader.among(name, row):
+            raise DataError(f"There is no column {name!r}. The row has {list(row)}.")
+        value = row[name] if name in row else find_column(pd.DataFrame([row]), name).iloc[0]
+        if np.ndim(value):
+            raise DataError(f"A row has one value of {name!r}, not {value!r}. Call update once for each row.")
+        return np.asarray(value)[()] if isinstance(value, np.ndarray | xr.DataArray) else value

@@ -1,0 +1,1 @@
+"""Writing a fit to a file. `docs/saving.md` describes the format."""

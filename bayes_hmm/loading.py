@@ -22,7 +22,7 @@ from bayes_hmm.encoding import HoldsOwnCode, decode, encode, public_name, unpack
 from bayes_hmm.fit import Fit
 from bayes_hmm.model import Model
 from bayes_hmm.own_models import from_pymc
-from bayes_hmm.saving import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, TABLES, VERSION_KEY, as_path
+from bayes_hmm.saving import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, ROOT, TABLES, VERSION_KEY, as_path
 from bayes_hmm.upgrading_tables import upgraded_table
 
 _METHODS = ("posterior", "mle", "bootstrap", "prior", "fixed")
@@ -132,7 +132,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int)
     if number == 1:
         _require_none(upgrading.difference(fit, shown))
         shown = upgrading.with_sequence_labels(fit, shown)
-    fit.idata = xr.DataTree.from_dict(shown)
+    fit.idata = xr.DataTree.from_dict({"/" if name == ROOT else name: group for name, group in shown.items()})
     return fit
 
 
@@ -159,7 +159,9 @@ def _model(given: Any, record: dict[str, Any], classes: dict[str, Any]) -> Any:
     for model in (given, *unused_priors):
         if json.dumps(encode(model)) == json.dumps(arguments):
             return model
-    raise _OtherModel("their arguments")
+    ours, theirs = (dict(next(iter(encoded.values()))["dict"]) for encoded in (encode(given), arguments))
+    differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+    raise _OtherModel(f"their arguments, as {differing[0]}= is written" if differing else "their kind")
 
 
 def _of_model(

@@ -22,7 +22,7 @@ from bayes_hmm.replicates import replacing
 
 FORMAT_VERSION = 2
 VERSION_KEY, RELEASE_KEY, DESCRIPTION_KEY = "bayes_hmm_format", "bayes_hmm_version", "bayes_hmm_fit"
-TABLES = "bayes_hmm_tables"
+TABLES, ROOT = "bayes_hmm_tables", "bayes_hmm_root"
 
 
 def as_path(path: Any) -> Path:
@@ -48,6 +48,12 @@ def _storable(dataset: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
     stored = dataset.reset_index(list(stacked)).drop_encoding()
     odd = {dim: index for dim, index in stored.indexes.items() if index.dtype.kind not in "iuf"}
     stored = stored.assign_coords({dim: list(map(str, index)) for dim, index in odd.items()})
+    for name, variable in stored.variables.items():
+        if not isinstance(name, str) or not isinstance(variable.dtype, np.dtype):
+            raise ValueError(
+                f"idata's variable {name!r}, of type {variable.dtype}, cannot be saved in netCDF. It needs text for a "
+                "name, and numbers, text or times without a zone for values."
+            )
     stored.attrs, attrs = _split(stored.attrs)
     variables = {}
     for name, variable in stored.variables.items():

@@ -20,8 +20,11 @@ from bayes_hmm.components.predictors import Setting
 from bayes_hmm.components.process import Observed
 from bayes_hmm.components.simplex import Simplex
 from bayes_hmm.components.stream import Stream
-from bayes_hmm.data.formulas import read_formula
+from bayes_hmm.data.expressions import uses_pi
+from bayes_hmm.data.formulas import is_new_fit, read_formula
+from bayes_hmm.data.frames import column_names
 from bayes_hmm.data.reader import Reader
+from bayes_hmm.errors import DataError
 from bayes_hmm.inference.results import check_order_by
 from bayes_hmm.kernels.compiling import MAX_STATES
 
@@ -170,7 +173,8 @@ class Specification(ABC):
         reader, states, emitting = self._reader(), self._state_names, self._emitting()
         records, partial = None, False
         if data is not None:
-            records, partial = (reader.read(data), False) if given is None else reader.read_design(reader.frame(data))
+            self._require_no_pi(data := reader.frame(data))
+            records, partial = (reader.read(data), False) if given is None else reader.read_design(data)
             reader = replace(reader, grid=records.grid)
         known = None if self.known is None else Known(self.known, self.codes or {}, states, emitting)
         setting = Setting(states, records, emitting, given, wild_in_centres)
@@ -191,6 +195,14 @@ class Specification(ABC):
         )
         check_order_by(process, self.order_by)
         return process, None if records is None or partial else process.observe(records)
+
+    def _require_no_pi(self, frame: pd.DataFrame) -> None:
+        terms = (term for text in self._formulas() if text is not None for term in read_formula(text).terms.values())
+        for factor in (f for term in terms for f in term.factors if uses_pi(f.value)):
+            if "pi" in column_names(frame) and is_new_fit():
+                raise DataError(
+                    f"In {factor.name}, pi may be the column or the number. Write `pi`, or 3.141592653589793."
+                )
 
     def _notes(self) -> list[str]:
         """What else the printed model should say."""

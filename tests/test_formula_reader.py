@@ -179,3 +179,20 @@ def test_labels_with_digits_are_categories(labels):
 def test_a_category_with_one_level_is_an_error(column, text):
     with pytest.raises(bh.DataError, match="one level"):
         design(text, pd.DataFrame({"g": column, "x": np.arange(4.0)}))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("~ k + (1 | k)", "as a number, and also as a group"),
+        ("~ x:k + C(k)", "as a number, and also as a group"),
+        ("~ I((g == 'A') | (g == 'b'))", r"'A', but that column has the levels \['a', 'b', 'c'\]"),
+        ("~ I(k == '1')", "that column has numbers"),
+        ("~ I((x > 2) * (z > 0) + (k > 1) * (z > 0))", "Conditions cannot be added"),
+        ("~ I(abs(x > 2) + I(x > 1))", "Conditions cannot be added"),
+        ("~ I(x - pi)", "the column or the number"),
+    ],
+)
+def test_a_formula_that_would_mean_something_else_is_refused(text, message):
+    with pytest.raises(ValueError, match=message):
+        bh.HMM(2, {"y": bh.Normal(mu=text)}).describe(DATA.assign(y=DATA["z"] ** 3, pi=DATA["x"] ** 2))

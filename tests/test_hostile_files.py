@@ -125,8 +125,9 @@ def test_a_custom_family_names_its_distributions_parameters(roles):
 
 @pytest.mark.parametrize("change", [{"family": "CustomDist"}, {"numbers": {"size": 1e12}}, {"custom": "x"}])
 def test_only_listed_priors_are_read(change):
-    with pytest.raises(ValueError, match="not a prior that can be stored"):
-        decode({"Prior": encode({"family": "Normal", "numbers": {"mu": 0.0}} | change)}, {})
+    stored = {"Prior": encode({"family": "Normal", "numbers": {"mu": 0.0}} | change)}
+    with pytest.raises(ValueError, match=f"{next(iter(change))} .*must be"):
+        bh.HMM(2, {"y": bh.Normal()}, priors={"y_mu": decode(stored, {})})
 
 
 def test_a_prior_of_any_family_cannot_hide_a_random_parameter():

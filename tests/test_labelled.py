@@ -242,3 +242,8 @@ def test_too_many_draws_from_the_prior_are_refused_before_any_is_made(monkeypatc
     monkeypatch.setattr("bayes_hmm.model.draw_prior", lambda *_: pytest.fail("The work was started."))
     with pytest.raises(MemoryError, match="draws"):
         plain().sample_prior(DATA, draws=10**8)
+
+
+def test_a_permutation_follows_its_labels():
+    swapped = fixed().permute(pd.Series({"high": 0, "low": 1}))
+    assert swapped.posterior["y_mu"].values.ravel().tolist() == [3, 0]

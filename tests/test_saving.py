@@ -348,7 +348,7 @@ def test_what_a_user_adds_to_idata_comes_back(plain, tmp_path):
     fit = plain._with_groups(plain._groups)
     days = pd.date_range("2024-03-30", periods=2, tz="Europe/Oslo")
     notes = xr.Dataset({"rain": ("day", [0.5, 2], {"sources": ["a", "b"]})}, {"day": days}, {"checked": True})
-    fit.idata["notes"] = notes
+    fit.idata["notes"], fit.idata["version"], fit.idata.attrs["author"] = notes, xr.DataArray(3), "the lab"
     fit.idata["pooled"] = fit.posterior[["y_mu"]].stack(sample=("chain", "draw"))
     fit.idata["posterior"]["gap"] = fit.posterior["y_mu"].max("state") - fit.posterior["y_mu"].min("state")
     fit.idata["observed_data"]["twice"] = 2 * fit.idata["observed_data"]["y"]
@@ -356,8 +356,12 @@ def test_what_a_user_adds_to_idata_comes_back(plain, tmp_path):
     xr.testing.assert_equal(loaded.idata, fit.idata)
     assert (loaded.idata["notes"].attrs, loaded.idata["notes"]["rain"].attrs) == (notes.attrs, notes["rain"].attrs)
     xr.testing.assert_equal(loaded.posterior, plain.posterior)
+    assert loaded.idata.attrs == {"author": "the lab"}
     assert "gap" in az.from_netcdf(tmp_path / "fit.nc")["posterior"]
 
+    loaded.idata["sites"] = pd.DataFrame({"site": pd.Categorical(["a"])}).to_xarray()
+    with pytest.raises(ValueError, match=r"'site'.*cannot be saved"):
+        loaded.save(tmp_path / "fit.nc")
     fit.idata["posterior"] = fit.idata["posterior"].to_dataset().isel(draw=slice(5))
     with pytest.raises(ValueError, match=r"\['gap'\] cannot be saved"):
         fit.save(tmp_path / "fit.nc")

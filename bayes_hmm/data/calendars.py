@@ -104,7 +104,7 @@ class _Spelling:
 
 _DOUBTFUL = 0.001
 """The `chance` of a spelling that ordinary counts often have."""
-_quarter, _week = _then(_whole, 10, 1, 4), _then(_whole, 100, 1, 53)
+_quarter, _week, _yearday = _then(_whole, 10, 1, 4), _then(_whole, 100, 1, 53), _then(_whole, 1000, 1, 366)
 _FULL_DATES = (
     _Spelling("YYYYMMDD", _day, 1700e4, 2200e4, None),
     _Spelling("YYYYMMDDHH", _hour, 1900e6, 2100e6, 0.2),
@@ -113,7 +113,9 @@ _FULL_DATES = (
     _Spelling("YYYYMMDD.HH", _hour, 1700e6, 2200e6, None, 100),
     _Spelling("YYYYMMDD.HHMM", _then(_hour, 100, 0, 59), 1700e8, 2200e8, None, 1e4),
     _Spelling("YYYYMM", _month, 1700e2, 2200e2, 0.5),
-    _Spelling("YYYYDDD", _then(_whole, 1000, 1, 366), 1900e3, 2100e3, 0.2),
+    _Spelling("YYYYDDD", _yearday, 1900e3, 2100e3, 0.2),
+    _Spelling("YYYYDDDHH", _then(_yearday, 100, 0, 23), 1900e5, 2100e5, 0.2),
+    _Spelling("YYYYDDDHHMM", _then(_then(_yearday, 100, 0, 23), 100, 0, 59), 1900e7, 2100e7, 0.2),
 )
 _OTHER_DATES = (
     _Spelling("YYYYWW", _week, 1900e2, 2100e2, 0.05),
@@ -126,6 +128,9 @@ _OTHER_DATES = (
     _Spelling("YYMMDD", _day, 1e4, 1e6, 0.002),
     _Spelling("YYMMDDHH", _hour, 1e6, 1e8, _DOUBTFUL),
     _Spelling("YYMMDDHHMM", _then(_hour, 100, 0, 59), 1e8, 1e10, _DOUBTFUL),
+    _Spelling("YYMMDDHHMMSS", _then(_then(_hour, 100, 0, 59), 100, 0, 60), 1e10, 1e12, 0.002),
+    _Spelling("CYYMMDD", _day, 1e6, 2e6, _DOUBTFUL),
+    _Spelling("YYYY.DDD", _yearday, 1900e3, 2100e3, _DOUBTFUL, 1000),
     _Spelling("DDMMYY or MMDDYY", _year_last(100), 1e4, 32e4, _DOUBTFUL),
 )
 _CLOCKS = (
@@ -138,7 +143,9 @@ _DAY_OF_YEAR = _Spelling("MMDD", _day, 101, 1232, _DOUBTFUL)
 _SHORT_DATES = (
     _DAY_OF_YEAR,
     _Spelling("YYMM", _month, 101, 9912, _DOUBTFUL),
-    _Spelling("YYDDD", _then(_whole, 1000, 1, 366), 1001, 99366, _DOUBTFUL),
+    _Spelling("YYDDD", _yearday, 1001, 99366, _DOUBTFUL),
+    _Spelling("DDDHH", _then(_whole, 100, 0, 23), 100, 36623, _DOUBTFUL),
+    _Spelling("YYQ", _quarter, 101, 994, _DOUBTFUL),
 )
 _CYCLES = (12, 24, 52, 53, 365, 366, 1440, 86400)
 _CODES = {"YYYY": "%Y", "YY": "%y", "HHMM": "%H%M", "MM": "%m", "DDD": "%j", "DD": "%d", "HH": "%H", "SS": "%S"}

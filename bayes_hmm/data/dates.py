@@ -15,7 +15,8 @@ _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _ISO_DAY, _ISO_CLOCK = r"\d{4}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _ELAPSED = r"\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
 _CLOCK = re.compile(
-    r"(?:(?<=\d)t|(?<=[a-z]\d{4}):|(?<=^\d{4}-\d\d-\d\d) |(?<![\d:])(?=\d\d?(?::\d\d|\s*[ap]\.?m)))"  # its start
+    r"(?:(?<=\d)t|(?<=[a-z]\d{4}):|(?<=^\d{4}[-/]\d\d[-/]\d\d) |(?<=^\d{8}) |"
+    r"(?<![\d:])(?=\d\d?(?::\d\d|\s*[ap]\.?m)))"  # its start
     r"(\d\d?)(?::?(\d\d))?(?::?(\d\d(?:[.,]\d+)?))?"
     r"\s*(?:([ap])\.?m\.?)?\s*(z|utc|gmt)?\s*([-+]\d\d(?::?\d\d)?(?!\d))?"
 )
@@ -108,6 +109,9 @@ def _read_dates(column: pd.Series, text: pd.Series) -> pd.Series:
     refuse(
         column, (fitting[0] != fitting[-1])[codes], "could have its day or its month first", f"To say which, {_CONVERT}"
     )
+    years = distinct.str.extract(r"^\d\d(\d\d)\W(\d\d)$").astype(float)
+    seasons = len(years) > 1 and bool(((years[0] + 1) % 100 == years[1]).all())
+    refuse(column, (codes >= 0) & seasons, "could be a month or a season of two years", "Give a year, or a whole date.")
     if text.str.fullmatch(r"\d{4}\W[1-4]|[1-4]\W\d{4}").all():
         refuse(column, codes >= 0, "could be a month or a quarter", "Write it as 2024-01 or as 2024Q1.")
     zoned = np.array(offsets) != ""

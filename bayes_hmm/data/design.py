@@ -1,5 +1,6 @@
 """A formula's design matrices. What is learned from the fitted data is applied unchanged to new data."""
 
+import ast
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy.interpolate import BSpline
 
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
+from bayes_hmm.data.expressions import labels_compared
 from bayes_hmm.data.formulas import Formula, Spline, is_new_fit, most_terms
 from bayes_hmm.data.frames import is_number, numbers, refuse
 from bayes_hmm.data.labels import encode, factorize, match
@@ -90,6 +92,8 @@ class Design:
                         f"Column {name!r} has {len(self.levels[name]):,} categories, and a formula can have "
                         f"{most_terms():,} terms. Make it numeric, or use (1 | {name})."
                     )
+        if is_new_fit():
+            self._require_one_meaning(records)
         table = self._table(self._covariates(records, needed)[0], needed)
         with np.errstate(all="ignore"):
             self._columns = Columns(formula.terms.values(), table)
@@ -103,6 +107,20 @@ class Design:
         self.average = {
             name: pd.Series(x).mode().iloc[0] if name in self.levels else x.mean() for name, x in table.items()
         }
+
+    def _require_one_meaning(self, records: Records) -> None:
+        """A column is numbers or labels throughout a formula, and what it is compared with must be one of them."""
+        for factor in (factor for term in self.formula.terms.values() for factor in term.factors):
+            name = factor.columns[0] if isinstance(factor.value, ast.Name) and factor.columns else None
+            if name in self.levels and not factor.categorical and self._numeric(records.column(name)):
+                raise DataError(
+                    f"The formula uses {name!r} as a number, and also as a group or inside C(). Copy it to a second "
+                    "column, and give each use its own."
+                )
+            for name, label in labels_compared(factor.value):
+                if label not in self.levels.get(name, [label] * (not isinstance(label, str))):
+                    held = f"the levels {self.levels[name].tolist()[:20]}" if name in self.levels else "numbers"
+                    raise DataError(f"{factor.name} compares {name!r} with {label!r}, but that column has {held}.")
 
     @staticmethod
     def _numeric(column: pd.Series) -> bool:

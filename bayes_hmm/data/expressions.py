@@ -186,7 +186,25 @@ def columns_of(node: ast.expr) -> list[str]:
 def adds_conditions(node: ast.expr) -> bool:
     """Whether true and false meet in a sum or under a minus, which NumPy and pandas read as "or" and "not"."""
     signed = (part for part in ast.walk(node) if isinstance(getattr(part, "op", None), ast.Add | ast.Sub | ast.USub))
-    return any(all(map(_is_condition, _operands(part))) for part in signed)  # type: ignore[arg-type]
+    return any(all(map(_is_true_or_false, _operands(part))) for part in signed)  # type: ignore[arg-type]
+
+
+def _is_true_or_false(node: ast.expr) -> bool:
+    called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    keeps = called in ("I", "abs") or isinstance(getattr(node, "op", None), ast.Mult)
+    return _is_condition(node) or (keeps and all(map(_is_true_or_false, _operands(node))))
+
+
+def labels_compared(node: ast.expr) -> Iterator[tuple[str, Any]]:
+    """Each column that is compared with a constant, and that constant."""
+    for sides in (_operands(part) for part in ast.walk(node) if isinstance(part, ast.Compare)):
+        for column, label in (sides, sides[::-1]):
+            if isinstance(column, ast.Name) and column.id != "pi" and isinstance(label, ast.Constant):
+                yield column.id.strip("`"), label.value
+
+
+def uses_pi(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Name) and part.id == "pi" for part in ast.walk(node))
 
 
 def compute(node: ast.expr, table: Mapping[str, Any]) -> Any:

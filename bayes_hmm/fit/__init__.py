@@ -23,7 +23,7 @@ from bayes_hmm.fit.labels import Labels
 from bayes_hmm.fit.predicting import Predicting
 from bayes_hmm.fit.refitting import Refitting
 from bayes_hmm.fit.scoring import Scoring
-from bayes_hmm.saving import save
+from bayes_hmm.saving import ROOT, save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -99,7 +99,7 @@ class Fit(Decoding, Dynamics, Predicting, Checking, Scoring, Labels, Refitting, 
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one netCDF file, which `bh.load` and ArviZ open. An earlier file stays whole until this one is."""
-        groups = {node.path.lstrip("/"): node.to_dataset(inherit=False) for node in self.idata.descendants}
+        groups = {node.path.lstrip("/") or ROOT: node.to_dataset(inherit=False) for node in self.idata.subtree}
         save(path, self.model, self.method, self._process, self._fitted, self._groups, groups)
 
     def __repr__(self) -> str:

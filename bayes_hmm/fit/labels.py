@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bayes_hmm.analysis import states
@@ -11,6 +12,7 @@ from bayes_hmm.analysis.labelling import relabel_again
 from bayes_hmm.analysis.switching import METHODS, Relabelling
 from bayes_hmm.arguments import NAMES, array_of, checked, one_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Seed
+from bayes_hmm.components.labelled import aligned, nested
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.results import permuted_groups
 from bayes_hmm.relabel import align, invert, permute
@@ -39,6 +41,9 @@ class Labels(FitBase):
 
         Entry k is the number, from 0, of the present state that becomes state k.
         """
+        if isinstance(permutations, pd.Series):
+            order = aligned("permutations", nested("permutations", permutations), {STATE: self.states})
+            permutations = np.nan_to_num(order, nan=-1).astype(np.int64)
         permutations = as_permutations(in_order_of(self.posterior, permutations, (CHAIN, DRAW, STATE)))
         symmetry = self.symmetry
         if permutations.shape[-1] != len(self.states):

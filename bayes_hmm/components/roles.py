@@ -15,13 +15,13 @@ from bayes_hmm.components.parameters import POSITIVE, REAL, UNIT
 from bayes_hmm.components.priors import Prior
 
 
-def is_wild(values: Floats) -> Bools:
-    """Which values are among a few that lie over ten times the range of the rest away from it, as a slip does."""
+def is_wild(values: Floats, share: float = 0.02, ranges: float = 10) -> Bools:
+    """Which values are among a `share` at either end that lie so many `ranges` of the rest away, as a slip does."""
     seen = values[~np.isnan(values)]
-    if not (few := min(len(seen) // 10, max(3, len(seen) // 50))):
+    if not (few := min(len(seen) // 10, max(3, int(len(seen) * share)))):
         return np.zeros(len(values), dtype=bool)
     low, high = np.partition(seen, [few, -1 - few])[[few, -1 - few]]
-    margin = 10 * (high - low) or np.inf
+    margin = ranges * (high - low) or np.inf
     return (values < low - margin) | (values > high + margin)  # type: ignore[no-any-return]
 
 

@@ -19,7 +19,7 @@ class StreamGuesser:
     A state sees a value less what covariates, groups and lags make of it. So where the emission's mean has any of
     those, the features are the residuals of one regression through all rows, and each state gets a regression of its
     own. `slopes` are further features, which differ between states whose slopes do. `wild` marks the rows that hold a
-    wild value.
+    value far from the rest, by a looser rule than that of the priors, since it only shapes the starts.
     """
 
     def __init__(self, stream: Stream, observed: Observed) -> None:
@@ -130,5 +130,5 @@ class StreamGuesser:
 def _any_wild(columns: Floats) -> Bools:
     wild = np.zeros(len(columns), dtype=bool)
     for column in np.atleast_2d(columns.T):
-        wild |= is_wild(column)
+        wild |= is_wild(column) | is_wild(column, share=0.05, ranges=2)
     return wild

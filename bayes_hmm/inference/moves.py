@@ -8,6 +8,7 @@ import numpy as np
 from bayes_hmm.analysis.draws import Draw
 from bayes_hmm.analysis.scores import forecast_terms
 from bayes_hmm.arrays import STATE, Floats, Ints
+from bayes_hmm.components.parameters import REAL
 from bayes_hmm.components.predictors import Predictor
 from bayes_hmm.components.process import Values
 from bayes_hmm.inference.optimise import scales
@@ -29,6 +30,7 @@ class Moves:
         if len(self._starts.states) > 1 and self._target.process.streams:
             yield from self._reused()
             yield from self._regrouped()
+            yield from self._evened() if self._starts.wild.any() else ()
             for order in [order for order in self._orders() if not self._symmetry.contains(order)][:_MOST_ORDERS]:
                 yield self._starts.point(self._smoothed[:, order], self._rng)
 
@@ -63,7 +65,18 @@ class Moves:
                 yield starts.point(halved, rng)
                 yield self._copied(states[split], states[freed], occupancy[split], halved)
             folded[self._unexplained()] = np.eye(folded.shape[1])[states[freed]]
-            yield starts.point(folded, rng, tame=False)
+            yield (far := starts.point(folded, rng, tame=False))
+            if starts.wild.any():  # a state can also reach wild rows by its spread alone, from a usual location
+                located = np.concatenate([np.full(p.size, p.support == REAL) for p in self._target.process.free])
+                yield np.where(located, starts.point(folded, rng), far)
+
+    def _evened(self) -> Iterator[Floats]:
+        """The first state to grow heavy tails keeps all outliers. Here all states start with the same tails."""
+        values = self._target.constrain(self._x)
+        for stream in self._target.process.streams:
+            name = [*stream.predictors.values()][-1].base.name
+            if len(stream.predictors) > 1 and name in values and values[name].shape == self._smoothed.shape[1:]:
+                yield self._target.start(values | {name: np.full_like(values[name], np.nanmin(values[name]))})
 
     def _unexplained(self) -> Ints:
         if self._starts.wild.any():

@@ -34,7 +34,8 @@ def sample_peaks(
     whole runs stand in `mode_posterior`, `mode_relabelling` and `mode_sample_stats`.
     """
     symmetry = target.symmetry(peaks[0].x)
-    modes = sample_modes(target, distinct_modes(target, peaks, symmetry), symmetry, settings, rng)
+    candidates = distinct_modes(target, peaks, symmetry)
+    modes = sample_modes(target, candidates, symmetry, settings, rng)
     chains, draws = np.min([mode.x.shape[:2] for mode in modes], axis=0)
     whole, coords = np.s_[:chains, :draws], {CHAIN: np.arange(chains), DRAW: np.arange(draws)}
 
@@ -69,6 +70,7 @@ def sample_peaks(
             "mode_relabelling": xr.concat(relabellings, MODE),
             "mode_sample_stats": xr.concat(stats, MODE),
         }
+    groups["modes"].attrs["highest"] = max(mode.peak.height for mode in candidates)  # it may hold too little mass
     groups["sample_stats"].attrs["interrupted"] = int(modes[0].run.interrupted)
     return groups
 

@@ -1,4 +1,8 @@
-"""How often the default `fit` gets as high as a climb that starts from the true parameters."""
+"""How often the default `fit` gets as high as a climb that starts from the true parameters.
+
+The search is the default one. It ends before sampling begins, so few draws are taken. The height is that of the highest
+peak, which `fit.modes` does not list if a lower, wider one holds nearly all the mass.
+"""
 
 import math
 import sys
@@ -15,7 +19,7 @@ from benchmarks import problems
 from benchmarks.suites import Options
 from benchmarks.table import Row
 
-SEEDS = range(1000, 1004)
+SEEDS = range(2000, 2004)
 SLACK = 0.5
 """In log posterior density, for two climbs that stop at different places on one flat top."""
 
@@ -30,9 +34,9 @@ def run(options: Options) -> Iterator[Row]:
 def shortfall(name: str, seed: int) -> float:
     model, truth, data = problems.simulate(name, seed)
     with warnings.catch_warnings(action="ignore", category=bh.FitWarning):
-        fit = model.fit(data, random_seed=seed, progressbar=False)
-    gap = height_from(truth, Target(fit._process, fit._data())) - fit.modes["log_posterior"].max()
-    print(f"{name}, seed {seed}: {-gap:+.2f} {fit.diagnose().kinds}", file=sys.stderr)
+        fit = model.fit(data, draws=10, tune=10, chains=1, random_seed=seed, progressbar=False)
+    gap = height_from(truth, Target(fit._process, fit._data())) - fit.idata["modes"].attrs["highest"]
+    print(f"{name}, seed {seed}: {-gap:+.2f}", file=sys.stderr)
     return float(gap)
 
 

@@ -24,7 +24,7 @@ from bayes_hmm.model import Model
 from bayes_hmm.own_models import from_pymc
 from bayes_hmm.saving import netcdf, signatures
 from bayes_hmm.saving.encoding import HoldsOwnCode, decode, encode, public_name, unpack_table
-from bayes_hmm.saving.writing import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, TABLES, VERSION_KEY, as_path
+from bayes_hmm.saving.writing import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, ROOT, TABLES, VERSION_KEY, as_path
 
 _METHODS = ("posterior", "mle", "bootstrap", "prior", "fixed")
 
@@ -133,7 +133,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int)
     if number == 1:
         _require_none(format_1.difference(fit, shown))
         shown = format_1.with_sequence_labels(fit, shown)
-    fit.idata = xr.DataTree.from_dict(shown)
+    fit.idata = xr.DataTree.from_dict({"/" if name == ROOT else name: group for name, group in shown.items()})
     return fit
 
 
@@ -160,7 +160,9 @@ def _model(given: Any, record: dict[str, Any], classes: dict[str, Any]) -> Any:
     for model in (given, *unused_priors):
         if json.dumps(encode(model)) == json.dumps(arguments):
             return model
-    raise _OtherModel("their arguments")
+    ours, theirs = (dict(next(iter(encoded.values()))["dict"]) for encoded in (encode(given), arguments))
+    differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+    raise _OtherModel(f"their arguments, as {differing[0]}= is written" if differing else "their kind")
 
 
 def _of_model(

@@ -15,8 +15,10 @@ from pytensor.graph import vectorize_graph
 from bayes_hmm._backend.compiled import evaluate, interpreted
 from bayes_hmm.arguments import PACKAGE, PARAMETER, Rule, checked, instance, is_label, list_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, STATE_DIMS, Floats
+from bayes_hmm.binding.pymc_graph import ChainGraph
 from bayes_hmm.binding.pymc_model import BoundPymcModel
 from bayes_hmm.checks.diagnosis import Diagnosis, Finding
+from bayes_hmm.checks.endogenous import lags_and_obstacles
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
 from bayes_hmm.inference.labelled_draws import canonical_order, posterior_dataset, relabelling_group
@@ -48,9 +50,9 @@ class PymcFit(Fit):
         return Diagnosis((*super()._diagnosis.findings, *[unmoved] * trivial))
 
     def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
-        if by == "row" and self._bound.derived:
+        if by == "row" and self._bound.endogenous:
             raise ValueError(
-                f"{self._bound.derived[0]!r} is made from the observations, so a row that is left out would still "
+                f"{self._bound.endogenous[0]!r} is made from the observations, so a row that is left out would still "
                 "inform the rows after it. Use loo(by='sequence'), or log_likelihood() of later data."
             )
         return super().loo(by, draws=draws)
@@ -161,14 +163,19 @@ def _from_own(
             "Choose among several with var_name=."
         )
     first = {rv: posterior[rv.name].values[0, 0] for rv in model.free_RVs}
-    [matrices] = interpreted(*_on_inputs(model, [chains[0].owner.inputs[2]], 0))(*first.values())
+    [matrices] = interpreted(*_on_inputs(model, [chains[0].owner.op.split(chains[0].owner.inputs)[0].moves], 0))(
+        *first.values()
+    )
     names = model.coords.get(STATE) if states is None else states
     labels = pd.RangeIndex(matrices.shape[-1]) if names is None else pd.Index(list(names))
     if len(labels) != matrices.shape[-1] or not labels.is_unique:
         raise ValueError(f"The chain has {matrices.shape[-1]} states, but their names are {labels.tolist()}.")
     if set(labels) == set(own := list(model.coords.get(STATE) or ())) and labels.tolist() != own:
         raise ValueError(f"states lists the model's own states {own} in another order. Leave it out.")
-    bound = BoundPymcModel(model, chains[0], labels, exogenous)
+    graph = ChainGraph(model, chains[0], len(labels))
+    if unknown := [name for name in exogenous if name not in graph.covariates]:
+        raise ValueError(f"exogenous names {unknown[0]!r}, but the chain's data are {graph.covariates}.")
+    bound = BoundPymcModel(graph, chains[0], labels, *lags_and_obstacles(graph, exogenous))
     draws, observed = Draws.of(bound, posterior), bound.fitted
 
     axes, symmetry = find_axes_and_symmetry(model, posterior, (matrices != 0).any(axis=0))

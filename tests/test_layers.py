@@ -37,5 +37,24 @@ def test_every_part_is_in_the_table_and_imports_only_those_before_it():
     assert [(module, other) for module in MODULES for other in imports(module) if rank[other] > rank[module]] == []
 
 
+PUBLIC = {
+    "numba",
+    "pymc",
+    "pytensor",
+    *(f"pytensor.{name}" for name in ("tensor", "graph", "gradient", "scan", "raise_op")),
+}
+PUBLIC |= {"pytensor.compile"}
+
+
+def test_only_the_backend_reaches_into_other_libraries():
+    for module, path in MODULES.items():
+        source = path.read_text(encoding="utf-8")
+        used = set(re.findall(r"^ *(?:from|import) ((?:numba|llvmlite|pymc|pytensor|nutpie)\b[\w.]*)", source, re.M))
+        if not module.startswith("bayes_hmm._backend"):
+            assert used <= PUBLIC, module
+        elif used - PUBLIC:
+            assert f"`{path.stem}`" in (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), module
+
+
 def test_no_modules_import_each_other_in_a_circle():
     assert len(list(TopologicalSorter({module: imports(module) for module in MODULES}).static_order())) == len(MODULES)

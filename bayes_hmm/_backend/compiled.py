@@ -19,7 +19,7 @@ from pytensor.tensor.random.type import random_generator_type
 
 from bayes_hmm._backend.dispatching import dispatcher
 from bayes_hmm._backend.linking import compiler_key
-from bayes_hmm._backend.lowering import Tensor, settings
+from bayes_hmm._backend.lowering import Tensor, flags_set
 from bayes_hmm._backend.whole_arrays import on_whole_arrays
 from bayes_hmm.arrays import Array
 
@@ -47,7 +47,7 @@ def translated(inputs: Sequence[Tensor], outputs: Sequence[Tensor], *, checks: b
     graph = FunctionGraph(list(inputs), list(outputs), clone=True)
     add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs])
     invalid = "local_check_parameter_to_ninf_switch" if checks else "local_remove_check_parameter"
-    with settings(**_FLAGS):
+    with flags_set(**_FLAGS):
         get_mode("NUMBA").including(invalid).optimizer.rewrite(graph)
         function, key = numba_funcify_and_cache_key(graph)
     return function, key and key + compiler_key()
@@ -65,7 +65,7 @@ def interpreted(
     inputs: Sequence[Any], outputs: Sequence[Tensor], *, trusted: bool = False
 ) -> Callable[..., list[Array]]:
     """The graph as a function that NumPy runs op by op, one thread at a time. `trusted` arguments are not checked."""
-    with settings(cxx=""):  # or nested graphs, such as logsumexp's, are compiled as C
+    with flags_set(cxx=""):  # or nested graphs, such as logsumexp's, are compiled as C
         function = pytensor.function(inputs, list(outputs), _INTERPRET, on_unused_input="ignore", trust_input=trusted)
     lock = threading.Lock()
 

@@ -22,11 +22,13 @@ from pytensor.tensor.utils import _parse_gufunc_signature
 
 type Tensor = Any
 
+KERNELS = "bayes_hmm_kernels"
+"""A mode that excludes this tag compiles the graphs themselves."""
 _SETTINGS_LOCK = threading.RLock()
 
 
 @contextmanager
-def settings(**flags: Any) -> Iterator[None]:
+def flags_set(**flags: Any) -> Iterator[None]:
     """PyTensor's flags while we build or compile a graph. They are global, so our threads take turns.
 
     Our graphs are always in double precision. Under `floatX=float32`, PyTensor would round their constants.
@@ -35,7 +37,7 @@ def settings(**flags: Any) -> Iterator[None]:
         yield
 
 
-in_double = settings()
+in_double = flags_set()
 """Decorates a function that builds a graph."""
 
 
@@ -167,5 +169,5 @@ def _value_from_gradient(fgraph: Any, node: Apply) -> list[Tensor] | None:
     return None
 
 
-optdb.register("lower_to_kernels", dfs_rewriter(_lower), "numba", position=0.05)
+optdb.register("lower_to_kernels", dfs_rewriter(_lower), "numba", KERNELS, position=0.05)
 optdb.register("value_from_gradient", dfs_rewriter(_value_from_gradient), "numba", position=48.4)

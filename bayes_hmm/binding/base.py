@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,15 @@ type Values = Mapping[str, Floats]
 
 @dataclass(frozen=True)
 class Observed:
-    """Data as a bound model has read them: each observed column in order, and the inputs of its graphs."""
+    """Data as a bound model has read them: each observed column in order, and the inputs of its graphs.
+
+    `new_groups` lists, by the name of a group effect's weights, the levels that the fit has not seen.
+    """
 
     records: Records
     values: dict[Hashable, Floats]
-    inputs: dict[str, Any]
+    inputs: dict[str, Array]
+    new_groups: Mapping[str, list[Any]] = field(default_factory=dict)
 
 
 class BoundModel(ABC):
@@ -89,9 +93,6 @@ class BoundModel(ABC):
 
     def require_follow_up(self, observed: Observed, name: str) -> None:  # noqa: B027
         """Refuse `name` if replicates of these data would be biased. Only exact deaths can make them so."""
-
-    def require_fixed_covariates(self, observed: Observed, name: str) -> None:  # noqa: B027
-        """Refuse `name`, which changes or hides observations, if that should change a covariate too."""
 
     def unit_length(self, unit: Any) -> float:
         """The model's own unit of time, or step, in another unit."""

@@ -1,6 +1,6 @@
 """A bound semi-Markov model, which lengthens its age limits wherever states are drawn and not observed."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,41 +15,47 @@ from bayes_hmm.data.records import Records
 from bayes_hmm.dwell.laws import MAX_AGES
 from bayes_hmm.dynamics.semi_markov import ENTRY_OF_ROW, FIRST_AGES, LIMITS, SemiMarkovDynamics
 
-UNSEEN = "dwell_unseen"
-"""The input that says for how many steps in a row an episode may go on with no data to show it."""
-HORIZON = "dwell_horizon"
-"""The input that says how many ages past the data are asked about."""
 MAX_HAZARDS = 20_000_000
 _RARE = 1e-4
 """The expected number of drawn episodes that may outlast a limit."""
 
 
-def with_inputs(observed: Observed, **inputs: Any) -> Observed:
-    return replace(observed, inputs=observed.inputs | inputs)
+@dataclass(frozen=True)
+class ObservedEpisodes(Observed):
+    """An episode may go on for `unseen` steps in a row with no data to show it, and `horizon` ages past the data are
+    asked about. Sequences that are `open_ended` go on, as in a forecast, whatever the model says of their end.
+    """
+
+    unseen: int = 0
+    horizon: int = 0
+    open_ended: bool = False
+
+
+def with_limits(observed: Any, limits: Ints) -> Any:
+    return replace(observed, inputs=observed.inputs | {LIMITS: limits})
 
 
 class BoundHSMM(BoundParts):
     dynamics: SemiMarkovDynamics
 
-    def observe(self, records: Records, new: Bools | None = None) -> Observed:
+    def observe(self, records: Records, new: Bools | None = None) -> ObservedEpisodes:
         observed = super().observe(records, new)
         blank = [np.isnan(y).reshape(len(y), -1).all(axis=1) for y in observed.values.values()]
         borders = np.union1d(np.flatnonzero(~np.all(blank, axis=0)), records.starts)
-        gap = np.diff(borders, append=records.n_rows).max() - 1
-        return with_inputs(observed, **{UNSEEN: np.array([gap]), HORIZON: np.array([0])})
+        return ObservedEpisodes(**vars(observed), unseen=np.diff(borders, append=records.n_rows).max() - 1)
 
     def extend(self, observed: Observed, steps: int | None, future: Any) -> tuple[Observed, Ints]:
         extended, rows = super().extend(observed, steps, future)
-        return with_inputs(extended, **{LIMITS: observed.inputs[LIMITS]}), rows
+        return replace(with_limits(extended, observed.inputs[LIMITS]), open_ended=True), rows
 
-    def exact_limit(self, observed: Observed) -> float:
+    def exact_limit(self, observed: Any) -> float:
         """The limit from which a larger one changes nothing, if there is one."""
         dynamics = self.dynamics
         means_kept = all(law is None or law.extent or law.mean for law in dynamics.table.laws)
         if dynamics.start == "equilibrium" and (dynamics.varying_hazards or not means_kept):
             return np.inf
         first_age = np.max(observed.inputs.get(FIRST_AGES, 1))
-        return int(first_age + observed.records.lengths.max() + observed.inputs[HORIZON][0])
+        return int(first_age + observed.records.lengths.max() + observed.horizon)
 
     def largest_limit(self, observed: Observed) -> int:
         """The largest limit that is of use, and that memory allows."""
@@ -64,13 +70,16 @@ class BoundHSMM(BoundParts):
             "geometric tail or a maximum."
         )
 
-    def at_limits(self, draw: Values, observed: Observed, limits: Ints) -> tuple[SemiMarkovChain, Floats]:
+    def at_limits(self, draw: Values, observed: Any, limits: Ints) -> tuple[SemiMarkovChain, Floats]:
         """As `evaluate`, with just these limits, or the largest."""
-        limits = np.minimum(limits, self.largest_limit(observed))
-        return super().evaluate(draw, with_inputs(observed, **{LIMITS: limits}))  # type: ignore[return-value]
+        chain: Any
+        chain, log_emission = super().evaluate(
+            draw, with_limits(observed, limits.clip(max=self.largest_limit(observed)))
+        )
+        return replace(chain, edges=chain.edges * [1, 0]) if observed.open_ended else chain, log_emission
 
-    def evaluate(self, draw: Values, observed: Observed) -> tuple[HiddenChain, Floats]:
-        return self._covering(draw, observed, observed.inputs[UNSEEN][0])
+    def evaluate(self, draw: Values, observed: Any) -> tuple[HiddenChain, Floats]:
+        return self._covering(draw, observed, observed.unseen)
 
     def _covering(self, draw: Values, observed: Observed, unseen: float) -> tuple[SemiMarkovChain, Floats]:
         """With limits that are longer by `unseen`, or else so long that hardly an episode outlasts them."""
@@ -101,7 +110,7 @@ class BoundHSMM(BoundParts):
         longest = np.zeros(len(self.states), dtype=np.int64)
         np.maximum.at(longest, path[opens], np.diff(opens, append=len(path)) + 1)
         needed = longest[self.ranked(whole)] if self.dynamics.table.limited.any() else 0
-        return with_inputs(replicate, **{LIMITS: np.maximum(observed.inputs[LIMITS], needed)}), path
+        return with_limits(replicate, np.maximum(observed.inputs[LIMITS], needed)), path
 
     def mean_dwells(self, chain: SemiMarkovChain) -> Floats:
         """Each state's mean dwell, averaged over the distinct rows of its covariates."""

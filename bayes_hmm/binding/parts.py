@@ -14,13 +14,12 @@ from scipy.sparse.csgraph import shortest_path
 
 from bayes_hmm._backend.compiled import interpreted, jitted, sampler
 from bayes_hmm._backend.lowering import Tensor, in_double
+from bayes_hmm._backend.pymc_internals import register_data
 from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
 from bayes_hmm.binding.base import BoundModel, Observed, Values
-from bayes_hmm.binding.endogenous import Covariate, find_endogenous
 from bayes_hmm.chains.base import NO_INDEX, HiddenChain
 from bayes_hmm.chains.constant import ConstantDynamics
 from bayes_hmm.chains.markov import MarkovChain
-from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.records import Records, naming_rows
 from bayes_hmm.dynamics.base import Dynamics
@@ -52,7 +51,7 @@ class BoundParts(BoundModel):
         streams: list[Stream], known: Known | None, priors: Mapping[str, Any], exogenous: Collection[Hashable],
     ) -> None:  # fmt: skip
         self.context, self.states, self.reader = context, context.states, reader
-        self.dynamics, self.streams, self.known, self._exogenous = dynamics, streams, known, exogenous
+        self.dynamics, self.streams, self.known, self.exogenous = dynamics, streams, known, exogenous
         self.parts: list[Any] = [*streams, dynamics]
         defaults = [parameter for part in self.parts for parameter in part.parameters]
         names = [p.name for p in defaults]
@@ -108,7 +107,8 @@ class BoundParts(BoundModel):
         inputs = self.dynamics.inputs(records)
         for stream in self.streams:
             inputs |= stream.design_inputs(records, values[stream.column], new)
-        observed = self.with_values(Observed(records, {}, _arrays(inputs)), values)
+        unseen = {name.removesuffix("_new"): inputs.pop(name) for name in list(inputs) if name.endswith("_z_new")}
+        observed = self.with_values(Observed(records, {}, _arrays(inputs), unseen), values)
         if self.known is not None and new is not None:
             observed.inputs["known_log"][new] = 0.0
         return observed
@@ -124,23 +124,6 @@ class BoundParts(BoundModel):
         with naming_rows(observed.records):
             chain.filter(observed.inputs["known_log"])
 
-    def require_fixed_covariates(self, observed: Observed, name: str) -> None:
-        records, values = observed.records, [observed.values[column] for column in self.emitted]
-        families = [stream.family for stream in self.streams]
-        in_emission = {c for f in families for text in f.formulas.values() for c in read_formula(text).columns}
-        covariates = [
-            Covariate(str(c), records.numbers(c), c in in_emission or any(c in f.extra_columns for f in families))
-            for c in self.reader.covariates
-            if c not in self._exogenous and pd.api.types.is_numeric_dtype(records.column(c))
-        ]
-        for column in (
-            find_endogenous(covariates, np.column_stack(values), records.age) if values and covariates else ()
-        ):
-            raise DataError(
-                f"The covariate {column!r} is made from the observations, and {name} would hold it fixed. Use ar=, "
-                f"leave_future_out() or scores by sequence. If it is not, give the model exogenous=[{column!r}]."
-            )
-
     def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:
         inputs: dict[str, Any] = {}
         for stream in self.streams:
@@ -151,7 +134,7 @@ class BoundParts(BoundModel):
                 "known_log": np.where(self.known.possible(known), 0.0, -np.inf),
                 "known_exact": self.known.is_exact(known),
             }
-        return Observed(observed.records, values, observed.inputs | _arrays(inputs))
+        return replace(observed, values=values, inputs=observed.inputs | _arrays(inputs))
 
     def _graph(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
         """The log-emissions, then the chain's arrays."""
@@ -161,12 +144,12 @@ class BoundParts(BoundModel):
 
     def inputs(self, observed: Observed) -> dict[str, Array]:
         """All that the PyMC model holds as data: the observations, the design and the priors' numbers."""
-        return _data(observed) | _arrays({name: v for p in self.free for name, v in p.numbers.items()})
+        return observed.inputs | _arrays({name: v for p in self.free for name, v in p.numbers.items()})
 
     @in_double
     def build(self, observed: Observed) -> pm.Model:
         with pm.Model(coords=self.coords, model=None) as model:
-            data = {name: _register(model, name, value) for name, value in self.inputs(observed).items()}
+            data = {name: register_data(model, name, value) for name, value in self.inputs(observed).items()}
             values = self._constant_tensors | {p.name: p.declare(data) for p in self.free}
             pm.Potential("log_likelihood", self.dynamics.chain_kind.loglik(*self._graph(values, data)).sum())
         return model
@@ -184,7 +167,7 @@ class BoundParts(BoundModel):
                 p.name: (*p.shape[:-1], None) if p.name.endswith("_z") and p.penalised else p.shape for p in self.free
             }
             values = {name: pt.tensor(shape=shape) for name, shape in shapes.items()}
-            data = {k: pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for k, v in _data(observed).items()}
+            data = {k: pt.tensor(dtype=v.dtype.name, shape=(None,) * v.ndim) for k, v in observed.inputs.items()}
             more = [kind() for kind in types]
             return make([*values.values(), *data.values(), *more], graph(self._constant_tensors | values, data, *more))
 
@@ -194,12 +177,12 @@ class BoundParts(BoundModel):
         values = []
         for p in self.free:
             value = draw[p.name]
-            for label in observed.inputs.get(f"{p.name}_new", ()):
+            for label in observed.new_groups.get(p.name, ()):
                 # A group that the fit has not seen gets a draw from the population, the same at every call.
                 rng = np.random.default_rng([crc32(str(label).encode()), crc32(draw[p.name].tobytes())])
                 value = np.concatenate([value, p.constrain(rng.normal(size=p.size))[..., :1]], axis=-1)
             values.append(value)
-        return [*values, *_data(observed).values()]
+        return [*values, *observed.inputs.values()]
 
     def evaluate(self, draw: Values, observed: Observed) -> tuple[HiddenChain, Floats]:
         if (function := self._functions.get("evaluate")) is None:
@@ -258,7 +241,7 @@ class BoundParts(BoundModel):
         extended = self.observe(records, new)
         for stream in self.streams:
             stream.check_history(records, extended.values[stream.column], records.starts + observed.records.lengths)
-        return replace(extended, inputs=extended.inputs | _arrays(self.dynamics.open_ended())), rows
+        return extended, rows
 
     def template(self, n: Any, like: Any) -> tuple[Observed, Bools | None]:
         frame = self.reader.blank(n) if like is None else self.reader.frame(like)
@@ -286,14 +269,4 @@ class BoundParts(BoundModel):
 
 def _arrays(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """One memory layout for all, since numba would compile again for another."""
-    return {k: v if isinstance(v, list) else np.require(v, requirements=["C", "W"]) for k, v in inputs.items()}
-
-
-def _data(observed: Observed) -> dict[str, Array]:
-    return {name: value for name, value in observed.inputs.items() if not isinstance(value, list)}
-
-
-def _register(model: pm.Model, name: str, value: Array) -> Tensor:
-    """As `pm.Data`, which would narrow integers and refuse NaN."""
-    model.register_data_var(shared := pt.sharedvar.tensor_constructor(value, name=name))
-    return shared
+    return {k: np.require(v, requirements=["C", "W"]) for k, v in inputs.items()}

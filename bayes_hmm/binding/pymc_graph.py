@@ -1,21 +1,17 @@
 """A hidden-chain distribution in a user's own PyMC model, as a graph of its parameters and its data."""
 
-from collections.abc import Collection
-from dataclasses import fields
-
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors, clone_replace, graph_replace
 
 from bayes_hmm._backend.compiled import evaluate
 from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm._backend.pymc_internals import change_dist_size
 from bayes_hmm.arrays import Array
 from bayes_hmm.binding.base import Observed, Values
-from bayes_hmm.binding.endogenous import Covariate, find_endogenous
-from bayes_hmm.binding.lags import MOST_STEPS, Lag, as_columns, find_lag
+from bayes_hmm.binding.lags import MOST_STEPS
 
 VALUE = "observed value"
 _DESIGN = ("lengths", "times", "index", "exact")
@@ -48,7 +44,7 @@ class ChainGraph:
 
     def __init__(self, model: pm.Model, rv: Tensor, n_states: int) -> None:
         self.chain_kind, self.contents = rv.owner.op.chain_kind, contents(model)
-        self.fields = [field.name for field in fields(self.chain_kind.chain)]
+        self.fields = self.chain_kind.arrays._fields
         arrays, components = rv.owner.op.split(rv.owner.inputs)
         value = np.asarray(evaluate(model.rvs_to_values[rv]), dtype=float)
         upstream = set(ancestors([rv]))
@@ -69,9 +65,9 @@ class ChainGraph:
         named = design | leaves
         self.fitted = {name: np.array(evaluate(tensor)) for name, tensor in named.items()} | {VALUE: value}
         self.by_row = [name for name in named if self.fitted[name].shape[:1] == (len(value),) and name != "lengths"]
-        self.complete_end = "edges" in self.fields and bool(evaluate(arrays[self.fields.index("edges")])[1])
+        self.complete_end = "edges" in self.fields and bool(evaluate(arrays.edges)[1])
         self.covariates = [name for name in named if name in (*leaves, "index")]
-        self._of_dynamics, self._of_emission = (
+        self.of_dynamics, self.of_emission = (
             {name for name, tensor in named.items() if tensor in used}
             for used in (set(ancestors(arrays, blockers)), set(ancestors(components, blockers)))
         )
@@ -89,25 +85,3 @@ class ChainGraph:
         """The values of `inputs`."""
         values = [np.asarray(draw[free.name], dtype=free.dtype) for free in self.free]
         return [*values, *(observed.inputs[name] for name in self.data)]
-
-    def feedback(self, exogenous: Collection[str]) -> tuple[list[Lag], dict[str, str]]:
-        """The data that are made from the observations: the lags, and by name what keeps any from being simulated."""
-        value, lengths = self.fitted[VALUE], self.fitted["lengths"]
-        age = np.arange(len(value)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        lags, others, obstacles = [], [], {}
-        unfollowed = "but is not a plain or rescaled lag, its square or its absolute value, with a row for each"
-        for name in self.covariates:
-            array = self.fitted[name]
-            if name in exogenous or not (array.ndim and array.size) or abs(len(array) - len(value)) > MOST_STEPS:
-                continue
-            for column, x in enumerate(as_columns(array).T):
-                x = np.append(np.full(MOST_STEPS, np.nan), x)[-len(value) :]  # another length is lined up at its end
-                if (lag := find_lag(name, column, x, value, age)) is None:
-                    others.append(Covariate(name, x, name in self._of_emission))
-                elif name in self.by_row:
-                    lags.append(lag)
-                else:
-                    obstacles[name] = unfollowed
-        obstacles |= dict.fromkeys(find_endogenous(others, value, age), unfollowed)
-        obstacles |= {lag.name: "and moves the hidden chain" for lag in lags if lag.name in self._of_dynamics}
-        return lags, obstacles

@@ -1,6 +1,6 @@
 """A hidden-chain distribution in a user's own PyMC model, as a bound model."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from bayes_hmm._backend.compiled import interpreted, jitted, sampler
 from bayes_hmm._backend.lowering import Tensor, in_double
 from bayes_hmm.arrays import SEQUENCE, Array, Bools, Floats, Ints
 from bayes_hmm.binding.base import BoundModel, Observed, Values
+from bayes_hmm.binding.lags import Lag
 from bayes_hmm.binding.pymc_graph import VALUE, ChainGraph
 from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.chains.constant import ConstantDynamics
@@ -37,19 +38,19 @@ class BoundPymcModel(BoundModel):
     A dict may also hold `lengths`, any of the distribution's `times`, `index` and `exact`, and the model's
     `pm.Data` by name. What it leaves out keeps its fitted value.
 
-    `derived` names the data that were found to be made from the observations. Those that are lags follow any others.
+    `endogenous` names the data that were found to be made from the observations. Those that are lags follow any others.
     """
 
     options: dict[str, Any]
 
-    def __init__(self, model: pm.Model, rv: Tensor, states: pd.Index, exogenous: Collection[str]) -> None:
-        self._graph = graph = ChainGraph(model, rv, len(states))
-        if unknown := [name for name in exogenous if name not in graph.covariates]:
-            raise ValueError(f"exogenous names {unknown[0]!r}, but the chain's data are {graph.covariates}.")
+    def __init__(
+        self, graph: ChainGraph, rv: Tensor, states: pd.Index, lags: list[Lag], obstacles: dict[str, str]
+    ) -> None:
+        self._graph = graph
         self.states, self.priors, self.variables = states, {}, [free.name for free in graph.free]
         self._fitted, self._by_row = graph.fitted | {VALUE: graph.fitted[VALUE].copy()}, graph.by_row
-        self._lags, self._obstacles = graph.feedback(exogenous)
-        self.derived = [*(lag.name for lag in self._lags), *self._obstacles]
+        self._lags, self._obstacles = lags, obstacles
+        self.endogenous = [*(lag.name for lag in self._lags), *self._obstacles]
         value, components = graph.fitted[VALUE], graph.components
         self.emitted = [rv.name] if value.ndim == 1 else [f"{rv.name}_{i}" for i in range(value.shape[1])]
         univariate = all(component.ndim == 2 for component in components)
@@ -86,7 +87,7 @@ class BoundPymcModel(BoundModel):
         values = {name: records.numbers(name) for name in self.emitted}
         inputs = self._fitted | given | {VALUE: self._joined(values), "lengths": records.lengths}
         is_fitted = np.array_equal(inputs[VALUE], self._fitted[VALUE], equal_nan=True)
-        for name in self.derived:
+        for name in self.endogenous:
             # An array of nothing but the observations themselves is filled in by `with_values`.
             if sum(lag.name == name and lag.steps == 0 for lag in self._lags) == self._fitted[name][0].size:
                 if len(inputs[name]) != records.n_rows:
@@ -283,22 +284,11 @@ class BoundPymcModel(BoundModel):
     def held_constant(self, values: Values, at: pd.DataFrame | None) -> ConstantDynamics:
         """Where the dynamics are a stack, `at` picks entries of it by a column `index`."""
         fitted, lead = self.fitted, next((v.shape[:2] for v in values.values()), (1, 1))
-        names = [name for name in ("transition", "generator", "jump", "logit_hazard") if name in self._graph.fields]
-        stacks: dict[str, list[Floats]] = {name: [] for name in names}
+        kind, held = self._graph.chain_kind, []
         for i in np.ndindex(lead):
             draw = {name: v[(*i, ...)] for name, v in values.items()}
-            arrays = dict(zip(self._graph.fields, self._dynamics(*self._graph.arguments(draw, fitted)), strict=True))
-            if len(arrays.get("ages", ())):  # a state's last column in use holds for all later ages
-                used = np.minimum(np.arange(arrays["logit_hazard"].shape[-1]), arrays["ages"][:, None] - 1)
-                arrays["logit_hazard"] = np.take_along_axis(arrays["logit_hazard"], used[None], axis=-1)
-            for name in names:
-                stack = arrays[name]
-                if len(stack) > 1 and (at is None or "index" not in at):
-                    raise ValueError(f"{name} is a stack, so say which of its entries to hold: at={{'index': 0}}, say.")
-                stacks[name].append(stack[0] if at is None else stack[at["index"].to_numpy() * (len(stack) > 1)])
-        make = {
-            "transition": ConstantDynamics.of_transition,
-            "generator": ConstantDynamics.of_generator,
-            "jump": ConstantDynamics.of_episodes,
-        }
-        return make[names[0]](*(np.reshape(stack, lead + stack[0].shape) for stack in stacks.values()))  # type: ignore[operator]
+            stacks = kind.stacks(kind.arrays(*self._dynamics(*self._graph.arguments(draw, fitted))))
+            if max(map(len, stacks)) > 1 and (at is None or "index" not in at):
+                raise ValueError("The dynamics are a stack, so say which entry to hold: at={'index': 0}, say.")
+            held.append([stack[0 if at is None else at["index"].to_numpy() * (len(stack) > 1)] for stack in stacks])
+        return kind.constant(*(np.reshape(part, (*lead, *part[0].shape)) for part in zip(*held, strict=True)))

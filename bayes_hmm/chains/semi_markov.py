@@ -36,10 +36,10 @@ class SemiMarkovChain(HiddenChain):
 
     initial: Floats
     jump: Floats
-    lengths: Ints
     logit_hazard: Floats
-    index: Ints
     start_ages: Floats
+    lengths: Ints
+    index: Ints
     ages: Ints
     edges: Ints
 

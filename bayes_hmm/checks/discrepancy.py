@@ -11,6 +11,7 @@ from scipy.special import logsumexp, ndtri
 
 from bayes_hmm.arrays import CHAIN, DRAW, Floats, Ints, Seed
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.results.draws import Draw, Draws
 
 LEVEL = 0.05
@@ -26,7 +27,7 @@ def replicates[R](
     """`measure(draw, replicate, its hidden path)` for n evenly spaced draws, which repeat if there are fewer."""
     if not (isinstance(n, int | np.integer) and n >= FEWEST_REPLICATES):
         raise ValueError(f"draws must be a whole number from {FEWEST_REPLICATES}, or no check could fail; not {n!r}.")
-    draws.bound.require_fixed_covariates(observed, "a predictive check")
+    require_exogenous(draws.bound, observed, "a predictive check")
     picked = np.divmod((2 * np.arange(n) + 1) * len(draws) // (2 * n), draws.shape[1])
     values = {name: v[picked][None] for name, v in draws.values.items()}
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import support_point
 from scipy.special import gamma
 
 from bayes_hmm._backend.compiled import evaluate, sized_for
 from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm._backend.pymc_internals import support_point
 from bayes_hmm.arguments import Rule, checked, whole
 from bayes_hmm.arrays import STATE, Bools, Floats
 from bayes_hmm.data.formulas import is_new_fit

@@ -120,10 +120,6 @@ class Dynamics(ABC):
         """The work for one row, where each state of a plain hidden Markov model counts 1."""
         return len(self.pattern)
 
-    def open_ended(self) -> dict[str, Any]:
-        """The inputs that differ when the sequences go on past the data, as in a forecast."""
-        return {}
-
     def _stack(
         self, name: str, values: Mapping[str, Tensor], data: Mapping[str, Tensor]
     ) -> tuple[Tensor, Tensor | None]:

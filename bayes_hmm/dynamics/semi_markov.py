@@ -25,7 +25,7 @@ from bayes_hmm.parameters.roles import Sample
 from bayes_hmm.parameters.simplex import Simplex
 
 NAMED_STARTS = ("equilibrium", "entry")
-LIMITS, FIRST_AGES, ENTRY_OF_ROW, COMPLETE = "dwell_limits", "dwell_first_ages", "dwell_entry_of_row", "dwell_complete"
+LIMITS, FIRST_AGES, ENTRY_OF_ROW = "dwell_limits", "dwell_first_ages", "dwell_entry_of_row"
 FIRST_LIMIT = 24
 
 
@@ -42,7 +42,7 @@ class SemiMarkovDynamics(Dynamics):
         laws: Sequence[DwellLaw | None], start: Hashable, end: str,
     ) -> None:  # fmt: skip
         super().__init__(context, allowed & ~np.eye(len(allowed), dtype=bool), initial)
-        self.start, self._complete = start, end == "complete"
+        self.start, self._end = start, end
         jump = Simplex.over("jump", (FROM_STATE, TO_STATE), self.pattern, empty=0.0)
         effects = transition_effects(transitions, context.states, allowed)
         if not all((jump.affected & effect.where).any() for effect in effects):
@@ -71,7 +71,7 @@ class SemiMarkovDynamics(Dynamics):
         return np.ones(records.n_rows, dtype=bool) if name.startswith("dwell_") else super().needed(name, records)
 
     def inputs(self, records: Records) -> dict[str, Any]:
-        inputs = super().inputs(records) | {COMPLETE: np.array([int(self._complete)])}
+        inputs = super().inputs(records)
         if self._varying:
             rows = np.stack([inputs.pop(f"{name}_row") for name in self._varying])
             entries, inputs[ENTRY_OF_ROW] = np.unique(rows, axis=1, return_inverse=True)
@@ -98,9 +98,6 @@ class SemiMarkovDynamics(Dynamics):
         extents = sum(law.extent or 0 for law in self.table.laws if law is not None)
         return 2 * len(self.pattern) + float(inputs[LIMITS].sum() + self.table.waits.sum() + extents) / 8
 
-    def open_ended(self) -> dict[str, Any]:
-        return {COMPLETE: np.array([0])}
-
     def _entries(self, name: str, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
         stack = self._stack(name, values, data)[0]
         return stack[data[f"{name}_entries"]] if name in self._varying else stack
@@ -123,10 +120,7 @@ class SemiMarkovDynamics(Dynamics):
         start: Any = self.start
         if start not in NAMED_STARTS:
             initial, start = self._given_ages(initial, first(logits, self.varying_hazards), ages, data[FIRST_AGES])
-        *arrays, edges = semi_markov_arrays(
-            None, initial, jump, logits, data["lengths"], index, start, "censored", ages
-        )
-        return [*arrays, edges + np.array([0, 1]) * data[COMPLETE][0]]
+        return semi_markov_arrays(None, initial, jump, logits, data["lengths"], index, start, self._end, ages)
 
     def _given_ages(self, initial: Tensor, logits: Tensor, ages: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
         """The laws of the first state and age, given the age.

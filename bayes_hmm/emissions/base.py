@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.tensor.random.op import RandomVariable
 
 from bayes_hmm._backend.compiled import sized_for
 from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm._backend.pymc_internals import RandomVariable
 from bayes_hmm.arguments import PARAMETER, Rule, checked, is_list, whole
 from bayes_hmm.arrays import STATE, Array, Bools, Floats
 from bayes_hmm.data.formulas import read_formula

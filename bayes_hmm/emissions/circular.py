@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile.ops import FromFunctionOp
 from scipy import special, stats
 
 from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm._backend.pymc_internals import FromFunctionOp
 from bayes_hmm.arrays import Floats
 from bayes_hmm.data.records import Records
 from bayes_hmm.emissions.base import Emission, Support

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import pymc as pm
-from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
 
 from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm._backend.pymc_internals import PositiveContinuous, UnitContinuous
 from bayes_hmm.emissions.base import Emission
 from bayes_hmm.emissions.families import COUNTS, POSITIVES, PROPORTIONS, REALS
 from bayes_hmm.parameters.base import REAL

@@ -11,6 +11,7 @@ from bayes_hmm.arrays import SEQUENCE, Seed
 from bayes_hmm.checks.convergence import sampling_findings
 from bayes_hmm.checks.diagnosis import Diagnosis
 from bayes_hmm.checks.durations import DurationCheck, Statistics, check_durations
+from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.checks.observations import ObservationCheck, check_observations
 from bayes_hmm.checks.redundancy import state_findings
 from bayes_hmm.checks.residuals import Residuals, residuals
@@ -100,6 +101,7 @@ class Checking(FitBase):
         """
         self._require("posterior", "to_arviz")
         bound, observed = self._bound_parts, self._data()
+        require_exogenous(bound, observed, "leaving a value out")
         kept = self._draws(max(MOST_TERMS // 4 // observed.records.n_rows, 400) if draws is None else draws)
         groups = predictive_groups(kept, observed, random_seed)
         groups |= {name: self._groups[name].sel(kept.coords) for name in ("posterior", "sample_stats")}

@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_hmm.arguments import SHARE, checked, one_of
 from bayes_hmm.arrays import Seed
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.results import scores, states
@@ -28,6 +29,8 @@ class Scoring(FitBase):
         allows for their dependence. So does the error of a difference in `studies.compare`, but not ArviZ's `dse`.
         """
         self._require("posterior", "loo")
+        if by == "row":
+            require_exogenous(self._bound, self._data(), "leaving a row out")
         return scores.loo(self._draws(draws), self._data(), by, thinned=draws is not None)
 
     @checked(start=SHARE)

@@ -29,7 +29,7 @@ class SemiMarkovFit(Fit):
 
     def _with_limits(self, observed: Observed) -> Observed:
         tolerance = 1e-7 if len(self._all_draws) == 1 else 1e-3
-        return ages.with_limits(self._bound, ages.tried_draws(self._all_draws), observed, tolerance)
+        return ages.with_enough_ages(self._bound, ages.tried_draws(self._all_draws), observed, tolerance)
 
     def _data(self, data: Any = None) -> Observed:
         return super()._data() if data is None else self._with_limits(super()._data(data))

@@ -13,7 +13,7 @@ from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.posterior import sample_peaks
 from bayes_hmm.inference.search.rounds import CONTENDING, search
 from bayes_hmm.inference.target import Target
-from bayes_hmm.results.ages import tried_draws, with_limits
+from bayes_hmm.results.ages import tried_draws, with_enough_ages
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.running import each
 
@@ -25,7 +25,7 @@ _NEARBY_POINTS, _MOST_PEAKS = 12, 4
 
 
 def _grown(target: Target, draws: list[Values], tolerance: float) -> Target:
-    observed = with_limits(target.bound, draws, target.observed, tolerance)
+    observed = with_enough_ages(target.bound, draws, target.observed, tolerance)
     return target if observed is target.observed else Target(target.bound, observed)
 
 
@@ -60,12 +60,12 @@ def _served(target: Target, groups: dict[str, xr.Dataset], tolerance: float) -> 
 
 
 def sample_at_limits(
-    target: Target, settings: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
+    target: Target, options: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     """As `sample_posterior`."""
-    target, peaks = settled_peaks(target, search(target, starts, rng, race=True, shown=settings.shown), rng)
+    target, peaks = settled_peaks(target, search(target, starts, rng, race=True, shown=options.shown), rng)
     while True:
-        groups = sample_peaks(target, peaks, settings, order_by, rng)
+        groups = sample_peaks(target, peaks, options, order_by, rng)
         if groups["sample_stats"].attrs["interrupted"]:
             return groups
         if (grown := _served(target, groups, POSTERIOR_TOLERANCE)) is target:

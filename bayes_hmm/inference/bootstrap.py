@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.inference.boundary import Boundary
 from bayes_hmm.inference.labelled_draws import posterior_dataset
 from bayes_hmm.inference.target import Target
@@ -44,7 +45,7 @@ def bootstrap(
     bound = draws.bound
     assert isinstance(bound, BoundParts)
     bound.require_follow_up(observed, "The bootstrap")
-    bound.require_fixed_covariates(observed, "the bootstrap")
+    require_exogenous(bound, observed, "the bootstrap")
     follow_up = getattr(bound, "follow_up", None)
     identity = fingerprint("bootstrap", model, bound.table(observed), draws.values, starts, follow_up)
     outcomes, failures = run_replicates(

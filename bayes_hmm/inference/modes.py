@@ -72,7 +72,7 @@ def sample_modes(
     target: Target,
     candidates: list[Laplace],
     symmetry: Symmetry,
-    settings: SamplerOptions,
+    options: SamplerOptions,
     rng: np.random.Generator,
 ) -> list[Mode]:
     """Runs at the modes that chains cannot cross between, heaviest first, each with its share of the mass."""
@@ -84,7 +84,7 @@ def sample_modes(
         try:
             if any(_visits(mode, candidate, target, symmetry) for mode in modes):
                 continue
-            new = _sample(target, candidate, symmetry, settings, rng)
+            new = _sample(target, candidate, symmetry, options, rng)
             interrupted = new.run.interrupted
             if not any(_visits(new, mode.laplace, target, symmetry) for mode in modes):
                 modes.append(new)
@@ -97,18 +97,18 @@ def sample_modes(
 
 
 def _sample(
-    target: Target, laplace: Laplace, symmetry: Symmetry, settings: SamplerOptions, rng: np.random.Generator
+    target: Target, laplace: Laplace, symmetry: Symmetry, options: SamplerOptions, rng: np.random.Generator
 ) -> Mode:
     """A run with divergences is repeated with smaller steps, and without the normal axes if they did not help.
 
     One that has nearly converged is made three times as long, and thinned. Ctrl-C during either keeps the last
     whole run, marked as interrupted.
     """
-    run = run_nuts(target, laplace, settings, rng)
+    run = run_nuts(target, laplace, options, rng)
     whiten = float(run.statistics["n_steps"].mean()) < _STEPS_IF_NORMAL
 
-    def whole_run(settings: SamplerOptions) -> Run:
-        if (further := run_nuts(target, laplace, settings, rng, whiten=whiten)).interrupted:
+    def whole_run(options: SamplerOptions) -> Run:
+        if (further := run_nuts(target, laplace, options, rng, whiten=whiten)).interrupted:
             raise KeyboardInterrupt
         return further
 
@@ -116,14 +116,14 @@ def _sample(
         for target_accept, longest in zip((0.95, 0.99), _LONGEST_RETRIED, strict=True):
             diverging, steps = (run.statistics[name].mean() for name in ("diverging", "n_steps"))
             settled = run.interrupted or diverging <= TOLERATED_DIVERGENCES or steps > longest
-            if not settled and target_accept > settings.target_accept:
-                settings = replace(settings, target_accept=target_accept)
-                run = whole_run(settings)
+            if not settled and target_accept > options.target_accept:
+                options = replace(options, target_accept=target_accept)
+                run = whole_run(options)
         mode = _relabelled(target, laplace, symmetry, run)
-        long_enough = not run.interrupted and min(settings.draws, 250 * settings.chains) >= _FEWEST_PROLONGED
+        long_enough = not run.interrupted and min(options.draws, 250 * options.chains) >= _FEWEST_PROLONGED
         if not (long_enough and R_HAT_AIM < largest_r_hat(mode.x) < R_HAT_FAILED):
             return mode
-        run = _thinned(run, whole_run(replace(settings, draws=2 * settings.draws)))
+        run = _thinned(run, whole_run(replace(options, draws=2 * options.draws)))
     except KeyboardInterrupt:
         run = replace(run, interrupted=True)
     return _relabelled(target, laplace, symmetry, run)

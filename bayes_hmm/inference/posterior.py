@@ -19,14 +19,14 @@ _DRAWS_THAT_AGREE, _ROWS_THAT_DIFFER = 12, 0.02
 
 
 def sample_posterior(
-    target: Target, settings: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
+    target: Target, options: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
-    peaks = search(target, starts, rng, race=True, shown=settings.shown)
-    return sample_peaks(target, peaks, settings, order_by, rng)
+    peaks = search(target, starts, rng, race=True, shown=options.shown)
+    return sample_peaks(target, peaks, options, order_by, rng)
 
 
 def sample_peaks(
-    target: Target, peaks: list[Peak], settings: SamplerOptions, order_by: str | None, rng: np.random.Generator
+    target: Target, peaks: list[Peak], options: SamplerOptions, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     """The groups of the fit's `DataTree`.
 
@@ -35,7 +35,7 @@ def sample_peaks(
     """
     symmetry = target.symmetry(peaks[0].x)
     candidates = distinct_modes(target, peaks, symmetry)
-    modes = sample_modes(target, candidates, symmetry, settings, rng)
+    modes = sample_modes(target, candidates, symmetry, options, rng)
     chains, draws = np.min([mode.x.shape[:2] for mode in modes], axis=0)
     whole, coords = np.s_[:chains, :draws], {CHAIN: np.arange(chains), DRAW: np.arange(draws)}
 

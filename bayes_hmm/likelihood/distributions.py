@@ -7,30 +7,27 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.dist_math import check_parameters
-from pymc.distributions.distribution import (
-    Distribution,
-    SymbolicRandomVariable,
-    _support_point,
-    support_point,
-)
-from pymc.distributions.shape_utils import _change_dist_size, change_dist_size, convert_shape
-from pymc.logprob.abstract import _logprob
-from pymc.util import check_dist_not_registered
-from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.random.op import RNGConsumerOp
 
 from bayes_hmm._backend.lowering import Tensor, in_double
+from bayes_hmm._backend.pymc_internals import (
+    RNGConsumerOp,
+    change_dist_size,
+    check_dist_not_registered,
+    check_parameters,
+    convert_shape,
+    register_logp,
+    register_resize,
+    register_support_point,
+    support_point,
+)
 from bayes_hmm.likelihood.ctmc import CONTINUOUS, continuous_arrays
 from bayes_hmm.likelihood.graphs import ARRAY, integers
 from bayes_hmm.likelihood.hmm import MARKOV, markov_arrays
 from bayes_hmm.likelihood.hsmm import SEMI_MARKOV, semi_markov_arrays
 from bayes_hmm.likelihood.kinds import ChainKind
 
-LENGTHS = 2
 
-
-class HiddenChainRV(SymbolicRandomVariable):
+class HiddenChainRV(pm.SymbolicRandomVariable):
     """Its inputs are an rng, the `chain_kind`'s arrays, and a component (rows, states, ...) for each stream.
 
     `single` says that no lengths were given, so that a value of any length is one sequence.
@@ -40,16 +37,17 @@ class HiddenChainRV(SymbolicRandomVariable):
     default_output = 1
     _print_name = ("HiddenChain", "\\operatorname{HiddenChain}")
 
-    def __init__(self, *args: Any, chain_kind: ChainKind, n_arrays: int, single: bool, **kwargs: Any) -> None:
-        self.chain_kind, self.n_arrays, self.single = chain_kind, n_arrays, single
+    def __init__(self, *args: Any, chain_kind: ChainKind, single: bool, **kwargs: Any) -> None:
+        self.chain_kind, self.single = chain_kind, single
         super().__init__(*args, **kwargs)
 
     def update(self, node: Any) -> dict[Tensor, Tensor]:
         return {node.inputs[0]: node.outputs[0]}
 
-    def split(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    def split(self, inputs: Sequence[Tensor]) -> tuple[Any, list[Tensor]]:
         """The chain's arrays, and the components."""
-        return list(inputs[1 : 1 + self.n_arrays]), list(inputs[1 + self.n_arrays :])
+        end = 1 + len(self.chain_kind.arrays._fields)
+        return self.chain_kind.arrays(*inputs[1:end]), list(inputs[end:])
 
 
 def stream_values(components: Sequence[Tensor], value: Tensor) -> list[Tensor]:
@@ -90,41 +88,33 @@ def emitted(components: Sequence[Tensor], path: Tensor, as_columns: bool) -> Ten
     return pt.concatenate([y[:, None] if y.ndim == 1 else y for y in chosen], axis=1)
 
 
-@_logprob.register(HiddenChainRV)
+@register_logp(HiddenChainRV)
 @in_double
 def _logp(op: HiddenChainRV, values: Sequence[Tensor], *inputs: Tensor, **_: Any) -> Tensor:
     [value], (arrays, components) = values, op.split(inputs)
-    components = [change_dist_size(c, (value.shape[0], arrays[0].shape[-1])) for c in components]
+    components = [change_dist_size(c, (value.shape[0], arrays.initial.shape[-1])) for c in components]
     if op.single:
-        arrays[LENGTHS] = value.shape[:1]
-    initial, matrices = arrays[:2]
-    log_emission = log_emissions(components, value)
-    totals = matrices.sum(axis=-1)
-    if op.chain_kind is CONTINUOUS:
-        moves = matrices * (1 - pt.eye(matrices.shape[-1]))
-        valid = [moves >= 0, abs(totals) <= 1e-6 * moves.sum(axis=-1)]
-    else:  # a semi-Markov state that is never left may have no jumps
-        valid = [matrices >= 0, (abs(totals - 1) < 1e-6) | (pt.eq(totals, 0) & np.bool_(op.chain_kind is SEMI_MARKOV))]
+        arrays = arrays._replace(lengths=value.shape[:1])
     return check_parameters(
-        op.chain_kind.loglik(log_emission, *arrays),
-        initial >= 0,
-        abs(initial.sum(axis=-1) - 1) < 1e-6,
-        *valid,
+        op.chain_kind.loglik(log_emissions(components, value), *arrays),
+        arrays.initial >= 0,
+        abs(arrays.initial.sum(axis=-1) - 1) < 1e-6,
+        *op.chain_kind.valid(arrays.moves),
         msg="initial and each row of transition or jump are probabilities that sum to 1; a generator's rows sum to 0",
     )
 
 
-@_support_point.register(HiddenChainRV)
+@register_support_point(HiddenChainRV)
 def _typical(op: HiddenChainRV, rv: Tensor, *inputs: Tensor) -> Tensor:
     points = [support_point(component) for component in op.split(inputs)[1]]
     return emitted(points, pt.zeros(points[0].shape[:1], dtype="int64"), rv.ndim == 2)
 
 
-@_change_dist_size.register(HiddenChainRV)
+@register_resize(HiddenChainRV)
 def _resize(op: HiddenChainRV, dist: Tensor, new_size: Any, expand: bool) -> Tensor:
     if len(tuple(new_size)):
         raise NotImplementedError("A hidden chain has no batch dimensions: concatenate sequences and pass lengths.")
-    if not op.single and dist.owner.inputs[1 + LENGTHS].type.shape != (1,):
+    if not op.single and op.split(dist.owner.inputs)[0].lengths.type.shape != (1,):
         # pm.Mixture comes this way. It would draw one class for all sequences, but score a class for each.
         raise NotImplementedError(
             "pm.Mixture cannot take a hidden chain of several sequences. Make one mixture for each sequence. Or stack "
@@ -146,7 +136,7 @@ def _with_nan(observed: Any) -> np.ndarray:
     return values  # type: ignore[no-any-return]
 
 
-class _ChainDistribution(Distribution):
+class _ChainDistribution(pm.Distribution):
     chain_kind: ClassVar[ChainKind]
 
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Tensor:
@@ -190,27 +180,13 @@ class _ChainDistribution(Distribution):
         rng = pt.random.shared_rng(seed=None)
         inner = [x.type() for x in (rng, *fields, *components)]
         next_rng, path = cls.chain_kind.draw_path(*inner[: 1 + len(fields)])
-        if cls.chain_kind is CONTINUOUS:
-            path = _PLANNED(path, ~inner[len(fields)].any())
         as_columns = len(components) > 1 or components[0].ndim == 3 or (shape is not None and len(shape) == 2)
         value = emitted(inner[1 + len(fields) :], path, as_columns)
         outputs = [next_rng, value.astype("float64") if floats else value]
-        op = HiddenChainRV(
-            inner,
-            outputs,
-            chain_kind=cls.chain_kind,
-            n_arrays=len(fields),
-            single=lengths is None,
-            ndim_supp=value.ndim,
-        )
+        op = HiddenChainRV(inner, outputs, chain_kind=cls.chain_kind, single=lengths is None, ndim_supp=value.ndim)
         return op(rng, *fields, *components)
 
 
-_PLANNED = CheckAndRaise(
-    ValueError,
-    "The times of exact rows are outcomes, so nothing can be drawn at them. Use the checks of from_pymc, or set the "
-    "data to the planned visits, with exact false throughout.",
-)
 _UNKNOWN_LENGTH = pt.lscalar("the number of rows, which shape= or lengths= gives")
 
 

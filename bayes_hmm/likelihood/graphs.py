@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
@@ -30,12 +31,12 @@ def require_one_order(**arrays: Any) -> None:
                 raise ValueError(f"{name} has its labels in another order than {first}, {order[:20]}. Reorder it.")
 
 
-def require_states(log_emission: Tensor, initial: Tensor, name: str, moves: Tensor) -> None:
+def require_states(log_emission: Tensor, arrays: Any, name: str) -> None:
     """Sizes that are known in advance would break the inner graph before the kernel could name them."""
     n_states = log_emission.type.shape[1]
-    if len({n_states, *moves.type.shape[1:]} - {None}) > 1:
+    if len({n_states, *arrays.moves.type.shape[1:]} - {None}) > 1:
         raise ValueError(f"{name} needs one row and one column for each state.")
-    if len({n_states, initial.type.shape[1]} - {None}) > 1:
+    if len({n_states, arrays.initial.type.shape[1]} - {None}) > 1:
         raise ValueError("initial needs one entry for each state.")
 
 
@@ -71,11 +72,25 @@ def sequence_rows(rows: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     return opens.astype("bool"), pt.cumsum(opens) - 1
 
 
+def previous_rows(rows: Tensor) -> Tensor:
+    return pt.maximum(pt.arange(rows.shape[0]) - 1, 0)
+
+
+def scan_rows(step: Any, by_row: list[Tensor], carried: list[Tensor | None], constant: Any = ()) -> Any:
+    """Each result of `step(*by_row, *carried, *constant)` at every row. A result with None is not carried on."""
+    return pytensor.scan(step, by_row, carried, list(constant), n_steps=by_row[0].shape[0], return_updates=False)
+
+
 def stack_entries(rows: Tensor, stack: Tensor, index: Tensor) -> Tensor:
     """For each row of `rows`, its entry in a stack."""
     if index.type.shape != (0,):
         return index
     return pt.minimum(pt.arange(rows.shape[0]), stack.shape[0] - 1)
+
+
+def entries_of(stack: Tensor, entries: Tensor) -> Tensor:
+    """These entries of a stack. A stack of one serves for all."""
+    return stack[pt.minimum(entries, stack.shape[0] - 1)]
 
 
 def by_sequence(terms: Tensor, sequence: Tensor, lengths: Tensor) -> Tensor:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import pytensor
 import pytensor.tensor as pt
 
 from bayes_hmm._backend.lowering import Kernel, Lowered, Tensor, in_double
+from bayes_hmm.chains.constant import ConstantDynamics
 from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.kernels.markov import likelihood, paths
 from bayes_hmm.likelihood.graphs import (
@@ -14,9 +14,11 @@ from bayes_hmm.likelihood.graphs import (
     floats,
     layout,
     log_sum,
+    previous_rows,
     require_one_order,
     require_states,
     safe_log,
+    scan_rows,
     sequence_rows,
     slope,
     stack_entries,
@@ -24,8 +26,40 @@ from bayes_hmm.likelihood.graphs import (
 from bayes_hmm.likelihood.kinds import ChainKind
 
 
+def forward(
+    log_initial: Tensor, log_transition: Tensor, log_emission: Tensor, opens: Tensor, arrival: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The forward algorithm, in logarithms. This graph is the definition, and the kernels are its fast form.
+
+    Parameters
+    ----------
+    log_initial, log_emission : (rows, K)
+        The distribution of the first state of each row's sequence, and log p(y_t | state).
+    log_transition : (M, K, K)
+        A stack of matrices, with the state that is left in their rows.
+    opens, arrival : (rows,)
+        Whether a row is the first of its sequence, and which matrix leads into it.
+
+    Returns
+    -------
+    log_filter : (rows, K)
+        log P(state at t | rows up to t).
+    score : (rows,)
+        log p(y_t | earlier rows). A sequence's scores sum to its log-likelihood.
+    """
+
+    def step(log_initial: Any, log_emission: Any, opens: Any, arrival: Any, before: Any, log_transition: Any) -> Any:
+        log_predicted = pt.switch(opens, log_initial, log_sum(before[:, None] + log_transition[arrival], axis=0))
+        score = log_sum(log_predicted + log_emission, axis=0)
+        log_filter = log_predicted + log_emission - finite_or_zero(score)
+        return log_filter, score
+
+    by_row = [log_initial, log_emission, opens, arrival]
+    return scan_rows(step, by_row, [pt.zeros_like(log_emission[0]), None], [log_transition])  # type: ignore[no-any-return]
+
+
 class Recursions:
-    """The forward algorithm in logarithms, and the backward pass that is its adjoint."""
+    """`forward` on sequences laid end to end, and the backward pass that is its adjoint."""
 
     def __init__(
         self, log_emission: Tensor, initial: Tensor, log_transition: Tensor, lengths: Tensor, index: Tensor
@@ -33,22 +67,10 @@ class Recursions:
         self.log_emission, self.initial, self.log_transition = log_emission, initial, log_transition
         self.opens, self.sequence = sequence_rows(log_emission, lengths)
         self.law = pt.minimum(self.sequence, initial.shape[0] - 1)
-        self.previous = pt.maximum(pt.arange(log_emission.shape[0]) - 1, 0)
+        self.previous = previous_rows(log_emission)
         self.arrival = stack_entries(log_emission, log_transition, index)[self.previous]
-
-        def step(emission: Tensor, opens: Tensor, start: Tensor, m: Tensor, before: Tensor, moves: Tensor) -> Any:
-            joint = pt.switch(opens, start, log_sum(before[:, None] + moves[m], axis=0)) + emission
-            score = log_sum(joint, axis=0)
-            return joint - finite_or_zero(score), score
-
-        self.log_filter, self.scores = pytensor.scan(
-            step,
-            sequences=[log_emission, self.opens, safe_log(initial)[self.law], self.arrival],
-            outputs_info=[pt.zeros_like(log_emission[0]), None],
-            non_sequences=[self.log_transition],
-            n_steps=self.log_emission.shape[0],
-            return_updates=False,
-        )
+        log_initial = safe_log(initial)[self.law]
+        self.log_filter, self.scores = forward(log_initial, log_transition, log_emission, self.opens, self.arrival)
         self.loglik = by_sequence(self.scores, self.sequence, lengths)
 
     def gradients(self, weights: Tensor) -> list[Tensor]:
@@ -59,15 +81,8 @@ class Recursions:
             return pt.switch(opens, 0.0, earlier), log_beta.copy()
 
         scaled = self.log_emission - finite_or_zero(self.scores)[:, None]
-        _, log_beta = pytensor.scan(
-            step,
-            sequences=[scaled[::-1], self.opens[::-1], self.arrival[::-1]],
-            outputs_info=[pt.zeros_like(scaled[0]), None],
-            non_sequences=[self.log_transition],
-            n_steps=self.log_emission.shape[0],
-            return_updates=False,
-        )
-        log_beta = log_beta[::-1]
+        backwards = [scaled[::-1], self.opens[::-1], self.arrival[::-1]]
+        log_beta = scan_rows(step, backwards, [pt.zeros_like(scaled[0]), None], [self.log_transition])[1][::-1]
         weight = pt.switch(pt.isinf(self.loglik), 0.0, weights)[self.sequence][:, None]
 
         ahead = scaled + log_beta
@@ -102,13 +117,10 @@ class MarkovLoglik(Lowered):
         return [Recursions(log_emission, initial, safe_log(transition), lengths, index).loglik]
 
 
-def markov_arrays(n_rows: Tensor, initial: Any, transition: Any, lengths: Any, index: Any) -> list[Tensor]:
+def markov_arrays(n_rows: Tensor, initial: Any, transition: Any, lengths: Any, index: Any) -> Any:
     """The fields of a `MarkovChain`, as tensors."""
-    return [
-        floats(initial, "initial", 2, stack=True),
-        floats(transition, "transition", 3, stack=True),
-        *layout(n_rows, lengths, index),
-    ]
+    initial, transition = floats(initial, "initial", 2, stack=True), floats(transition, "transition", 3, stack=True)
+    return MARKOV.arrays(initial, transition, *layout(n_rows, lengths, index))
 
 
 def _draw_path(rng: Tensor, initial: Tensor, transition: Tensor, lengths: Tensor, index: Tensor) -> Any:
@@ -117,7 +129,11 @@ def _draw_path(rng: Tensor, initial: Tensor, transition: Tensor, lengths: Tensor
     return rng, simulate(initial, transition, lengths, index, uniforms)
 
 
-MARKOV = ChainKind(MarkovChain, MarkovLoglik.apply, _draw_path)
+def _valid(transition: Tensor) -> list[Tensor]:
+    return [transition >= 0, abs(transition.sum(axis=-1) - 1) < 1e-6]
+
+
+MARKOV = ChainKind(MarkovChain, MarkovLoglik.apply, _draw_path, _valid, ConstantDynamics.of_transition)
 
 
 @in_double
@@ -127,7 +143,7 @@ def hmm_loglik(initial: Any, transition: Any, log_emission: Any, *, lengths: Any
     Parameters
     ----------
     initial : (K,) or (S, K)
-        The law of the state at a sequence's first row.
+        The distribution of the state at a sequence's first row.
     transition : (K, K) or (M, K, K)
         Rows are the origin. In a stack, row t's entry governs the move from t to t + 1.
     log_emission : (N, K)
@@ -145,5 +161,5 @@ def hmm_loglik(initial: Any, transition: Any, log_emission: Any, *, lengths: Any
     require_one_order(initial=initial, transition=transition, log_emission=log_emission)
     log_emission = floats(log_emission, "log_emission", 2)
     arrays = markov_arrays(log_emission.shape[0], initial, transition, lengths, index)
-    require_states(log_emission, arrays[0], "transition", arrays[1])
+    require_states(log_emission, arrays, "transition")
     return MarkovLoglik.apply(log_emission, *arrays)

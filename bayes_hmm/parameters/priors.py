@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.shape_utils import change_dist_size
-from pymc.distributions.transforms import _default_transform
 from pytensor.graph import Variable, ancestors
-from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 
 from bayes_hmm._backend.compiled import evaluate
 from bayes_hmm._backend.lowering import Tensor, in_double
+from bayes_hmm._backend.pymc_internals import RandomVariable, RNGConsumerOp, change_dist_size, support
 from bayes_hmm.arguments import PARAMETER, Rule, array_of, dict_of, is_list, is_number, one_of
 from bayes_hmm.arrays import Floats
 
@@ -85,7 +83,7 @@ class Prior:
         parameters = node.op.dist_params(node) if listed or isinstance(node.op, RandomVariable) else []
         if any(v.owner is not None and isinstance(v.owner.op, RNGConsumerOp) for v in ancestors(parameters)):
             raise TypeError("A prior's own parameters must be numbers. For hyperpriors, write the PyMC model.")
-        lower, upper = _support(given)
+        lower, upper = support(given)
         if not listed:
             return cls(type(node.op).__name__.removesuffix("RV"), {}, lower, upper, custom=given)
         family, names = _FAMILIES[node.op.name]
@@ -126,16 +124,3 @@ class Prior:
         if np.any(np.isfinite(self.upper)) and self.family not in ("Uniform", "Beta"):
             text += f" below {brief(self.upper)}"
         return text if self.basis is None else f"{text} on standardised terms"
-
-
-def _support(dist: Tensor) -> tuple[Any, Any]:
-    """The range of a distribution, read from the transform that PyMC would sample it with."""
-    transform = _default_transform(dist.owner.op, dist)
-    name = getattr(transform, "name", None)
-    if name == "interval":
-        bounds = transform.args_fn(*dist.owner.inputs)
-        return tuple(  # type: ignore[return-value]
-            limit if bound is None else evaluate(pm.math.as_tensor(bound)).astype(float)
-            for bound, limit in zip(bounds, (-np.inf, np.inf), strict=True)
-        )
-    return {"log": (0.0, np.inf), "logodds": (0.0, 1.0)}.get(name or "", (-np.inf, np.inf))

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.logprob.transforms import Transform
 from scipy import special
 
 from bayes_hmm._backend.lowering import Tensor
+from bayes_hmm._backend.pymc_internals import Transform
 from bayes_hmm.arrays import Bools, Floats
 from bayes_hmm.likelihood import small_matrices
 from bayes_hmm.parameters.base import UNIT, Parameter, number_free

@@ -8,7 +8,7 @@ import xarray as xr
 
 from bayes_hmm.arrays import OBS, STATE, Floats, Ints
 from bayes_hmm.binding.base import Observed, Values
-from bayes_hmm.binding.hsmm import HORIZON, BoundHSMM, with_inputs
+from bayes_hmm.binding.hsmm import BoundHSMM, with_limits
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
 from bayes_hmm.dynamics.semi_markov import LIMITS
 from bayes_hmm.results.draws import Draw, Draws, check_size
@@ -71,7 +71,7 @@ class _Trial:
         return limits
 
 
-def with_limits(bound: Any, draws: list[Values], observed: Observed, tolerance: float) -> Observed:
+def with_enough_ages(bound: Any, draws: list[Values], observed: Observed, tolerance: float) -> Observed:
     """The data with limits at which each draw's log-likelihood is within `tolerance` of that at far larger ones.
 
     It is the same object if its own limits will do.
@@ -79,7 +79,7 @@ def with_limits(bound: Any, draws: list[Values], observed: Observed, tolerance: 
     limits = observed.inputs[LIMITS]
     for draw in draws if bound.dynamics.table.limited.any() else ():
         limits = _Trial(bound, draw, observed).enlarged(limits, tolerance)
-    return observed if np.array_equal(limits, observed.inputs[LIMITS]) else with_inputs(observed, **{LIMITS: limits})
+    return observed if np.array_equal(limits, observed.inputs[LIMITS]) else with_limits(observed, limits)
 
 
 def current_episode(draws: Draws, observed: Observed, rows: Any, horizon: int) -> xr.Dataset:
@@ -99,7 +99,7 @@ def current_episode(draws: Draws, observed: Observed, rows: Any, horizon: int) -
         older = by_age[..., horizon:].sum(axis=-1, keepdims=True)
         return np.concatenate([by_age[..., :horizon], older, chain.remaining(by_age, places[chosen], horizon)], axis=-1)
 
-    longer = with_inputs(observed, **{LIMITS: observed.inputs[LIMITS] + horizon, HORIZON: np.array([horizon])})
+    longer = replace(with_limits(observed, observed.inputs[LIMITS] + horizon), horizon=horizon)
     if horizon >= (bound := cast(BoundHSMM, draws.bound)).largest_limit(longer):
         raise bound.too_long(longer)
     age, remaining = np.split(draws.mean(laws, longer, "Filtering ages"), [horizon + 1], axis=-1)

@@ -66,7 +66,6 @@ def predictive_groups(draws: Draws, observed: Observed, seed: Seed) -> dict[str,
     assert isinstance(bound, BoundParts)
     if not bound.streams:
         raise ValueError("This model has no emissions to predict. Use check_durations(), loo() or prior_sensitivity().")
-    bound.require_fixed_covariates(observed, "leaving a value out")
     data, replicates, scores = xr.Dataset(), xr.Dataset(coords=draws.coords), xr.Dataset(coords=draws.coords)
     remainder = log_likelihood(draws, observed).sum(SEQUENCE)
     for stream in bound.streams:

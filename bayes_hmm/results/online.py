@@ -12,7 +12,7 @@ from scipy.special import logsumexp, softmax
 
 from bayes_hmm.arrays import STATE, Floats
 from bayes_hmm.binding.base import Observed, Values
-from bayes_hmm.binding.hsmm import HORIZON, BoundHSMM, with_inputs
+from bayes_hmm.binding.hsmm import BoundHSMM
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.base import HiddenChain, log
 from bayes_hmm.chains.continuous import ContinuousChain
@@ -131,7 +131,7 @@ class OnlineFilter:
         bound = self._bound
         if not (isinstance(bound, BoundHSMM) and bound.dynamics.table.limited.any()):
             return self._run(lambda draw: bound.evaluate(draw, observed), observed, track, done), 0
-        observed, table = with_inputs(observed, **{HORIZON: np.array([MAX_AGES])}), bound.dynamics.table
+        observed, table = replace(observed, horizon=MAX_AGES), bound.dynamics.table
         limit, states = track.limit if track else 2 * int(observed.inputs[LIMITS].max()), np.flatnonzero(table.limited)
         while limit <= bound.largest_limit(observed):
             at_limit = partial(bound.at_limits, observed=observed, limits=np.full(len(states), limit))

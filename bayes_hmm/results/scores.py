@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -90,9 +89,6 @@ def pointwise(draws: Draws, observed: Observed, by: str) -> xr.DataArray:
         if len(observed.records.lengths) < 2:
             raise ValueError("There is one sequence, so none can be left out. Use by='row'.")
         return log_likelihood(draws, observed)
-    if by != "row":
-        raise ValueError(f"by must be 'row' or 'sequence', not {by!r}.")
-    draws.bound.require_fixed_covariates(observed, "leaving a row out")
     records, terms = observed.records, leave_out_terms(draws, observed)
     kept = scored_rows(draws, observed)[records.positions]
     rows = np.arange(records.n_rows)[records.positions][kept]
@@ -148,8 +144,6 @@ def leave_future_out(
     `refit(rows)` gives the posterior given those rows of the frame, and all the data as it reads them. Later rows
     reweight its draws, until under a fifth of them carry the weight and it is fitted again.
     """
-    if not isinstance(start, Real) or not 0 < float(start) < 1:
-        raise ValueError(f"start is the share of each sequence that is never predicted, so it cannot be {start!r}.")
     records = observed.records
     share = records.age / records.lengths[records.sequence_of_row]
     coming = np.flatnonzero((share >= start) & scored)

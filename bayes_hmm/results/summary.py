@@ -5,7 +5,6 @@ import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,6 @@ _FEWEST_DRAWS = 4
 
 def select(posterior: xr.Dataset, names: Sequence[Any]) -> xr.Dataset:
     names = list(names) if np.iterable(names) and not isinstance(names, str) else [names]
-    if not names or not all(isinstance(name, str) for name in names):
-        raise ValueError(f"var_names must be a name or a list of names from {list(posterior)}, not {names!r}.")
     if unknown := [name for name in names if name not in posterior]:
         hint = " With covariates, use dwell_times(at=...)." if unknown[0] == "dwell_mean" else ""
         raise ValueError(f"The fit has no variable {unknown[0]!r}, only {list(posterior)}.{hint}")
@@ -71,8 +68,6 @@ def largest_r_hat(points: Floats) -> float:
 
 def interval_levels(ci_prob: float) -> list[float]:
     """The levels of the median, and of the ends of an equal-tailed interval."""
-    if not isinstance(ci_prob, Real) or not 0 < float(ci_prob) < 1:
-        raise ValueError(f"ci_prob must lie between 0 and 1, not {ci_prob!r}.")
     return [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2]
 
 

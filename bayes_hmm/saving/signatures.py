@@ -11,10 +11,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pymc.logprob.utils import ParameterValueError
 from pytensor.graph import graph_replace
 
 from bayes_hmm._backend.compiled import interpreted
+from bayes_hmm._backend.pymc_internals import ParameterValueError
 from bayes_hmm.arrays import CHAIN, DRAW, Array
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.pymc_graph import on_natural_values

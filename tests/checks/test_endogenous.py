@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayes_hmm.binding.endogenous import Covariate, find_endogenous
+from bayes_hmm.checks.endogenous import Covariate, find_endogenous
 
 N = 500
 RNG, TIME = np.random.default_rng(0), np.arange(N)

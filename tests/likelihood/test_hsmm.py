@@ -35,21 +35,12 @@ def plain(initial, jump, logits, n_rows, start=ENTRY, complete=False):
     initial, jump, logits = (np.array([x], float) for x in (initial, jump, logits))
     ages, edges = np.full(len(jump[0]), logits.shape[2]), np.array([start, complete])
     index = np.zeros(n_rows, int)
-    return SemiMarkovChain(initial, jump, np.array([n_rows]), logits, index, np.zeros(logits.shape), ages, edges)
+    return SemiMarkovChain(initial, jump, logits, np.zeros(logits.shape), np.array([n_rows]), index, ages, edges)
 
 
 @cache
 def compiled(backend):
-    kinds = [
-        pt.dmatrix,
-        pt.dtensor3,
-        pt.lvector,
-        pt.dtensor3,
-        pt.lvector,
-        pt.dtensor3,
-        pt.lvector,
-        pt.lvector,
-    ]
+    kinds = [pt.dmatrix, *[pt.dtensor3] * 3, *[pt.lvector] * 4]
     log_emission, weights, arrays = pt.dmatrix(), pt.dvector(), [kind() for kind in kinds]
     loglik = SEMI_MARKOV.loglik(log_emission, *arrays)
     floats = [log_emission, *(x for x in arrays if x.dtype == "float64")]
@@ -130,7 +121,7 @@ def random_case(seed, spread, start, complete, longest=4, most_ages=4, zeros=0.3
     logits += rng.choice([0, np.inf, -np.inf], p=[1 - zeros, zeros / 2, zeros / 2], size=logits.shape[1:])
     index = rng.integers(max(len(jump), len(logits)), size=lengths.sum())
     ages, edges = rng.integers(1, n_ages + 1, n_states), np.array([start, complete])
-    chain = SemiMarkovChain(laws(2, n_states), jump, lengths, logits, index, laws(2, n_states, n_ages), ages, edges)
+    chain = SemiMarkovChain(laws(2, n_states), jump, logits, laws(2, n_states, n_ages), lengths, index, ages, edges)
     log_emission = spread * rng.normal(size=(lengths.sum(), n_states))
     if np.isinf(chain.loglik(0 * log_emission)).any():
         return random_case(seed + 10**6, spread, start, complete, longest, most_ages, zeros)

@@ -3,17 +3,68 @@
 Only exact relations count, so a covariate that is merely correlated with the observations is left alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import orth
 
 from bayes_hmm.arrays import Bools, Floats, Ints
-from bayes_hmm.binding.lags import FEWEST_ROWS, MOST_STEPS, SHAPES, as_columns, find_lag
+from bayes_hmm.binding.base import BoundModel, Observed
+from bayes_hmm.binding.lags import FEWEST_ROWS, MOST_STEPS, SHAPES, Lag, as_columns, find_lag
+from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.binding.pymc_graph import VALUE, ChainGraph
+from bayes_hmm.data.formulas import read_formula
+from bayes_hmm.errors import DataError
 from bayes_hmm.running import one_blas_thread
 
 _LONGEST_WINDOW, _MOST_ROWS = 260, 1000
+
+
+def require_exogenous(bound: BoundModel, observed: Observed, name: str) -> None:
+    """Refuse `name`, which changes or hides observations, if that should change a covariate too.
+
+    A PyMC model was examined when it was bound, and follows its lags or refuses by itself.
+    """
+    if not isinstance(bound, BoundParts) or not bound.emitted:
+        return
+    records, families = observed.records, [stream.family for stream in bound.streams]
+    in_emission = {c for f in families for text in f.formulas.values() for c in read_formula(text).columns}
+    covariates = [
+        Covariate(str(c), records.numbers(c), c in in_emission or any(c in f.extra_columns for f in families))
+        for c in bound.reader.covariates
+        if c not in bound.exogenous and pd.api.types.is_numeric_dtype(records.column(c))
+    ]
+    values = [observed.values[column] for column in bound.emitted]
+    for column in find_endogenous(covariates, np.column_stack(values), records.age) if covariates else ():
+        raise DataError(
+            f"The covariate {column!r} is made from the observations, and {name} would hold it fixed. Use ar=, "
+            f"leave_future_out() or scores by sequence. If it is not, give the model exogenous=[{column!r}]."
+        )
+
+
+def lags_and_obstacles(graph: ChainGraph, exogenous: Collection[str]) -> tuple[list[Lag], dict[str, str]]:
+    """A PyMC model's data that are made from the observations: the lags, and by name why any cannot be simulated."""
+    value, lengths = graph.fitted[VALUE], graph.fitted["lengths"]
+    age = np.arange(len(value)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    lags, others, obstacles = [], [], {}
+    unfollowed = "but is not a plain or rescaled lag, its square or its absolute value, with a row for each"
+    for name in graph.covariates:
+        array = graph.fitted[name]
+        if name in exogenous or not (array.ndim and array.size) or abs(len(array) - len(value)) > MOST_STEPS:
+            continue
+        for column, x in enumerate(as_columns(array).T):
+            x = np.append(np.full(MOST_STEPS, np.nan), x)[-len(value) :]  # another length is lined up at its end
+            if (lag := find_lag(name, column, x, value, age)) is None:
+                others.append(Covariate(name, x, name in graph.of_emission))
+            elif name in graph.by_row:
+                lags.append(lag)
+            else:
+                obstacles[name] = unfollowed
+    obstacles |= dict.fromkeys(find_endogenous(others, value, age), unfollowed)
+    obstacles |= {lag.name: "and moves the hidden chain" for lag in lags if lag.name in graph.of_dynamics}
+    return lags, obstacles
 
 
 class Covariate(NamedTuple):

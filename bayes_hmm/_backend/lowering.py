@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.compile import optdb
+from pytensor.compile import Mode, optdb
 from pytensor.compile.builders import SymbolicOp
 from pytensor.gradient import disconnected_type, grad
 from pytensor.graph import Apply, Op, ancestors, node_rewriter
@@ -21,9 +21,6 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.utils import _parse_gufunc_signature
 
 type Tensor = Any
-
-KERNELS = "bayes_hmm_kernels"
-"""A mode that excludes this tag compiles the graphs themselves."""
 _SETTINGS_LOCK = threading.RLock()
 
 
@@ -155,6 +152,28 @@ def _lower(fgraph: Any, node: Apply) -> list[Tensor] | None:
     return (kernel if op is node.op else Blockwise(kernel))(*node.inputs, return_list=True)  # type: ignore[no-any-return]
 
 
+@node_rewriter([Lowered, Blockwise])
+def _inline(fgraph: Any, node: Apply) -> list[Tensor] | None:
+    if not isinstance(op := _core(node), Lowered):
+        return None
+    if op is node.op:
+        return op.build_inner_graph(*node.inputs)  # type: ignore[no-any-return]
+    raise NotImplementedError("Without the kernels, a likelihood cannot be vectorised over draws.")
+
+
+def without_kernels() -> Mode:
+    """A PyTensor mode that runs the likelihoods' own graphs in NumPy, in place of their compiled kernels.
+
+    It is thousands of times slower, so use it on a few rows, to check a result or to follow the algorithm.
+
+    Returns
+    -------
+    pytensor.compile.Mode
+        Give it as `mode=` to `pytensor.function`, a tensor's `eval` or a PyMC model's `compile_logp`.
+    """
+    return Mode(linker="py", optimizer="fast_compile").register((dfs_rewriter(_inline), 0))
+
+
 _GRADIENT_OF: dict[Kernel, Kernel] = {}
 
 
@@ -169,5 +188,5 @@ def _value_from_gradient(fgraph: Any, node: Apply) -> list[Tensor] | None:
     return None
 
 
-optdb.register("lower_to_kernels", dfs_rewriter(_lower), "numba", KERNELS, position=0.05)
+optdb.register("lower_to_kernels", dfs_rewriter(_lower), "numba", position=0.05)
 optdb.register("value_from_gradient", dfs_rewriter(_value_from_gradient), "numba", position=48.4)

@@ -26,7 +26,7 @@ register_logp, register_support_point, register_resize = (
 )
 
 
-def support(dist: Tensor) -> tuple[Any, Any]:
+def support(dist: Tensor) -> tuple[Any, ...]:
     """The range of a distribution, read from the transform that PyMC would sample it with."""
     transform = _default_transform(dist.owner.op, dist)
     name = getattr(transform, "name", None)

@@ -1,5 +1,6 @@
 """The forward algorithms as PyTensor functions: arrays in, one log-likelihood for each sequence out."""
 
+from bayes_hmm._backend.lowering import without_kernels
 from bayes_hmm.likelihood import (
     hazards,
     rewrites,  # noqa: F401 (registers its rewrites)
@@ -8,4 +9,4 @@ from bayes_hmm.likelihood.ctmc import ctmc_loglik
 from bayes_hmm.likelihood.hmm import hmm_loglik
 from bayes_hmm.likelihood.hsmm import hsmm_loglik
 
-__all__ = ["ctmc_loglik", "hazards", "hmm_loglik", "hsmm_loglik"]
+__all__ = ["ctmc_loglik", "hazards", "hmm_loglik", "hsmm_loglik", "without_kernels"]

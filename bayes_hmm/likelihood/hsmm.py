@@ -73,7 +73,7 @@ def forward(
         return pt.specify_shape(following, carried.type.shape), log_filter, score
 
     by_row = [log_initial, log_jump, log_end, log_stay, log_edge, log_emission, opens]
-    _, log_filter, score = scan_rows(step, by_row, [pt.zeros_like(log_initial[0]), None, None])
+    _, log_filter, score = scan_rows(step, by_row, [pt.zeros_like(log_end[0]), None, None])
     return log_filter, score
 
 
@@ -141,7 +141,7 @@ class Recursions:
 
         scaled = self.log_emission - finite_or_zero(self.scores)[:, None]
         by_row = [rows[::-1] for rows in (scaled, self.closes, *self.dynamics)]
-        backwards = scan_rows(step, by_row, [pt.zeros_like(self.log_filter[0]), None, None])
+        backwards = scan_rows(step, by_row, [pt.zeros_like(self.log_end[0]), None, None])
         ahead, log_beta, leave = (rows[::-1] for rows in backwards)
         weight = pt.switch(pt.isinf(self.loglik), 0.0, weights)[:, None, None]
         by_row, ending = weight[self.sequence], self.log_filter + self.log_end

@@ -20,8 +20,8 @@ class ChainKind:
     """The uses of one list of arrays, which are the fields of the class `chain`, and start with `initial` and `moves`.
 
     `loglik(log_emission, *arrays)` and `draw_path(rng, *arrays)` take tensors. The latter returns the next rng and a
-    path from the dynamics alone. `valid(moves)` lists the conditions on the stack of matrices. `constant` takes one entry
-    of each of the `stacks`, for results that hold the dynamics constant.
+    path from the dynamics alone. `valid(moves)` lists the conditions on the stack of matrices. `constant` takes one
+    entry of each of the `stacks`, for results that hold the dynamics constant.
     """
 
     chain: Any

@@ -4,11 +4,10 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from pytensor.compile.mode import get_mode
 from scipy.linalg import expm
 
-from bayes_hmm._backend.lowering import Kernel
-from bayes_hmm.likelihood import ctmc, ctmc_loglik, hmm, hmm_loglik, hsmm, hsmm_loglik
+from bayes_hmm._backend.lowering import Kernel, Lowered
+from bayes_hmm.likelihood import ctmc, ctmc_loglik, hmm, hmm_loglik, hsmm, hsmm_loglik, without_kernels
 
 INITIAL, Q = np.array([0.3, 0.7]), np.array([[-0.4, 0.4], [0.1, -0.1]])
 P, EMISSION = expm(Q), np.array([[0.9, 0.2], [0.1, 0.8], [0.5, 0.4]])
@@ -30,24 +29,22 @@ def test_one_chain_in_three_forms_has_the_likelihood_of_the_matrix_product(kind)
         "ctmc": lambda: ctmc.forward(log_initial, by_row(Q), by_row([[1.0]]), by_row([[False]]), rows, opens),
         "hsmm": lambda: hsmm.forward(log_initial[..., None], log_jump, *hazards, rows, opens),
     }[kind]()
-    assert score.eval(mode="JAX").sum() == pytest.approx(np.log(LIKELIHOOD), rel=1e-12)
+    assert score.eval(mode=without_kernels()).sum() == pytest.approx(np.log(LIKELIHOOD), rel=1e-12)
 
 
 @pytest.mark.parametrize(
     "loglik",
     [
         lambda rows: hmm_loglik(INITIAL, P, rows),
-        pytest.param(lambda rows: ctmc_loglik(INITIAL, Q, np.arange(3.0), rows), marks=pytest.mark.slow),
-        pytest.param(
-            lambda rows: hsmm_loglik(INITIAL, 1 - np.eye(2), np.log(LEAVE / (1 - LEAVE)), rows), marks=pytest.mark.slow
-        ),
+        lambda rows: ctmc_loglik(INITIAL, Q, np.arange(3.0), rows),
+        lambda rows: hsmm_loglik(INITIAL, 1 - np.eye(2), np.log(LEAVE / (1 - LEAVE)), rows),
     ],
 )
-def test_a_mode_without_the_kernels_runs_the_graph(loglik):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_mode_without_kernels_runs_the_graph(loglik):
     total = loglik(rows := pt.dmatrix()).sum()
-    modes = get_mode("NUMBA"), get_mode("NUMBA").excluding("bayes_hmm_kernels")
-    fast, plain = (pytensor.function([rows], [total, pt.grad(total, rows)], mode=mode) for mode in modes)
-    assert [any(isinstance(node.op, Kernel) for node in f.maker.fgraph.apply_nodes) for f in (fast, plain)] == [1, 0]
-    for ours, theirs in zip(plain(np.log(EMISSION)), fast(np.log(EMISSION)), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-10)
-    assert plain(np.log(EMISSION))[0] == pytest.approx(np.log(LIKELIHOOD))
+    plain = pytensor.function([rows], [total, pt.grad(total, rows)], mode=without_kernels())
+    assert not any(isinstance(node.op, Kernel | Lowered) for node in plain.maker.fgraph.apply_nodes)
+    value, smoothed = plain(np.log(EMISSION))
+    assert value == pytest.approx(np.log(LIKELIHOOD), rel=1e-12)
+    np.testing.assert_allclose(smoothed[0], INITIAL * EMISSION[0] * (P * EMISSION[1] @ P @ EMISSION[2]) / LIKELIHOOD)

@@ -2,6 +2,7 @@
 
 python3 run.py demo                 fit the earthquake counts; figures go to figures/
 python3 run.py test [pytest args]   run the tests
+python3 run.py docs                 serve the manual as a site, and print its address
 python3 run.py COMMAND ...          run any command, such as: python -m benchmarks
 """
 
@@ -15,6 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 SHORTCUTS = {
     "demo": ["python", "-m", "case_studies.earthquakes.run", "--out", "figures"],
+    "docs": ["mkdocs", "serve"],
     "test": ["pytest", "-n", "2", "--dist", "loadfile"],
 }
 

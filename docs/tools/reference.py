@@ -1,0 +1,80 @@
+"""An MkDocs hook that lists the public names, page by page, for mkdocstrings to fill from their docstrings."""
+
+import inspect
+from collections.abc import Iterator
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import pymc as pm
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+import bayes_hmm as bh
+from bayes_hmm.emissions.base import Emission
+from bayes_hmm.model import Model
+
+KINDS = {"Models": Model, "Emissions": Emission, "Fits": bh.Fit, "PyMC distributions": pm.Distribution}
+"""The classes in `bh` go on these pages, by their base class."""
+OTHER, RESULTS = "Functions, priors and errors", "Result objects"
+
+
+def public(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    """The full name and value of everything in `__all__`, or else of what the module defines without an underscore."""
+    own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+    for name in getattr(module, "__all__", [name for name in own if not name.startswith("_")]):
+        value = getattr(module, name)
+        yield from public(value) if inspect.ismodule(value) else [(f"{module.__name__}.{name}", value)]
+
+
+def returned(things: list[Any]) -> set[type]:
+    """The package's other classes that these functions and classes' methods return."""
+    methods = [
+        method
+        for thing in things
+        for name, method in inspect.getmembers(thing, inspect.isfunction)
+        if not name.startswith("_")
+    ]
+    kinds = [inspect.get_annotations(call).get("return") for call in things + methods if inspect.isfunction(call)]
+    return {kind for kind in kinds if inspect.isclass(kind) and kind.__module__.startswith("bayes_hmm.")} - set(things)
+
+
+def entry(name: str, inherited: bool = True) -> str:
+    return f"::: {name}\n" + ("" if inherited else "    options:\n      inherited_members: false\n")
+
+
+def defined_as(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
+
+
+@cache
+def pages() -> dict[str, list[str]]:
+    """Each page's title and entries."""
+    found: dict[str, list[str]] = {title: [] for title in [*KINDS, RESULTS, OTHER]}
+    names = dict(public(bh))
+    for name, value in names.items():
+        if (module := name.rpartition(".")[0]) == "bayes_hmm":
+            bases = value.__mro__ if inspect.isclass(value) else ()
+            title = next((title for title, base in KINDS.items() if base in bases), OTHER)
+        else:
+            title = module.replace("bayes_hmm", "bh")
+        found.setdefault(title, []).append(entry(name, title not in ("Emissions", "bh.dwell")))
+    fits = [fit for fit in bh.Fit.__subclasses__() if fit not in names.values()]
+    found["Fits"] += [entry(defined_as(fit), inherited=False) for fit in fits]
+    things = [value for value in names.values() if callable(value)] + fits
+    found[RESULTS] = sorted(entry(defined_as(kind)) for kind in returned(things))
+    return found
+
+
+def path(title: str) -> str:
+    return f"reference/{title.lower().replace(',', '').replace(' ', '-')}.md"
+
+
+def on_config(config: MkDocsConfig) -> None:
+    config.nav.insert(-1, {"API reference": [{title: path(title)} for title in pages()]})
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    for title, entries in pages().items():
+        files.append(File.generated(config, path(title), content="\n".join([f"# {title}\n", *entries])))
+    return files

@@ -20,23 +20,17 @@ OTHER, RESULTS = "Functions, priors and errors", "Result objects"
 
 
 def public(module: ModuleType) -> Iterator[tuple[str, Any]]:
-    """The full name and value of everything in `__all__`, or else of what the module defines without an underscore."""
-    own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+    """The full name and value of everything in `__all__`, or else of the module's own public functions."""
+    own = [name for name, value in inspect.getmembers(module, callable) if inspect.getmodule(value) is module]
     for name in getattr(module, "__all__", [name for name in own if not name.startswith("_")]):
         value = getattr(module, name)
         yield from public(value) if inspect.ismodule(value) else [(f"{module.__name__}.{name}", value)]
 
 
 def returned(things: list[Any]) -> set[type]:
-    """The package's other classes that these functions and classes' methods return."""
-    methods = [
-        method
-        for thing in things
-        for name, method in inspect.getmembers(thing, inspect.isfunction)
-        if not name.startswith("_")
-    ]
-    kinds = [inspect.get_annotations(call).get("return") for call in things + methods if inspect.isfunction(call)]
-    return {kind for kind in kinds if inspect.isclass(kind) and kind.__module__.startswith("bayes_hmm.")} - set(things)
+    """The package's own classes that the functions among `things` return."""
+    kinds = [inspect.get_annotations(thing).get("return") for thing in things if inspect.isfunction(thing)]
+    return {kind for kind in kinds if inspect.isclass(kind) and kind.__module__.startswith("bayes_hmm.")}
 
 
 def entry(name: str, inherited: bool = True) -> str:
@@ -59,10 +53,11 @@ def pages() -> dict[str, list[str]]:
         else:
             title = module.replace("bayes_hmm", "bh")
         found.setdefault(title, []).append(entry(name, title not in ("Emissions", "bh.dwell")))
-    fits = [fit for fit in bh.Fit.__subclasses__() if fit not in names.values()]
+    fits = [fit for fit in (bh.HSMM.fit_class, bh.CTHMM.fit_class) if fit not in names.values()]
     found["Fits"] += [entry(defined_as(fit), inherited=False) for fit in fits]
-    things = [value for value in names.values() if callable(value)] + fits
-    found[RESULTS] = sorted(entry(defined_as(kind)) for kind in returned(things))
+    methods = [value for fit in [bh.Fit, *fits] for name, value in inspect.getmembers(fit) if not name.startswith("_")]
+    results = returned([*names.values(), *methods]) - {*names.values(), *fits}
+    found[RESULTS] = [entry(defined_as(kind)) for kind in sorted(results, key=lambda kind: kind.__name__)]
     return found
 
 

@@ -44,5 +44,8 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
-    """Send each link to a Python file to the page that shows it."""
-    return SOURCE_LINK.sub(r"](\1.md)", markdown)
+    """Send each link to a Python file to the page that shows it.
+
+    A git host needs a backslash before a `|` in a table's code. MkDocs would show that backslash, so it goes.
+    """
+    return SOURCE_LINK.sub(r"](\1.md)", markdown).replace(r" \| ", " | ")

@@ -38,10 +38,11 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
+            docstring_options:
+              warn_unknown_params: false  # a PyMC distribution takes its arguments through `dist`
+              warn_missing_types: false
             docstring_section_style: list
             filters: ["!^_"]
-            inherited_members: true
-            merge_init_into_class: true
             separate_signature: true
             show_bases: false
             show_root_heading: true

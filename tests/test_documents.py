@@ -72,8 +72,8 @@ def test_the_reference_follows_the_public_names():
     for name in bh.__all__:
         assert any(f"{found}.".startswith(f"bayes_hmm.{name}.") for found in listed), name
     assert "bayes_hmm.likelihood.hazards.keeping_mean" in listed
-    unexported = {"SemiMarkovFit", "ContinuousFit", "Diagnosis", "DurationCheck", "Effects", "Relabelling"}
-    assert unexported <= {name.rpartition(".")[2] for name in listed}
+    results = {"SemiMarkovFit", "ContinuousFit", "Diagnosis", "DurationCheck", "Effects", "Relabelling"}
+    assert results <= {name.rpartition(".")[2] for name in listed}
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """An MkDocs hook that lists the public names, page by page, for mkdocstrings to fill from their docstrings."""
 
 import inspect
+import json
 from collections.abc import Iterator
 from functools import cache
 from types import ModuleType
@@ -14,9 +15,16 @@ import bayes_hmm as bh
 from bayes_hmm.emissions.base import Emission
 from bayes_hmm.model import Model
 
-KINDS = {"Models": Model, "Emissions": Emission, "Fits": bh.Fit, "PyMC distributions": pm.Distribution}
-"""The classes in `bh` go on these pages, by their base class."""
-OTHER, RESULTS = "Functions, priors and errors", "Result objects"
+RESULTS, OTHER = "Result objects", "Functions, priors and errors"
+KINDS = {
+    "Models": Model,
+    "Emissions": Emission,
+    "Fits": bh.Fit,
+    "PyMC distributions": pm.Distribution,
+    OTHER: (bh.Prior, Exception),
+    RESULTS: object,
+}
+"""A class in `bh` goes on the first of these pages whose base class it has."""
 
 
 def public(module: ModuleType) -> Iterator[tuple[str, Any]]:
@@ -33,31 +41,33 @@ def returned(things: list[Any]) -> set[type]:
     return {kind for kind in kinds if inspect.isclass(kind) and kind.__module__.startswith("bayes_hmm.")}
 
 
-def entry(name: str, inherited: bool = True) -> str:
-    return f"::: {name}\n" + ("" if inherited else "    options:\n      inherited_members: false\n")
+def entry(name: str, value: Any) -> str:
+    """Families and the special fits show only what they add to their base class. No user constructs a fit."""
+    bases = value.__mro__ if inspect.isclass(value) else ()
+    options = {
+        "inherited_members": {Emission, bh.dwell.DwellLaw, bh.Fit}.isdisjoint(bases[1:]),
+        "merge_init_into_class": bh.Fit not in bases,
+    }
+    return f"::: {name}\n    options: {json.dumps(options)}\n"
 
 
-def defined_as(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__name__}"
+def title_of(name: str, value: Any) -> str:
+    if (module := name.rpartition(".")[0]) != "bayes_hmm":
+        return module.replace("bayes_hmm", "bh")
+    return next(title for title, base in KINDS.items() if issubclass(value, base)) if inspect.isclass(value) else OTHER
 
 
 @cache
 def pages() -> dict[str, list[str]]:
-    """Each page's title and entries."""
-    found: dict[str, list[str]] = {title: [] for title in [*KINDS, RESULTS, OTHER]}
+    """Each page's title and entries: the public names, then the classes that a user gets back without importing."""
+    found: dict[str, list[str]] = {title: [] for title in KINDS}
     names = dict(public(bh))
     for name, value in names.items():
-        if (module := name.rpartition(".")[0]) == "bayes_hmm":
-            bases = value.__mro__ if inspect.isclass(value) else ()
-            title = next((title for title, base in KINDS.items() if base in bases), OTHER)
-        else:
-            title = module.replace("bayes_hmm", "bh")
-        found.setdefault(title, []).append(entry(name, title not in ("Emissions", "bh.dwell")))
-    fits = [fit for fit in (bh.HSMM.fit_class, bh.CTHMM.fit_class) if fit not in names.values()]
-    found["Fits"] += [entry(defined_as(fit), inherited=False) for fit in fits]
-    methods = [value for fit in [bh.Fit, *fits] for name, value in inspect.getmembers(fit) if not name.startswith("_")]
-    results = returned([*names.values(), *methods]) - {*names.values(), *fits}
-    found[RESULTS] = [entry(defined_as(kind)) for kind in sorted(results, key=lambda kind: kind.__name__)]
+        found.setdefault(title_of(name, value), []).append(entry(name, value))
+    fits = {model.fit_class for model in (bh.HMM, bh.HSMM, bh.CTHMM)}
+    methods = [value for fit in fits for name, value in inspect.getmembers(fit) if not name.startswith("_")]
+    for kind in sorted((fits | returned([*names.values(), *methods])) - set(names.values()), key=str):
+        found["Fits" if kind in fits else RESULTS].append(entry(f"{kind.__module__}.{kind.__name__}", kind))
     return found
 
 

@@ -6,11 +6,11 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type
 
 from bayes_hmm._backend.lowering import Lowered, Tensor
-from bayes_hmm.kernels import narrow_arrays
+from bayes_hmm.kernels import distinct_values
 
 
 class _TakeRowsSlope(Lowered):
-    routine = staticmethod(narrow_arrays.take_rows_slope)
+    routine = staticmethod(distinct_values.take_rows_slope)
     gufunc_signature = "(u,k),(n),(m,j)->(u,k)"
 
     def build_inner_graph(self, table: Tensor, index: Tensor, cotangent: Tensor) -> list[Tensor]:
@@ -18,7 +18,7 @@ class _TakeRowsSlope(Lowered):
 
 
 class TakeRows(Lowered):
-    routine = staticmethod(narrow_arrays.take_rows)
+    routine = staticmethod(distinct_values.take_rows)
     gufunc_signature = "(u,k),(n)->(n,k)"
 
     def build_inner_graph(self, table: Tensor, index: Tensor) -> list[Tensor]:

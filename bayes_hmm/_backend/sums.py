@@ -1,10 +1,9 @@
-"""Work on tall, narrow tables (rows, states), for which PyTensor's general ops are slow to compile or to run."""
+"""Sums over tall, narrow arrays, which `rewrites` puts in place of PyTensor's own."""
 
 import numpy as np
 
-from bayes_hmm._backend.linking import F2, I1, WIDTH, Out1, Out2, routine
+from bayes_hmm._backend.linking import F2, Out1, routine
 from bayes_hmm._backend.simd import load, store, total, zeros
-from bayes_hmm.kernels.rows import check_rows
 
 _ROWS_AT_ONCE = 32
 
@@ -37,26 +36,3 @@ def row_sums(values: F2) -> Out1:
         for j in range(whole, width):
             sums[i] += values[i, j]
     return sums
-
-
-@routine
-def take_rows(table: F2, index: I1) -> Out2:
-    """`table[index]`."""
-    check_rows(len(index), np.full(1, len(index)), index, len(table))
-    result = np.empty((len(index), WIDTH))
-    for t in range(len(index)):
-        store(result, t * WIDTH, load(zeros(WIDTH), table, index[t] * WIDTH))
-    return result
-
-
-@routine
-def take_rows_slope(table: F2, index: I1, cotangent: F2) -> Out2:
-    """The gradient in the table."""
-    check_rows(len(cotangent), np.full(1, len(index)), index, len(table))
-    if cotangent.shape[1] != WIDTH:
-        raise ValueError("the cotangent must have the columns of the table")
-    result, zero = np.zeros(table.shape), zeros(WIDTH)
-    for t in range(len(index)):
-        at = index[t] * WIDTH
-        store(result, at, load(zero, result, at) + load(zero, cotangent, t * WIDTH))
-    return result

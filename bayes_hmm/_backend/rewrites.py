@@ -15,7 +15,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import Sum
 
 from bayes_hmm._backend.lowering import Kernel, Tensor
-from bayes_hmm.kernels.narrow_arrays import column_sums, row_sums
+from bayes_hmm._backend.sums import column_sums, row_sums
 
 _ARITHMETIC = (pt.add, pt.sub, pt.mul, pt.neg, pt.sqr)
 _COLUMN_SUMS, _ROW_SUMS = Kernel(column_sums, "(n,k)->(k)"), Kernel(row_sums, "(k,n)->(k)")

@@ -1,6 +1,8 @@
 """A bound semi-Markov model, which lengthens its age limits wherever states are drawn and not observed."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.base import HiddenChain
+from bayes_hmm.chains.continuous_logs import shares
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
 from bayes_hmm.data.records import Records
 from bayes_hmm.dwell.laws import MAX_AGES
@@ -22,6 +25,7 @@ HORIZON = "dwell_horizon"
 MAX_HAZARDS = 20_000_000
 _RARE = 1e-4
 """The expected number of drawn episodes that may outlast a limit."""
+_NEGLIGIBLE = 1e-7
 
 
 def with_inputs(observed: Observed, **inputs: Any) -> Observed:
@@ -102,6 +106,20 @@ class BoundHSMM(BoundParts):
         np.maximum.at(longest, path[opens], np.diff(opens, append=len(path)) + 1)
         needed = longest[self.ranked(whole)] if self.dynamics.table.limited.any() else 0
         return with_inputs(replicate, **{LIMITS: np.maximum(observed.inputs[LIMITS], needed)}), path
+
+    def with_enough_ages(self, run: Callable[..., Floats], observed: Observed, limit: int) -> tuple[Floats, int]:
+        """The limit doubles until its last age, which lumps all older ones, holds a negligible share of each state."""
+        table = self.dynamics.table
+        if not len(states := np.flatnonzero(table.limited)):
+            return super().with_enough_ages(run, observed, limit)
+        observed = with_inputs(observed, **{HORIZON: np.array([MAX_AGES])})
+        limit = limit or 2 * int(observed.inputs[LIMITS].max())
+        while limit <= self.largest_limit(observed):
+            weights = run(partial(self.at_limits, observed=observed, limits=np.full(len(states), limit)))
+            if shares(weights)[:, :, states, table.waits[states] + limit - 1].mean(axis=0).max() < _NEGLIGIBLE:
+                return weights, limit
+            limit *= 2
+        raise self.too_long(observed)
 
     def mean_dwells(self, chain: SemiMarkovChain) -> Floats:
         """Each state's mean dwell, averaged over the distinct rows of its covariates."""

@@ -207,6 +207,13 @@ class BoundParts(BoundModel):
         log_emission, *arrays = function(*self._arguments(draw, observed))
         return self.dynamics.chain_kind.chain(*arrays), log_emission
 
+    def with_enough_ages(self, run: Callable[..., Floats], observed: Observed, limit: int) -> tuple[Floats, int]:
+        """The log filters (draws, sequences, states, ages) that `run` gives, and the age limit that they needed.
+
+        `run` takes a function that evaluates a draw. `limit` is what the same sequence needed before, or 0.
+        """
+        return run(lambda draw: self.evaluate(draw, observed)), 0
+
     def emit(
         self, draw: Values, observed: Observed, path: Ints, new: Bools | None, rng: np.random.Generator
     ) -> dict[Hashable, Floats]:

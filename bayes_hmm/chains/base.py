@@ -8,6 +8,7 @@ from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.errors import ImpossibleRow
 
 NO_INDEX: Ints = np.zeros(0, dtype=np.int64)
+_NO_EM = "EM is for HMM and CTHMM. Use fit_mle() with its default method."
 
 
 class HiddenChain(ABC):
@@ -64,8 +65,36 @@ class HiddenChain(ABC):
     def log_prior(self, path: Ints) -> Floats:
         """Each sequence's log probability of `path` under the dynamics alone."""
 
+    @abstractmethod
+    def last_log_filter(self, log_emission: Floats, before: Floats | None = None, done: int = 0) -> Floats:
+        """The log filter at each sequence's last row, as (sequences, states, ages). A Markov chain has one age.
+
+        A filter of one sequence can go on where it stopped: `before` (states, ages) is what it gave after the first
+        `done` rows. As these are logarithms, a state that is too unlikely for a float can still come back.
+        """
+
+    @abstractmethod
+    def window_weights(self, log_emission: Floats, rows: Ints) -> tuple[list[Floats], Floats]:
+        """For windows with these `rows` (lag, row): the `episodes` of `Windows`, and the log moves (row, from, to)."""
+
+    @property
+    def window_bytes(self) -> float:
+        """The memory that `window_weights` needs beyond a few numbers for each row and state."""
+        return 0.0
+
+    def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
+        """What EM needs, given the data: the expected time in each state (M, K) and moves from i to j (M, K, K).
+
+        There is one entry for each matrix of the stack.
+        """
+        raise ValueError(_NO_EM)
+
+    def expected_log_moves(self, holding: Floats, moves: Floats) -> float:
+        """The expected log probability of a path, given its first states, if it has these `expected_statistics`."""
+        raise ValueError(_NO_EM)
+
     def ahead(self, log_emission: Floats, rows: Ints, steps: Ints, rng: np.random.Generator) -> tuple[Floats, Ints]:
-        """The law of the state, and a path, at the empty `rows` that are the last `steps` of each sequence."""
+        """The distribution of the state, and a path, at the empty `rows` that are the last `steps` of each sequence."""
         return self.filter(log_emission)[rows], self.sample(log_emission, rng)[rows]
 
     def expected_moves(self, log_emission: Floats) -> Floats:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import xlogy
 
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.chains.base import HiddenChain, log
@@ -65,9 +66,9 @@ class ContinuousChain(HiddenChain):
     def log_steps(self) -> LogChain:
         """The same, with the moves whose probability underflows."""
         gaps, entries, jumps, step_of_row = self._plan
-        steps, every = self.steps.transition, np.ones(len(gaps), dtype=bool)
+        steps, every = self.steps.transition, np.ones(len(self.lengths), dtype=bool)
         if self._may_be_thin:
-            logs = log_step_matrices(self.generator, gaps, entries, jumps, steps, every)[0]
+            logs = log_step_matrices(self.generator, gaps, entries, jumps, steps, self.lengths, step_of_row, every)[0]
         else:
             logs = log(steps)
         return LogChain(self.initial, steps, self.lengths, step_of_row, logs)
@@ -131,11 +132,17 @@ class ContinuousChain(HiddenChain):
     def log_prior(self, path: Ints) -> Floats:
         return self.log_steps.log_prior(path)
 
-    def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
-        """Given the data, the expected time in each state (M, K) and jumps from i to j (M, K, K).
+    def last_log_filter(self, log_emission: Floats, before: Floats | None = None, done: int = 0) -> Floats:
+        return self.log_steps.last_log_filter(log_emission, before, done)
 
-        There is one entry for each generator of the stack. An exact row's entry counts as a jump.
-        """
+    def window_weights(self, log_emission: Floats, rows: Ints) -> tuple[list[Floats], Floats]:
+        return self.log_steps.window_weights(log_emission, rows)
+
+    def expected_log_moves(self, holding: Floats, moves: Floats) -> float:
+        return float(xlogy(moves, np.abs(self.generator)).sum() + np.einsum("mi,mii", holding, self.generator))
+
+    def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
+        """The moves are jumps between the visits too. The entry into an exact row counts as one."""
         weights = np.ones(len(self.lengths))
         loglik, _, _, slope = likelihood.value_and_gradient(log_emission, self.initial, *self._arrays, weights)
         holding = np.diagonal(slope, axis1=1, axis2=2).copy()

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from bayes_hmm.arrays import Floats, Ints
-from bayes_hmm.chains.base import checked_filter, log
+from bayes_hmm.chains.base import checked_filter
 from bayes_hmm.chains.markov import MarkovChain
-from bayes_hmm.kernels.continuous.logs import AHEAD, FILTERED, LATER, PREDICTED, log_passes
-from bayes_hmm.kernels.markov import likelihood, paths
+from bayes_hmm.kernels.markov import paths
+from bayes_hmm.kernels.markov.logs import AHEAD, FILTER, FILTERED, LATER, PREDICTED, SMOOTH
 
 
 def shares(log_weights: Floats, axis: int | tuple[int, int] = -1) -> Floats:
@@ -24,29 +24,24 @@ def shares(log_weights: Floats, axis: int | tuple[int, int] = -1) -> Floats:
 class LogChain(MarkovChain):
     """A `MarkovChain` with a full index that weighs data and paths by `log_transition` alone."""
 
-    log_transition: Floats
+    log_matrices: Floats
 
     @cached_property
-    def log_arrays(self) -> tuple[Floats, Floats, Ints, Ints]:
-        return log(self.initial), self.log_transition, self.lengths, self.index
-
-    def _run(self, log_emission: Floats) -> tuple[Floats, Floats]:
-        likelihood.check(len(log_emission), log_emission.shape[1], *self._arrays)
-        loglik, every = np.empty(len(self.lengths)), np.ones(len(self.lengths), dtype=bool)
-        return loglik, log_passes(log_emission, self.initial, *self.log_arrays[1:], every, loglik)
+    def log_transition(self) -> Floats:
+        return self.log_matrices
 
     def _passes(self, log_emission: Floats) -> Floats:
-        return self._possible(log_emission, *self._run(log_emission))
+        return self._possible(log_emission, *self._log_passes(log_emission, SMOOTH))
 
     def _onward(self, passes: Floats) -> Floats:
         """log p(state j at t + 1, later rows | state i at t), up to a constant for each row."""
         return self.log_transition[self.index] + np.roll(passes[AHEAD], -1, axis=0)[:, None, :]
 
     def loglik(self, log_emission: Floats) -> Floats:
-        return self._run(log_emission)[0]
+        return self._log_passes(log_emission, FILTER)[0]
 
     def filter(self, log_emission: Floats) -> Floats:
-        loglik, passes = self._run(log_emission)
+        loglik, passes = self._log_passes(log_emission, FILTER)
         return checked_filter(loglik, shares(passes[FILTERED]))
 
     def smooth(self, log_emission: Floats) -> Floats:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import xlogy
 
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.chains.base import NO_INDEX, HiddenChain, checked_filter, log
+from bayes_hmm.errors import ImpossibleRow
 from bayes_hmm.kernels.markov import likelihood, paths
-from bayes_hmm.kernels.markov.logs import GRADIENT, LEAVE_OUT, SMOOTH
+from bayes_hmm.kernels.markov.logs import FILTER, FILTERED, GRADIENT, LATER, LEAVE_OUT, PREDICTED, SMOOTH, log_passes
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,12 @@ class MarkovChain(HiddenChain):
         return self.initial, self.transition, self.lengths, self.index
 
     @cached_property
-    def log_arrays(self) -> tuple[Floats, Floats, Ints, Ints]:
-        return log(self.initial), log(self.transition), self.lengths, self.index
+    def log_transition(self) -> Floats:
+        return log(self.transition)
+
+    @property
+    def _log_arrays(self) -> tuple[Floats, Floats, Ints, Ints]:
+        return log(self.initial), self.log_transition, self.lengths, self.index
 
     @cached_property
     def _entries(self) -> Ints:
@@ -35,9 +41,10 @@ class MarkovChain(HiddenChain):
             return self.index
         return np.minimum(np.arange(self.lengths.sum()), len(self.transition) - 1)
 
-    def matrices(self, rows: Ints) -> Floats:
-        """The transition matrices out of these rows."""
-        return self.transition[self._entries[rows]]
+    def _log_passes(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
+        loglik, every = np.empty(len(self.lengths)), np.ones(len(self.lengths), dtype=bool)
+        arrays = self.initial, self.log_transition, self.lengths, self.index
+        return loglik, log_passes(log_emission, *arrays, every, task, loglik)
 
     def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
         weights = np.ones(len(self.lengths))
@@ -71,10 +78,37 @@ class MarkovChain(HiddenChain):
         return by_row.transition * by_row._backward(log_emission, GRADIENT)[1]
 
     def expected_moves(self, log_emission: Floats) -> Floats:
-        return (self.transition * self._backward(log_emission, GRADIENT)[1]).sum(axis=0)
+        return self.expected_statistics(log_emission)[1].sum(axis=0)
+
+    def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
+        moves = self.transition * self._backward(log_emission, GRADIENT)[1]
+        return moves.sum(axis=-1), moves
+
+    def expected_log_moves(self, holding: Floats, moves: Floats) -> float:
+        return float(xlogy(moves, self.transition).sum())
+
+    def last_log_filter(self, log_emission: Floats, before: Floats | None = None, done: int = 0) -> Floats:
+        initial, moves, index, skipped = self.initial, self.log_transition, self.index, max(done - 1, 0)
+        if before is not None:  # the sequence opens again at the last row that was done, with `before` as its weights
+            initial, log_emission = np.ones(initial.shape), np.concatenate([before.T, log_emission[done:]])
+            index = self._entries[skipped:] if skipped else index
+        lengths = self.lengths - skipped
+        loglik, every = np.empty(len(lengths)), np.ones(len(lengths), dtype=bool)
+        passes = log_passes(log_emission, initial, moves, lengths, index, every, FILTER, loglik)
+        if not np.isfinite(loglik.sum()):
+            raise ImpossibleRow(skipped + int(np.isfinite(passes[FILTERED].max(axis=1)).argmin()))
+        return passes[FILTERED].take(lengths.cumsum() - 1, axis=0)[..., None]
+
+    def window_weights(self, log_emission: Floats, rows: Ints) -> tuple[list[Floats], Floats]:
+        """Each row counts as an episode."""
+        passes = self._log_passes(log_emission, SMOOTH)[1]
+        episodes = list(np.zeros((len(rows), 1, *log_emission.T.shape)))
+        episodes[0] += passes[PREDICTED].T
+        episodes[-1] += passes[LATER][rows[-1]].T
+        return episodes, self.log_transition[self._entries]
 
     def viterbi(self, log_emission: Floats) -> Ints:
-        return self._possible(log_emission, *paths.best_path(log_emission, *self.log_arrays))
+        return self._possible(log_emission, *paths.best_path(log_emission, *self._log_arrays))
 
     def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
         uniforms = rng.random(len(log_emission))
@@ -89,4 +123,4 @@ class MarkovChain(HiddenChain):
         return paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
 
     def log_prior(self, path: Ints) -> Floats:
-        return paths.path_log_prior(*self.log_arrays, path)
+        return paths.path_log_prior(*self._log_arrays, path)

@@ -22,14 +22,15 @@ from bayes_hmm.kernels.semi_markov.filters import (
     scaled_filter,
 )
 from bayes_hmm.kernels.semi_markov.logs import PAIRWISE
+from bayes_hmm.kernels.semi_markov.windows import window_episodes
 
 _FLOORS = 1e-200, 1e-170
-_NO_UNIFORMS = np.zeros(0)
+_NO_UNIFORMS, _NO_WEIGHTS = np.zeros(0), np.zeros((0, 0))
 
 
 @dataclass(frozen=True)
 class SemiMarkovChain(HiddenChain):
-    """The values of `likelihood.semi_markov.semi_markov_arrays`; `kernels.semi_markov_ages` has their shapes.
+    """The values of `likelihood.hsmm.semi_markov_arrays`; `kernels.semi_markov.ages` has their shapes.
 
     A complete end is part of the data: the filters, `predict` and `remaining` ignore it, and `simulate` keeps to it.
     """
@@ -60,14 +61,17 @@ class SemiMarkovChain(HiddenChain):
         """Each row's entry of a stack, or its only entry."""
         return stack if len(stack) == 1 else stack[self.index[rows] if len(self.index) else rows]
 
-    def _filter(self, log_emission: Floats, rows: Ints = NO_INDEX) -> tuple[Floats, Floats, Floats]:
-        loglik, predicted, filtered, ages = logs.filter_ages(log_emission, *self._arrays, rows)
+    def _filter(
+        self, log_emission: Floats, rows: Ints = NO_INDEX, before: Floats = _NO_WEIGHTS, done: int = 0
+    ) -> tuple[Floats, Floats, Floats]:
+        """The prediction, the filter, and the log filter of ages at `rows`."""
+        loglik, predicted, filtered, ages = logs.filter_ages(log_emission, *self._arrays, rows, before, done)
         return predicted, checked_filter(loglik, filtered), ages
 
     def _scaled(
         self, log_emission: Floats, which: int, steps: Ints = NO_INDEX, uniforms: Floats = _NO_UNIFORMS
     ) -> tuple[Floats | None, Ints]:
-        """One of the laws of `scaled_filter`, or None if it is not exact; and its path.
+        """One of the distributions of `scaled_filter`, or None if it is not exact; and its path.
 
         An entry that may be all floor becomes 0.
         """
@@ -110,7 +114,20 @@ class SemiMarkovChain(HiddenChain):
         Column d is age d + 1. The last column that a state uses also holds all older ages.
         """
         chosen, order = np.unique(np.arange(len(log_emission))[np.asarray(rows)], return_inverse=True)
-        return self._filter(log_emission, chosen)[2][order]
+        return np.exp(self._filter(log_emission, chosen)[2])[order]
+
+    def last_log_filter(self, log_emission: Floats, before: Floats | None = None, done: int = 0) -> Floats:
+        return self._filter(log_emission, self.lengths.cumsum() - 1, _NO_WEIGHTS if before is None else before, done)[2]
+
+    def window_weights(self, log_emission: Floats, rows: Ints) -> tuple[list[Floats], Floats]:
+        span, (n_rows, n_states) = len(rows), log_emission.shape
+        weights = window_episodes(log_emission, *self._arrays, span)
+        jumps = np.broadcast_to(log(self._at_rows(self.jump, rows[0])), (n_rows, n_states, n_states))
+        return [weights[lag * span :][: lag + 1] for lag in range(span)], jumps
+
+    @property
+    def window_bytes(self) -> float:
+        return float(8.0 * self.lengths.max() * (self.ages + 15).sum())
 
     def remaining(self, by_age: Floats, rows: ArrayLike, horizon: int) -> Floats:
         """From the `age_filter` at `rows`, P(state, its episode lasts r more steps) as (rows, state, 0..horizon).

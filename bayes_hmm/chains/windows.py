@@ -6,11 +6,6 @@ import numpy as np
 
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.chains.base import HiddenChain, log
-from bayes_hmm.chains.continuous import ContinuousChain
-from bayes_hmm.chains.markov import MarkovChain
-from bayes_hmm.chains.semi_markov import SemiMarkovChain
-from bayes_hmm.kernels.continuous.logs import LATER, PREDICTED, log_passes
-from bayes_hmm.kernels.semi_markov.windows import window_episodes
 
 
 def _log_sum(x: Floats) -> Floats:
@@ -36,26 +31,12 @@ class Windows:
 
     @classmethod
     def of(cls, chain: HiddenChain, log_emission: Floats, span: int) -> "Windows":
-        """Windows of `span` rows. In a Markov chain each row counts as an episode."""
+        """Windows of `span` rows."""
         n_rows, n_states = log_emission.shape
         ends = np.repeat(np.cumsum(chain.lengths) - 1, chain.lengths)
         rows = np.arange(span)[:, None] + np.arange(n_rows)
         rows, inside = np.minimum(rows, ends), rows <= ends
-        if isinstance(chain, SemiMarkovChain):
-            weights = window_episodes(log_emission, *chain._arrays, span)
-            episodes = [weights[lag * span :][: lag + 1] for lag in range(span)]
-            steps = np.broadcast_to(log(chain._at_rows(chain.jump, rows[0])), (n_rows, n_states, n_states))
-        else:
-            if isinstance(chain, ContinuousChain):
-                steps = chain.log_steps.log_transition[chain.log_steps.index]
-            else:
-                assert isinstance(chain, MarkovChain)
-                steps = log(chain.matrices(rows[0]))
-            every = np.ones(len(chain.lengths), dtype=bool)
-            passes = log_passes(log_emission, chain.initial, steps, chain.lengths, rows[0], every, np.empty(len(every)))
-            episodes = list(np.zeros((span, 1, n_states, n_rows)))
-            episodes[0] += passes[PREDICTED].T
-            episodes[-1] += passes[LATER][rows[-1]].T
+        episodes, steps = chain.window_weights(log_emission, rows)
         staying, by_row = log(np.eye(n_states))[:, :, None], np.moveaxis(steps, 0, -1)
         moves = [np.where(inside[lag + 1], by_row.take(rows[lag], axis=2), staying) for lag in range(span - 1)]
         return cls(rows, inside, episodes, moves)
@@ -63,6 +44,10 @@ class Windows:
     def at(self, lag: int, table: Floats) -> Floats:
         """The log-emissions (rows, states) at one lag of each window, as (state, row)."""
         return np.where(self.inside[lag], table.T.take(self.rows[lag], axis=1), 0.0)
+
+    def at_all(self, table: Floats) -> Floats:
+        """The same at every lag, as (lag, state, row)."""
+        return np.array([self.at(lag, table) for lag in range(len(self.rows))])
 
     def loglik(self, emissions: Floats) -> Floats:
         """With these log-emissions (lag, state, row) in each window, up to a constant for each."""

@@ -147,6 +147,10 @@ class Dynamics(ABC):
         counts = weights[records.starts].sum(axis=0) + 1
         return self.predictors["initial"].guess(counts / counts.sum())
 
+    def best_moves(self, current: Floats, holding: Floats, moves: Floats) -> Floats:
+        """EM's new matrix: the expected moves over the time in each state. An unvisited state keeps its row."""
+        return np.divide(moves, holding[:, None], out=np.array(current), where=holding[:, None] > 1e-200)
+
     def derived(self, values: Mapping[str, Floats]) -> dict[str, tuple[tuple[str, ...], Array]]:
         derived = {k: v for p in self.predictors.values() for k, v in p.derived(values).items()}
         return derived | (

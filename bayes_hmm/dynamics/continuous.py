@@ -82,5 +82,9 @@ class ContinuousDynamics(Dynamics):
         rates = slower * (count_moves(records, weights) + 1) / (gaps @ weights + 4 * gaps.mean())[:, None]
         return super().guess(records, weights, rng) | self.predictors["generator"].guess(rates)
 
+    def best_moves(self, current: Floats, holding: Floats, moves: Floats) -> Floats:
+        rates = np.where(np.eye(len(moves), dtype=bool), 0.0, super().best_moves(current, holding, moves))
+        return rates - np.diag(rates.sum(axis=1))
+
     def held_constant(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> ConstantDynamics:
         return ConstantDynamics.of_generator(self._at("generator", values, at))

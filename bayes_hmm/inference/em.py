@@ -6,7 +6,6 @@ falls. Parameters with a closed form take it, and the others a few quasi-Newton 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -16,8 +15,7 @@ from scipy.special import xlogy
 from bayes_hmm.arrays import Floats
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
-from bayes_hmm.chains.continuous import ContinuousChain
-from bayes_hmm.chains.markov import MarkovChain
+from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.data.records import naming_rows
 from bayes_hmm.emissions import families
 from bayes_hmm.emissions.categorical import Categorical
@@ -27,7 +25,6 @@ from bayes_hmm.inference.optimise import Peak
 from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.base import Parameter
 from bayes_hmm.parameters.priors import Prior
-from bayes_hmm.parameters.rates import Rates
 from bayes_hmm.parameters.roles import Sample
 from bayes_hmm.results.draws import Draws
 
@@ -39,31 +36,17 @@ _PLAIN_MEANS = (families.Poisson, families.Exponential, families.Bernoulli, fami
 
 @dataclass(frozen=True)
 class _Expected:
-    """Given the data: each row's state, and for each matrix of the stack the moves and any time spent in states."""
+    """Given the data: each row's state, and for each matrix of the stack the time in each state and the moves."""
 
     states: Floats
+    holding: Floats
     moves: Floats
-    holding: Floats | None
 
-    @classmethod
-    def of(cls, chain: MarkovChain | ContinuousChain, log_emission: Floats) -> "_Expected":
-        states = chain.smooth(log_emission)
-        if isinstance(chain, ContinuousChain):
-            holding, jumps = chain.expected_statistics(log_emission)
-            return cls(states, jumps, holding)
-        if len(chain.transition) == 1:
-            return cls(states, chain.expected_moves(log_emission)[None], None)
-        np.add.at(moves := np.zeros_like(chain.transition), chain.index, chain.pairwise(log_emission))
-        return cls(states, moves, None)
-
-    def score(self, chain: Any, log_emission: Floats) -> float:
+    def score(self, chain: HiddenChain, log_emission: Floats) -> float:
         """The expected log-likelihood of path and data under other parameters."""
         total = (self.states * np.where(self.states > 0, log_emission, 0.0)).sum()
         total += xlogy(self.states[chain.starts], chain.initial).sum()
-        if self.holding is None:
-            return float(total + xlogy(self.moves, chain.transition).sum())
-        total += xlogy(self.moves, np.abs(chain.generator)).sum()
-        return float(total + np.einsum("mi,mii", self.holding, chain.generator))
+        return float(total + chain.expected_log_moves(self.holding, self.moves))
 
 
 def _ratio(parameter: Parameter, current: Floats, above: Floats, below: Floats) -> Floats:
@@ -88,10 +71,8 @@ def _chain_updates(bound: BoundParts, observed: Observed, values: Values, expect
     for name, p in plain.items() if not bound.dynamics.stationary else ():
         if name == "initial":
             updates[name] = _shares(p, values[name], expected.states[observed.records.starts])
-        elif isinstance(p, Rates) and expected.holding is not None:
-            updates[name] = p.with_diagonal(_ratio(p, values[name], expected.moves[0], expected.holding[0][:, None]))
         else:
-            updates[name] = _shares(p, values[name], expected.moves[0])
+            updates[name] = bound.dynamics.best_moves(values[name], expected.holding[0], expected.moves[0])
     return updates
 
 
@@ -151,11 +132,10 @@ def _iterate(bound: BoundParts, observed: Observed, values: Values) -> Iterator[
         raise ValueError(f"EM cannot estimate splines or group effects ({penalised[0]}). Use fit().")
     while True:
         chain, log_emission = bound.evaluate(values, observed)
-        if not isinstance(chain, MarkovChain | ContinuousChain):
-            raise ValueError("EM is for HMM and CTHMM. Use fit_mle() with its default method.")
         yield values, float(chain.loglik(log_emission).sum())
         with naming_rows(observed.records):
-            expected = _Expected.of(chain, log_emission)
+            holding, moves = chain.expected_statistics(log_emission)
+            expected = _Expected(chain.smooth(log_emission), holding, moves)
         complete = {**bound.constants, **values}
         updates = _chain_updates(bound, observed, complete, expected)
         for stream in bound.streams:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_hmm._backend.linking import F2, I1, WIDTH, Out1, Out2, inlined, routine
+from bayes_hmm._backend.linking import F2, F3, I1, WIDTH, Out1, Out2, inlined, routine
 from bayes_hmm._backend.simd import exp, largest, load, store, zeros
 
 _BLOCK = 256
@@ -35,6 +35,14 @@ def check_rows(n_rows: int, lengths: I1, index: I1, n_entries: int) -> None:
 def check_initial(initial: F2, n_sequences: int, n_states: int) -> None:
     if initial.shape[1] != n_states or (len(initial) != 1 and len(initial) != n_sequences):
         raise ValueError("initial needs one entry for each state, in one row or in one row for each sequence")
+
+
+@routine
+def check_markov(n_rows: int, n_states: int, initial: F2, transition: F3, lengths: I1, index: I1) -> None:
+    check_rows(n_rows, lengths, index, len(transition))
+    check_initial(initial, len(lengths), n_states)
+    if transition.shape[1] != n_states or transition.shape[2] != n_states:
+        raise ValueError("transition needs one row and one column for each state")
 
 
 @inlined

@@ -17,7 +17,6 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.base import log
-from bayes_hmm.chains.semi_markov import SemiMarkovChain
 from bayes_hmm.chains.windows import Windows
 from bayes_hmm.emissions.stream import Stream
 from bayes_hmm.results.draws import Draw, Draws, check_size
@@ -43,8 +42,8 @@ def _grid(stream: Stream, values: Mapping[str, Floats], observed: Observed) -> t
     return offsets, np.gradient(offsets)
 
 
-class _Column:
-    """An autoregressive column, and its densities when a value is moved."""
+class LaggedColumn:
+    """An autoregressive column, and its densities when a value is moved by each of the grid's `offsets`."""
 
     def __init__(self, bound: BoundParts, stream: Stream, draws: Draws, observed: Observed) -> None:
         def graph(values: Mapping[str, Tensor], data: Mapping[str, Tensor], shift: Tensor) -> list[Tensor]:
@@ -53,7 +52,7 @@ class _Column:
 
         self._function = bound._function(("moved", stream.name), jitted, graph, observed, pt.dmatrix)
         self._arguments = lambda draw: bound._arguments(draw.values, observed)
-        self._offsets, self._weights = _grid(stream, bound.complete(draws.thin(200).values), observed)
+        self.offsets, self.weights = _grid(stream, bound.complete(draws.thin(200).values), observed)
         scored = stream.scored(observed.records, observed.values[stream.column])
         self._has_density = bound.context.emitting[:, None] & scored
         self._moves = np.array([np.roll(scored, lag) for lag in range(stream.family.ar + 1)])
@@ -64,12 +63,12 @@ class _Column:
 
     def on_grid(self, draw: Draw, windows: Windows) -> Iterator[Floats]:
         """For each offset of y_t, the log-densities (lag, state, t). The first lag has the point's weight too."""
-        arguments, lags, density = self._arguments(draw), np.arange(len(self._moves))[:, None], self.density(draw)
-        table = np.array([windows.at(lag, density) for lag in range(len(windows.rows))])
-        for offset, weight in zip(self._offsets, self._weights, strict=True):
+        arguments, lags = self._arguments(draw), np.arange(len(self._moves))[:, None]
+        table = windows.at_all(self.density(draw))
+        for offset, weight in zip(self.offsets, self.weights, strict=True):
             for lag in range(len(lags)):
                 table[lag] = windows.at(lag, self._function(*arguments, offset * (lags == lag) * self._moves)[0])
-            table[0] += np.where(self._has_density, np.log(weight), -np.log(len(self._weights)))
+            table[0] += np.where(self._has_density, np.log(weight), -np.log(len(self.weights)))
             yield table
 
 
@@ -85,16 +84,12 @@ def lagged_terms(draws: Draws, observed: Observed) -> Callable[[Draw], Floats] |
             f"the limit is {_MOST_PATHS}. {_OTHER_WAYS}"
         )
     check_size(8 * observed.records.n_rows * n_states * span * (span + n_states), "Leaving rows out")
-    columns, lags = [_Column(bound, stream, draws, observed) for stream in streams], np.arange(span)
+    columns, lags = [LaggedColumn(bound, stream, draws, observed) for stream in streams], np.arange(span)
 
     def terms(draw: Draw) -> Floats:
-        if isinstance(draw.hidden, SemiMarkovChain):
-            check_size(8.0 * cores() * draw.hidden.lengths.max() * (draw.hidden.ages + 15).sum(), "Leaving rows out")
+        check_size(cores() * draw.hidden.window_bytes, "Leaving rows out")
         windows = Windows.of(draw.hidden, draw.log_emission, span)
-        whole, others = (
-            np.array([windows.at(lag, table) for lag in range(span)])
-            for table in (draw.log_emission, draw.log_emission - sum(column.density(draw) for column in columns))
-        )
+        others = windows.at_all(draw.log_emission - sum(column.density(draw) for column in columns))
         others[0] = 0.0  # the row's other columns integrate to 1
         if len(columns) == 1:
             parts = (windows.loglik(others + table) for table in columns[0].on_grid(draw, windows))
@@ -106,6 +101,6 @@ def lagged_terms(draws: Draws, observed: Observed) -> Callable[[Draw], Floats] |
             ]
             only = log(np.eye(n_states))[paths, :, None]
             parts = (windows.loglik(others + path) + sum(each) for path, *each in zip(only, *integrals, strict=True))
-        return windows.loglik(whole) - reduce(np.logaddexp, parts)
+        return windows.loglik(windows.at_all(draw.log_emission)) - reduce(np.logaddexp, parts)
 
     return terms

@@ -14,7 +14,7 @@ from bayes_hmm.chains.windows import Windows
 from bayes_hmm.emissions.stream import Stream
 from bayes_hmm.parameters.predictors import identifier
 from bayes_hmm.results.draws import Draw, Draws
-from bayes_hmm.results.lagged_terms import _Column
+from bayes_hmm.results.lagged_terms import LaggedColumn
 from bayes_hmm.results.scores import log_predictive
 from bayes_hmm.results.states import log_likelihood, row_labels
 
@@ -44,17 +44,14 @@ def _by_state(bound: BoundParts, stream: Stream, observed: Observed) -> Predicto
 
 def _on_grid(bound: BoundParts, stream: Stream, draws: Draws, observed: Observed) -> Predictor:
     """A value that is also a lag has the likelihood as its density, which is worked out on a grid of offsets."""
-    column, span = _Column(bound, stream, draws, observed), stream.family.ar + 1
+    column, span = LaggedColumn(bound, stream, draws, observed), stream.family.ar + 1
 
     def predict(draw: Draw) -> tuple[Floats, Floats]:
         windows = Windows.of(draw.hidden, draw.log_emission, span)
-        whole, rest = (
-            np.array([windows.at(lag, table) for lag in range(span)])
-            for table in (draw.log_emission, draw.log_emission - column.density(draw))
-        )
+        whole, rest = windows.at_all(draw.log_emission), windows.at_all(draw.log_emission - column.density(draw))
         masses = np.column_stack([windows.loglik(rest + table) for table in column.on_grid(draw, windows)])
         cell = _choose(masses, draw.rng)
-        offset = column._offsets[cell] + column._weights[cell] * draw.rng.uniform(-0.5, 0.5, len(cell))
+        offset = column.offsets[cell] + column.weights[cell] * draw.rng.uniform(-0.5, 0.5, len(cell))
         return windows.loglik(whole) - logsumexp(masses, axis=1), observed.values[stream.column] + offset
 
     return predict

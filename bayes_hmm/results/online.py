@@ -2,63 +2,27 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from bayes_hmm.arrays import STATE, Floats
 from bayes_hmm.binding.base import Observed, Values
-from bayes_hmm.binding.hsmm import HORIZON, BoundHSMM, with_inputs
 from bayes_hmm.binding.parts import BoundParts
-from bayes_hmm.chains.base import HiddenChain, log
-from bayes_hmm.chains.continuous import ContinuousChain
-from bayes_hmm.chains.markov import MarkovChain
-from bayes_hmm.chains.semi_markov import SemiMarkovChain
+from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.data.calendars import require_counts
 from bayes_hmm.data.frames import find_column, has_lost_digits
 from bayes_hmm.data.labels import match_rows
 from bayes_hmm.data.records import AS_READ, as_read, naming_rows
 from bayes_hmm.data.times import on_clock, read_times, require_digits
-from bayes_hmm.dwell.laws import MAX_AGES
-from bayes_hmm.dynamics.semi_markov import LIMITS
-from bayes_hmm.errors import DataError, ImpossibleRow
-from bayes_hmm.kernels.semi_markov.online import advance
+from bayes_hmm.errors import DataError
 from bayes_hmm.results.draws import Draws, check_size
 
-_NEGLIGIBLE = 1e-7
 _RECENT = 200
 """How many of the latest times are kept, to tell counts from numbers that spell a calendar or a clock."""
-
-
-def _advanced(chain: HiddenChain, log_emission: Floats, before: Floats | None, done: int) -> Floats:
-    """Log weights (sequences, states, ages) at the last rows: from the start, or from those `before` at row `done`."""
-    chain, n_states = chain.log_steps if isinstance(chain, ContinuousChain) else chain, log_emission.shape[1]
-    if isinstance(chain, SemiMarkovChain):
-        log_jump, logit_hazard, ages = log(chain.jump), chain.logit_hazard, chain.ages
-    else:
-        assert isinstance(chain, MarkovChain)
-        log_jump, logit_hazard, ages = (
-            chain.log_arrays[1],
-            np.full((1, n_states, 1), np.inf),
-            np.ones(n_states, np.int64),
-        )
-    weights = np.full((len(chain.lengths), *logit_hazard.shape[1:]), -np.inf)
-    if before is not None:
-        weights[..., : before.shape[-1]] = before
-    elif isinstance(chain, SemiMarkovChain):
-        firsts = replace(
-            chain, lengths=np.ones_like(chain.lengths), index=chain.index[chain.starts[: len(chain.index)]]
-        )
-        weights[:] = log(firsts.age_filter(np.zeros((len(weights), n_states)), firsts.starts))
-    else:
-        weights[..., 0] = log(chain.initial)
-    if (row := advance(weights, done, log_emission, log_jump, logit_hazard, chain.lengths, chain.index, ages)) >= 0:
-        raise ImpossibleRow(row)
-    return weights
 
 
 def _recent(times: pd.Series) -> pd.Series:
@@ -69,7 +33,7 @@ def _recent(times: pd.Series) -> pd.Series:
 class _Track:
     """One sequence: the latest rows, which the next row's lags and move need, and log weights (draws, states, ages).
 
-    `limit` is the number of ages of a dwell law that has no end.
+    `limit` is the number of ages that are kept for a dwell distribution with no maximum.
     """
 
     rows: list[dict[Hashable, Any]]
@@ -124,38 +88,18 @@ class OnlineFilter:
             self._times = _recent(table[self._reader.time])
 
     def _weights(self, observed: Observed, track: _Track | None, done: int) -> tuple[Floats, int]:
-        """Log weights (draws, sequences, states, ages) at the last rows, and the age limit that they needed.
+        """Log weights (draws, sequences, states, ages) at the last rows, and the age limit that they needed."""
 
-        The limit doubles until its last age, which lumps all older ones, holds a negligible share of each state.
-        """
-        bound = self._bound
-        if not (isinstance(bound, BoundHSMM) and bound.dynamics.table.limited.any()):
-            return self._run(lambda draw: bound.evaluate(draw, observed), observed, track, done), 0
-        observed, table = with_inputs(observed, **{HORIZON: np.array([MAX_AGES])}), bound.dynamics.table
-        limit, states = track.limit if track else 2 * int(observed.inputs[LIMITS].max()), np.flatnonzero(table.limited)
-        while limit <= bound.largest_limit(observed):
-            at_limit = partial(bound.at_limits, observed=observed, limits=np.full(len(states), limit))
-            weights = self._run(at_limit, observed, track, done)
-            totals = np.maximum(logsumexp(weights[:, :, states], axis=-1), np.finfo(float).min)
-            shares = np.exp(weights[:, :, states, table.waits[states] + limit - 1] - totals)
-            if shares.mean(axis=0).max() < _NEGLIGIBLE:
-                return weights, limit
-            limit *= 2
-        raise bound.too_long(observed)
+        def run(evaluate: Callable[[Values], tuple[HiddenChain, Floats]]) -> Floats:
+            weights: list[Floats] = []
+            with naming_rows(observed.records):
+                for number, draw in enumerate(self._draws):
+                    chain, log_emission = evaluate(draw)
+                    weights.append(chain.last_log_filter(log_emission, track.weights[number] if track else None, done))
+                    check_size(2 * weights[0].nbytes * len(self._draws), "The online filter")
+            return np.array(weights)
 
-    def _run(
-        self,
-        evaluate: Callable[[Values], tuple[HiddenChain, Floats]],
-        observed: Observed,
-        track: _Track | None,
-        done: int,
-    ) -> Floats:
-        weights: list[Floats] = []
-        with naming_rows(observed.records):
-            for number, draw in enumerate(self._draws):
-                weights.append(_advanced(*evaluate(draw), track.weights[number] if track else None, done))
-                check_size(2 * weights[0].nbytes * len(self._draws), "The online filter")
-        return np.array(weights)
+        return self._bound.with_enough_ages(run, observed, track.limit if track else 0)
 
     def update(self, row: Mapping[Any, Any]) -> xr.DataArray:
         """Take the next row of a sequence, and return P(state) there, averaged over draws.

@@ -339,6 +339,23 @@ def test_ordinary_filters_need_no_logarithms(complete):
         assert law[0, 2] == 0
 
 
+@pytest.mark.parametrize("start", [ENTRY, EQUILIBRIUM, GIVEN])
+@given(seed=st.integers(0, 10**6), spread=st.sampled_from([1, 2000]), done=st.integers(1, 9))
+def test_a_filter_goes_on_where_it_stopped(start, seed, spread, done):
+    whole, log_emission = random_case(seed, spread, start, 0, longest=30, most_ages=20)
+    first = replace(whole, initial=whole.initial[:1], start_ages=whole.start_ages[:1])
+    for chain, emission in (
+        (first, log_emission),
+        (expanded(whole), log_emission.repeat(first.start_ages.shape[2], 1)),
+    ):
+        early, full = (
+            replace(chain, initial=chain.initial[:1], lengths=np.array([n]), index=chain.index[:n]) for n in (done, 10)
+        )
+        [before] = early.last_log_filter(emission[:done])
+        resumed = full.last_log_filter(emission[:10], before, done)
+        np.testing.assert_allclose(resumed, full.last_log_filter(emission[:10]), atol=1e-8)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_paths_ahead_are_drawn_from_the_posterior(seed):
     chain, log_emission = random_case(seed, 1, [ENTRY, EQUILIBRIUM, GIVEN][seed % 3], False, longest=6)

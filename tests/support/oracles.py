@@ -78,6 +78,8 @@ def check_filter(chain, priors, log_emission):
                 past[t + seen :] = 0
                 expected = marginals(*enumerate_paths(prior, past), n_states)[t]
                 np.testing.assert_allclose(result[start + t], expected, atol=1e-9)
+    at_ends = chain.filter(log_emission)[chain.starts + chain.lengths - 1]
+    np.testing.assert_allclose(np.exp(chain.last_log_filter(log_emission)).sum(axis=2), at_ends, atol=1e-9)
 
 
 def check_ahead(chain, priors, log_emission, steps, rng, n_samples=2000):

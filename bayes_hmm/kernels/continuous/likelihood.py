@@ -1,26 +1,20 @@
 """A continuous-time chain seen at given times, as the discrete chain of its step matrices.
 
 Arguments are `generator` (M, K, K), `lengths` (S,), `index` (N, or empty), `times` (N,) and `exact` (N, or
-empty), after those of `kernels.markov`.
+empty), after those of `markov.likelihood`.
 
 The forward pass's doubt also bounds the mass that is lost where a step matrix underflows. So only a sequence
-that it flags can need such a thin step, and is then done again in `kernels.continuous_logs`.
+that it flags can need such a thin step, and is then done again in logarithms.
 """
 
 import numpy as np
 
 from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, Out1, Out2, Out3, OutBools, OutInts, routine
-from bayes_hmm.kernels.continuous.log_steps import may_be_thin
-from bayes_hmm.kernels.continuous.logs import (
-    add_markov_gradient,
-    add_thin_gradient,
-    chosen_steps,
-    gap_slope,
-    log_passes,
-)
+from bayes_hmm.kernels.continuous.log_steps import add_thin_gradient, log_step_matrices, may_be_thin
 from bayes_hmm.kernels.continuous.steps import generator_gradient, step_matrices
 from bayes_hmm.kernels.markov.likelihood import forward
 from bayes_hmm.kernels.markov.likelihood import value_and_gradient as markov_value_and_gradient
+from bayes_hmm.kernels.markov.logs import FILTER, FILTERED, GRADIENT, LATER, add_results, capped_exp, log_passes
 from bayes_hmm.kernels.rows import check_rows, entry
 
 _SLOT_BITS = 13
@@ -66,11 +60,16 @@ def plan(generator: F3, lengths: I1, index: I1, times: F1, exact: B1) -> tuple[O
 
 
 @routine
-def _check(log_emission: F2, generator: F3, times: F1) -> None:
+def _planned_steps(
+    log_emission: F2, generator: F3, lengths: I1, index: I1, times: F1, exact: B1
+) -> tuple[Out1, OutInts, OutBools, OutInts, Out3]:
+    """The `plan`, and each step's matrix."""
     if len(times) != len(log_emission):
         raise ValueError("times needs one entry for each row of log_emission")
     if generator.shape[2] != log_emission.shape[1]:
         raise ValueError("generator needs one row and one column for each state")
+    gaps, entries, jumps, step_of_row = plan(generator, lengths, index, times, exact)
+    return gaps, entries, jumps, step_of_row, step_matrices(generator, gaps, entries, jumps)
 
 
 @routine
@@ -98,13 +97,11 @@ def _in_doubt(
 
 @routine
 def value(log_emission: F2, initial: F2, generator: F3, lengths: I1, index: I1, times: F1, exact: B1) -> Out1:
-    _check(log_emission, generator, times)
-    gaps, entries, jumps, step_of_row = plan(generator, lengths, index, times, exact)
-    steps = step_matrices(generator, gaps, entries, jumps)
+    gaps, entries, jumps, step_of_row, steps = _planned_steps(log_emission, generator, lengths, index, times, exact)
     loglik, _, chosen = forward(log_emission, initial, steps, lengths, step_of_row)
     if chosen.any() and may_be_thin(generator, gaps):
-        log_steps, _thin = chosen_steps(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
-        log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, loglik)
+        log_steps, _thin = log_step_matrices(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
+        log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, FILTER, loglik)
     return loglik
 
 
@@ -113,18 +110,16 @@ def value_and_gradient(
     log_emission: F2, initial: F2, generator: F3, lengths: I1, index: I1, times: F1, exact: B1, weights: F1
 ) -> tuple[Out1, Out2, Out2, Out3]:
     """Log-likelihoods, then the gradient of `weights @ loglik` in the first three arguments."""
-    _check(log_emission, generator, times)
-    gaps, entries, jumps, step_of_row = plan(generator, lengths, index, times, exact)
-    steps = step_matrices(generator, gaps, entries, jumps)
+    gaps, entries, jumps, step_of_row, steps = _planned_steps(log_emission, generator, lengths, index, times, exact)
     found, chosen, others = _in_doubt(log_emission, initial, steps, lengths, step_of_row, generator, gaps, weights)
     loglik, d_emission, d_initial, d_steps = markov_value_and_gradient(
         log_emission, initial, steps, lengths, step_of_row, others
     )
     if not found:
         return loglik, d_emission, d_initial, generator_gradient(generator, gaps, entries, jumps, d_steps)
-    log_steps, thin = chosen_steps(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
-    passes = log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, loglik)
-    slopes = add_markov_gradient(passes, thin, lengths, step_of_row, chosen, weights, d_emission, d_initial, d_steps)
+    log_steps, thin = log_step_matrices(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
+    passes = log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, GRADIENT, loglik)
+    slopes = add_results(passes, lengths, step_of_row, chosen, GRADIENT, weights, thin, d_emission, d_initial, d_steps)
     d_generator = generator_gradient(generator, gaps, entries, jumps, d_steps)
     add_thin_gradient(generator, gaps, entries, jumps, slopes, d_generator)
     return loglik, d_emission, d_initial, d_generator
@@ -135,25 +130,24 @@ def times_gradient(
     log_emission: F2, initial: F2, generator: F3, lengths: I1, index: I1, times: F1, exact: B1, weights: F1
 ) -> Out1:
     """The gradient of `weights @ loglik` in the times. Equal gaps have different slopes, so rows share no step."""
-    _check(log_emission, generator, times)
-    gaps, entries, jumps, step_of_row = plan(generator, lengths, index, times, exact)
-    steps = step_matrices(generator, gaps, entries, jumps)
+    gaps, entries, jumps, step_of_row, steps = _planned_steps(log_emission, generator, lengths, index, times, exact)
     found, chosen, others = _in_doubt(log_emission, initial, steps, lengths, step_of_row, generator, gaps, weights)
     by_row, passes = steps[step_of_row], np.empty((0, 0, 0))
     loglik, _, _, d_rows = markov_value_and_gradient(log_emission, initial, by_row, lengths, index[:0], others)
     if found:
-        log_steps, _thin = chosen_steps(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
-        passes = log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, loglik)
+        log_steps, _thin = log_step_matrices(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
+        passes = log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, GRADIENT, loglik)
     n_states, result, stop = generator.shape[1], np.zeros(len(times)), 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         for t in range(start, stop - 1):
             rates, slope = generator[entries[step_of_row[t]]], 0.0
-            if chosen[s]:
-                slope = weights[s] * gap_slope(passes, rates, t)
-            else:
-                for i in range(n_states):
-                    for k in range(n_states):
+            for i in range(n_states):
+                for k in range(n_states):
+                    if chosen[s]:
+                        log_slope = passes[FILTERED, t, i] + np.log(abs(rates[i, k])) + passes[LATER, t, k]
+                        slope += weights[s] * np.sign(rates[i, k]) * capped_exp(log_slope)
+                    else:
                         for j in range(n_states):
                             slope += d_rows[t, i, j] * (rates[i, k] * by_row[t, k, j])
             result[t] -= slope

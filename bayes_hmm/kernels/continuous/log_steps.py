@@ -1,14 +1,14 @@
 """Step matrices in logarithms, for the rare step with a probability too small to hold.
 
 A ladder has exp(Q t) for spans t that double up to the gap. The shortest is so short that a second jump
-within it is lost in rounding. Steps are described as in `kernels.continuous_steps`.
+within it is lost in rounding. Steps are described as in `continuous.steps`.
 """
 
 import numpy as np
 
 from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, Out2, Out3, OutBools, inlined, routine
 from bayes_hmm.kernels.continuous.steps import MAX_HALVINGS, ROW_SUM_TOLERANCE
-from bayes_hmm.kernels.markov.logs import LARGEST_LOG_SLOPE
+from bayes_hmm.kernels.markov.logs import capped_exp, entries_in_use
 from bayes_hmm.kernels.rows import log_add
 
 THIN = 1e-250
@@ -115,9 +115,11 @@ def log_ladder(generator: F2, gap: float) -> tuple[Out2, Out3, Out3]:
 
 
 @routine
-def log_step_matrices(generator: F3, gaps: F1, entries: I1, exact: B1, steps: F3, wanted: B1) -> tuple[Out3, OutBools]:
-    """The logs of the `wanted` among the step matrices `steps`, and which of those are thin."""
-    n_states = steps.shape[1]
+def log_step_matrices(
+    generator: F3, gaps: F1, entries: I1, exact: B1, steps: F3, lengths: I1, step_of_row: I1, chosen: B1
+) -> tuple[Out3, OutBools]:
+    """The logs of the step matrices `steps` that the chosen sequences take, and which of those are thin."""
+    n_states, wanted = steps.shape[1], entries_in_use(len(gaps), lengths, step_of_row, chosen)
     result, thin = np.empty(steps.shape), np.zeros(len(gaps), dtype=np.bool_)
     for u in range(len(gaps)):
         if not wanted[u]:
@@ -137,7 +139,7 @@ def log_step_matrices(generator: F3, gaps: F1, entries: I1, exact: B1, steps: F3
 
 
 @routine
-def add_generator_gradient(generator: F2, gap: float, exact: bool, log_slope: F2, sign: float, out: Out2) -> None:
+def _add_step_gradient(generator: F2, gap: float, exact: bool, log_slope: F2, sign: float, out: Out2) -> None:
     """Add the slope in Q that follows from a step's slope, which is `sign` times exp(`log_slope`), transposed.
 
     A squaring of P sends a transposed slope E to P E + E P.
@@ -155,4 +157,16 @@ def add_generator_gradient(generator: F2, gap: float, exact: bool, log_slope: F2
     for i in range(n_states):
         for j in range(n_states):
             total = log_add(slope[j, i] + np.log(gap) - top * np.log(2.0), -np.inf if i == j else d_jumps[j, i])
-            out[i, j] += sign * np.exp(min(total, LARGEST_LOG_SLOPE))
+            out[i, j] += sign * capped_exp(total)
+
+
+@routine
+def add_thin_gradient(generator: F3, gaps: F1, entries: I1, exact: B1, log_slopes: F3, d_generator: Out3) -> None:
+    """Add the slope in the generators that follows from what `markov.logs.add_results` returned."""
+    for at in range(len(log_slopes)):
+        u, used = at // 2, False
+        for log_slope in log_slopes[at].reshape(-1):
+            used |= log_slope > -np.inf
+        if used:
+            m, sign = entries[u], 1.0 - 2 * (at % 2)
+            _add_step_gradient(generator[m], gaps[u], exact[u], log_slopes[at], sign, d_generator[m])

@@ -14,20 +14,12 @@ import numpy as np
 from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, WIDTH, Out1, Out2, Out3, OutBools, routine
 from bayes_hmm._backend.simd import add_outer, any_above, load, store, total, vecmat, zeros
 from bayes_hmm.kernels.logarithms import take_logs
-from bayes_hmm.kernels.markov.logs import FILTER, GRADIENT, LEAVE_OUT, log_passes
-from bayes_hmm.kernels.rows import aligned, check_initial, check_rows, entry, scale_emissions
+from bayes_hmm.kernels.markov.logs import FILTER, GRADIENT, LEAVE_OUT, add_results, log_matrices, log_passes
+from bayes_hmm.kernels.rows import aligned, check_markov, entry, scale_emissions
 
 _RESCALE_BELOW = 1e-30
 _HARMLESS_DOUBT = 1e250
 _GROUP_CELLS = 32_768
-
-
-@routine
-def check(n_rows: int, n_states: int, initial: F2, transition: F3, lengths: I1, index: I1) -> None:
-    check_rows(n_rows, lengths, index, len(transition))
-    check_initial(initial, len(lengths), n_states)
-    if transition.shape[1] != n_states or transition.shape[2] != n_states:
-        raise ValueError("transition needs one row and one column for each state")
 
 
 @routine
@@ -116,7 +108,7 @@ def passes(
     Short sequences go in groups that stay in the processor's cache from one pass to the next.
     """
     n_rows, n_states = log_emission.shape
-    check(n_rows, n_states, initial, transition, lengths, index)
+    check_markov(n_rows, n_states, initial, transition, lengths, index)
     if task != FILTER and len(weights) != len(lengths):
         raise ValueError("there must be one weight for each sequence")
     n_entries, n_laws, size = len(transition), len(initial), n_states * n_states
@@ -144,8 +136,9 @@ def passes(
             slopes = rows[own], d_initial[laws], d_transition[moves]
             _backward(emission, *chain, weights[some], task, in_logs[some], *slopes)
     if in_logs.any():
-        arrays = log_emission, initial, transition, lengths, index
-        log_passes(*arrays, weights, task, in_logs, loglik, rows, d_initial, d_transition)
+        log_transition = log_matrices(transition, lengths, index, in_logs)
+        logs = log_passes(log_emission, initial, log_transition, lengths, index, in_logs, task, loglik)
+        add_results(logs, lengths, index, in_logs, task, weights, in_logs[:0], rows, d_initial, d_transition)
     return loglik, rows, d_initial, d_transition, in_logs
 
 

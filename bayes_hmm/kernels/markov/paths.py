@@ -1,11 +1,11 @@
-"""Filters and state paths of a hidden Markov model. Arguments are as in `kernels.markov`."""
+"""Filters and state paths of a hidden Markov model. Arguments are as in `markov.likelihood`."""
 
 import numpy as np
 
 from bayes_hmm._backend.linking import F1, F2, F3, I1, WIDTH, Out1, Out2, OutInts, inlined, routine
 from bayes_hmm._backend.simd import any_above, largest, load, maxplus, store, total, zeros
-from bayes_hmm.kernels.markov.likelihood import check, forward
-from bayes_hmm.kernels.rows import check_path, entry
+from bayes_hmm.kernels.markov.likelihood import forward
+from bayes_hmm.kernels.rows import check_markov, check_path, entry
 
 
 @inlined
@@ -73,7 +73,7 @@ def sample_path(
 @routine
 def best_path(log_emission: F2, log_initial: F2, log_transition: F3, lengths: I1, index: I1) -> tuple[Out1, OutInts]:
     """The largest log joint probability of each sequence, and the path that has it (Viterbi)."""
-    check(len(log_emission), WIDTH, log_initial, log_transition, lengths, index)
+    check_markov(len(log_emission), WIDTH, log_initial, log_transition, lengths, index)
     scores, path = np.empty(log_emission.shape), np.empty(len(log_emission), dtype=np.int64)
     log_joint, column, zero = np.zeros(len(lengths)), np.empty(WIDTH), zeros(WIDTH)
     stop = 0
@@ -113,7 +113,7 @@ def best_path(log_emission: F2, log_initial: F2, log_transition: F3, lengths: I1
 @routine
 def simulate_path(initial: F2, transition: F3, lengths: I1, index: I1, uniforms: F1) -> OutInts:
     """A path from the dynamics alone, with one uniform a row."""
-    check(len(uniforms), WIDTH, initial, transition, lengths, index)
+    check_markov(len(uniforms), WIDTH, initial, transition, lengths, index)
     path, weights, edges = np.empty(len(uniforms), dtype=np.int64), np.empty(WIDTH), np.zeros((WIDTH, WIDTH + 1))
     stop, held = 0, np.full(WIDTH, -1)
     for s in range(len(lengths)):
@@ -140,7 +140,7 @@ def simulate_path(initial: F2, transition: F3, lengths: I1, index: I1, uniforms:
 def path_log_prior(log_initial: F2, log_transition: F3, lengths: I1, index: I1, path: I1) -> Out1:
     """Each sequence's log probability of a path under the dynamics alone."""
     n_states = log_initial.shape[1]
-    check(len(path), n_states, log_initial, log_transition, lengths, index)
+    check_markov(len(path), n_states, log_initial, log_transition, lengths, index)
     check_path(path, n_states)
     result = np.empty(len(lengths))
     stop = 0

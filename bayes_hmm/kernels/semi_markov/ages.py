@@ -1,4 +1,4 @@
-"""How the semi-Markov kernels lay out ages, and the law of a sequence's first age.
+"""How the semi-Markov kernels lay out ages, and the distribution of a sequence's first age.
 
 Their arguments are `log_emission` (N, K), `initial` (1 or S, K), `jump` (1 or M, K, K), `logit_hazard`
 (1 or M, K, D), `start_ages` (1 or S, K, D; read only for a GIVEN start), `lengths` (S,), `index` (N, or
@@ -9,9 +9,12 @@ eight. Slots past a state's last age repeat its hazard, which changes nothing as
 The first slot of its last vector holds every older age.
 """
 
-import numpy as np
+from typing import Annotated, Any, NamedTuple, get_args
 
-from bayes_hmm._backend.linking import F1, F2, F3, I1, Out1, Out2, Out3, inlined, routine
+import numpy as np
+from numba import types
+
+from bayes_hmm._backend.linking import F1, F2, F3, I1, Out1, Out2, Out3, OutInts, inlined, routine
 from bayes_hmm._backend.simd import exp, largest, load, maximum, store, total, zeros
 from bayes_hmm.kernels.logarithms import log1p
 from bayes_hmm.kernels.rows import aligned, check_initial, check_rows, entry
@@ -19,10 +22,52 @@ from bayes_hmm.kernels.rows import aligned, check_initial, check_rows, entry
 ENTRY, EQUILIBRIUM, GIVEN = range(3)
 LOWEST = -1e308
 
-Model = tuple[F2, F3, F3, I1, I1, I1, I1, F2]
-"""initial, jump, start_ages, index, edges, each state's number of ages, offsets, and the logits by slot."""
-Slopes = tuple[Out2, Out2, Out3, Out2, Out3]
-"""The gradient in log_emission, initial, jump, the logits by slot, and start_ages."""
+
+class ModelArrays(NamedTuple):
+    """The arguments as `prepare` lays them out.
+
+    `entry_of_row` is the index, and `start` and `complete` are the two edges. State k has `sizes[k]` ages.
+    `logits` are those of the hazards, by slot.
+    """
+
+    initial: F2
+    jump: F3
+    start_ages: F3
+    entry_of_row: I1
+    start: int
+    complete: int
+    sizes: OutInts
+    offsets: OutInts
+    logits: Out2
+
+
+class LogArrays(NamedTuple):
+    """The logarithms of jump and, by slot, of the probabilities of ending and of going on."""
+
+    jump: Out3
+    end: Out2
+    stay: Out2
+
+
+class SlopeArrays(NamedTuple):
+    """The gradient in log_emission (`rows`), initial, jump, the logits by slot, and start_ages."""
+
+    rows: Out2
+    d_initial: Out2
+    d_jump: Out3
+    d_logits: Out2
+    d_start: Out3
+
+
+def _numba_type(record: Any) -> Any:
+    fields = [types.int64 if kind is int else get_args(kind)[1] for kind in record.__annotations__.values()]
+    return types.NamedTuple(fields, record)
+
+
+# The records as a routine's annotations name them.
+Model = Annotated[ModelArrays, _numba_type(ModelArrays)]
+Logs = Annotated[LogArrays, _numba_type(LogArrays)]
+Slopes = Annotated[SlopeArrays, _numba_type(SlopeArrays)]
 
 
 @inlined
@@ -73,7 +118,8 @@ def prepare(
         raise ValueError("ages needs one entry for each state")
     if len(edges) != 2 or not ENTRY <= edges[0] <= GIVEN:
         raise ValueError("edges must hold a kind of start and a kind of end")
-    given = edges[0] == GIVEN
+    start, complete = edges
+    given = start == GIVEN
     if given and (
         (len(start_ages) != 1 and len(start_ages) != len(lengths))
         or start_ages.shape[1] != n_states
@@ -92,18 +138,7 @@ def prepare(
         for k in range(n_states):
             for d in range(offsets[k + 1] - offsets[k]):
                 logits[m, offsets[k] + d] = logit_hazard[m, k, min(d, sizes[k] - 1)]
-    return initial, jump, start_ages, index, edges, sizes, offsets, logits
-
-
-@routine
-def by_column(by_slot: F2, sizes: I1, offsets: I1, n_columns: int) -> Out3:
-    """Rows of slots as (rows, K, D), with each state's repeated slots added to its last age."""
-    result = np.zeros((len(by_slot), len(sizes), n_columns))
-    for m in range(len(by_slot)):
-        for k in range(len(sizes)):
-            for d in range(offsets[k + 1] - offsets[k]):
-                result[m, k, min(d, sizes[k] - 1)] += by_slot[m, offsets[k] + d]
-    return result
+    return ModelArrays(initial, jump, start_ages, index, start, complete, sizes, offsets, logits)
 
 
 @routine
@@ -140,19 +175,18 @@ def log_dot(a: F1, b: F2, row: int, low: int, high: int) -> float:
 
 @routine
 def start_key(model: Model, s: int, first_row: int) -> int:
-    """A number that two sequences share if their first ages have the same law."""
-    _, _, start_ages, index, edges, _, _, logits = model
-    if edges[0] == GIVEN:
-        return min(s, len(start_ages) - 1)
-    return shared_entry(index, len(logits), first_row) if edges[0] == EQUILIBRIUM else 0
+    """A number that two sequences share if their first ages have the same distribution."""
+    if model.start == GIVEN:
+        return min(s, len(model.start_ages) - 1)
+    return shared_entry(model.entry_of_row, len(model.logits), first_row) if model.start == EQUILIBRIUM else 0
 
 
 @routine
 def log_start(model: Model, key: int) -> Out1:
     """log P(first age | state) by slot, for a `start_key`."""
-    _, _, start_ages, _, edges, sizes, offsets, logits = model
+    start_ages, sizes, offsets, logits = model.start_ages, model.sizes, model.offsets, model.logits
     law = np.full(logits.shape[1], -np.inf)
-    if edges[0] == EQUILIBRIUM:
+    if model.start == EQUILIBRIUM:
         log_end, log_stay = hazard_tables(logits[key : key + 1], True)
         nothing = np.zeros((1, len(law)))
         for k in range(len(sizes)):
@@ -170,7 +204,7 @@ def log_start(model: Model, key: int) -> Out1:
         return law
     for k in range(len(sizes)):
         law[offsets[k]] = 0.0
-        if edges[0] == GIVEN:
+        if model.start == GIVEN:
             for d in range(sizes[k]):
                 mass = start_ages[key, k, d]
                 for older in range(d + 1, start_ages.shape[2] if d == sizes[k] - 1 else 0):
@@ -188,6 +222,15 @@ def probabilities(logs: F1) -> Out1:
     return result
 
 
+@inlined
+def first_weights(weights: Out1, model: Model, s: int, law: F1, floor: float) -> None:
+    """Fill in sequence s's weights of (state, age) at its first row, each raised by `floor`."""
+    initial, offsets = model.initial, model.offsets
+    for k in range(len(offsets) - 1):
+        for at in range(offsets[k], offsets[k + 1]):
+            weights[at] = initial[min(s, len(initial) - 1), k] * law[at] + floor
+
+
 @routine
 def add_start_gradient(
     model: Model, key: int, law: F1, slope: F1, posterior: F1, ending: F1, staying: F1, slopes: Slopes
@@ -196,13 +239,12 @@ def add_start_gradient(
 
     `ending` and `staying` are the hazard tables of its first row.
     """
-    _, _, start_ages, _, edges, sizes, offsets, _ = model
-    _, _, _, d_logits, d_start = slopes
-    if edges[0] == GIVEN:
+    sizes, offsets, d_logits, d_start = model.sizes, model.offsets, slopes.d_logits, slopes.d_start
+    if model.start == GIVEN:
         for k in range(len(sizes)):
-            for d in range(start_ages.shape[2]):
+            for d in range(d_start.shape[2]):
                 d_start[key, k, d] += slope[offsets[k] + min(d, sizes[k] - 1)]
-    elif edges[0] == EQUILIBRIUM:
+    elif model.start == EQUILIBRIUM:
         for k in range(len(sizes)):
             low, last, in_state = offsets[k], offsets[k] + sizes[k] - 1, 0.0
             for at in range(low, last + 1):

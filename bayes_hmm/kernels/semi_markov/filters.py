@@ -1,4 +1,4 @@
-"""The semi-Markov filter and leave-one-out smoother in probabilities. `semi_markov_ages` lists the arguments.
+"""The semi-Markov filter and leave-one-out smoother in probabilities. `semi_markov.ages` lists the arguments.
 
 Every step adds a `floor` to each age that exceeds what underflow can take, so all weights are upper bounds, and
 their excess grows at least in proportion to the floor. If the `sums` that normalise them do not change when the
@@ -13,6 +13,7 @@ from bayes_hmm._backend.simd import load, shift_down, shift_up, store, total, ze
 from bayes_hmm.kernels.rows import aligned, scale_emissions
 from bayes_hmm.kernels.semi_markov.ages import (
     Model,
+    first_weights,
     hazard_tables,
     log_start,
     prepare,
@@ -38,7 +39,7 @@ def _forward(
     weights: Out2, keep: bool, model: Model, tables: Tables, low: int, high: int, floor: float, laws: Out3, sums: Out2
 ) -> None:
     """From the prediction for row `low`, in `weights[0]`, to that for `high`: in place, or to `keep` one a row."""
-    _, jump, _, index, _, sizes, offsets, _ = model
+    jump, index, sizes, offsets = model.jump, model.entry_of_row, model.sizes, model.offsets
     emission, ending, staying = tables
     zero, width, leaving = zeros(8), weights.shape[1], np.empty(len(sizes))
     for t in range(low, high):
@@ -72,7 +73,7 @@ def _backward(
     sums: Out2,
 ) -> None:  # fmt: skip
     """Take `beta` from row `high` back to `low`, against the predictions in `block`. The sequence ends at `stop`."""
-    _, jump, _, index, edges, sizes, offsets, _ = model
+    jump, index, sizes, offsets = model.jump, model.entry_of_row, model.sizes, model.offsets
     emission, ending, staying = tables
     zero, width, entering, emits = zeros(8), len(beta), np.empty(len(sizes)), np.zeros(len(sizes))
     for t in range(high - 1, low - 1, -1):
@@ -80,7 +81,7 @@ def _backward(
         last, others, joint, later = t == stop - 1, 0.0, 0.0, 0.0
         scale = 1.0 if last else 1.0 / sums[t + 1, LATER]
         for k in range(len(sizes)):
-            emits[k] = 1.0 - edges[1] if last else emission[t + 1, k] * scale
+            emits[k] = 1.0 - model.complete if last else emission[t + 1, k] * scale
             entering[k] = emits[k] * beta[offsets[k]]
         for k in range(len(sizes)):
             leave, at = 1.0 * last, offsets[k + 1] - 8
@@ -102,14 +103,6 @@ def _backward(
 
 
 @routine
-def _open(weights: Out2, model: Model, s: int, law: F1, floor: float) -> None:
-    initial, _, _, _, _, sizes, offsets, _ = model
-    for k in range(len(sizes)):
-        for at in range(offsets[k], offsets[k + 1]):
-            weights[0, at] = initial[min(s, len(initial) - 1), k] * law[at] + floor
-
-
-@routine
 def scaled_filter(
     log_emission: F2, initial: F2, jump: F3, logit_hazard: F3, start_ages: F3, lengths: I1, index: I1,
     ages: I1, edges: I1, leave_out: bool, floor: float, steps: I1, uniforms: F1,
@@ -121,24 +114,25 @@ def scaled_filter(
     """
     n_rows, n_states = log_emission.shape
     model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)
-    ending, staying = hazard_tables(model[7], False)
+    ending, staying = hazard_tables(model.logits, False)
     tables, width = (scale_emissions(log_emission)[0], ending, staying), ending.shape[1]
     laws, sums = np.zeros((LEFT_OUT + 1, n_rows, n_states)), np.ones((n_rows, LATER + 1))
     every = int(np.sqrt(lengths.max())) + 1 if leave_out else 0
     block, kept, beta = aligned(every + 1, width), aligned(every, width), aligned(1, width)[0]
-    path, stop, drawn, held, law = np.empty(len(uniforms), dtype=np.int64), 0, 0, -1, np.empty(0)
+    current, path = block[0], np.empty(len(uniforms), dtype=np.int64)
+    stop, drawn, held, law = 0, 0, -1, np.empty(0)
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         key = start_key(model, s, start)
         if key != held:
             held, law = key, probabilities(log_start(model, key))
-        _open(block, model, s, law, floor)
+        first_weights(current, model, s, law, floor)
         if len(steps):
             if len(steps) != len(lengths) or not 0 < steps[s] <= min(lengths[s], len(path) - drawn):
                 raise ValueError("each sequence needs a number of its last rows, and each of those a uniform")
             _forward(block, False, model, tables, start, stop - steps[s], floor, laws, sums)
             start, own, drawn = stop - steps[s], slice(drawn, drawn + steps[s]), drawn + steps[s]
-            walk(model, ending, block[0].copy(), start, uniforms[own], path[own])
+            walk(model, ending, current.copy(), start, uniforms[own], path[own])
         if not leave_out:
             _forward(block, False, model, tables, start, stop, floor, laws, sums)
             continue

@@ -1,4 +1,4 @@
-"""The likelihood of a hidden semi-Markov model and its gradient. `semi_markov_ages` lists the arguments.
+"""The likelihood of a hidden semi-Markov model and its gradient. `semi_markov.ages` lists the arguments.
 
 Every sequence is tried in probabilities, and done again in logarithms if that is not exact.
 """
@@ -10,9 +10,9 @@ from bayes_hmm.kernels.markov.logs import GRADIENT, LEAVE_OUT
 from bayes_hmm.kernels.rows import aligned, scale_emissions
 from bayes_hmm.kernels.semi_markov.ages import (
     Model,
+    SlopeArrays,
     Slopes,
     add_start_gradient,
-    by_column,
     hazard_tables,
     log_start,
     prepare,
@@ -39,14 +39,13 @@ def _scaled_passes(
     log_emission: F2, model: Model, lengths: I1, weights: F1, task: int, skip: B1, marks: Out3, loglik: Out1
 ) -> Slopes:
     """The gradient of the sequences that are not in `skip`. One that is not exact gets a `loglik` of NaN."""
-    initial, jump, start_ages, _, _, _, offsets, logits = model
-    n_rows, n_states = log_emission.shape
+    (n_rows, n_states), logits = log_emission.shape, model.logits
     emission, floors = scale_emissions(log_emission)
     ending, staying = hazard_tables(logits, False)
     work = aligned(LEFT_OPEN + 1, logits.shape[1])
-    d_jump = np.zeros((n_rows if task == PAIRWISE else len(jump), n_states, n_states))
+    d_jump = np.zeros((n_rows if task == PAIRWISE else len(model.jump), n_states, n_states))
     d_logits = aligned(len(logits) if task == GRADIENT else 0, logits.shape[1])
-    slopes = emission, np.zeros(initial.shape), d_jump, d_logits, np.zeros(start_ages.shape)
+    slopes = SlopeArrays(emission, np.zeros(model.initial.shape), d_jump, d_logits, np.zeros(model.start_ages.shape))
     stop, held, law = 0, -1, np.empty(0)
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
@@ -57,14 +56,14 @@ def _scaled_passes(
         if key != held:
             held, law = key, probabilities(log_start(model, key))
         log_scale, floor = backward(emission, model, ending, staying, start, stop, work, marks, floors)
-        mass = open_sequence(marks[start, EMIT], model, s, law, weights[s], work, slopes[1])
+        mass = open_sequence(marks[start, EMIT], model, s, law, weights[s], work, slopes.d_initial)
         if task == GRADIENT:
-            m = shared_entry(model[3], len(logits), start)
+            m = shared_entry(model.entry_of_row, len(logits), start)
             add_start_gradient(model, key, law, work[SLOPE], work[POSTERIOR], ending[m], staying[m], slopes)
         doubt = forward(marks, model, ending, staying, start, stop, task, weights[s], work, floors, slopes)
         loglik[s] = log_scale + np.log(mass) if doubt + floor / mass < _HARMLESS_DOUBT else np.nan
     if task == GRADIENT and len(logits) == 1:
-        add_flow_gradient(work, offsets, ending[0], staying[0], d_logits[0])
+        add_flow_gradient(work, model.offsets, ending[0], staying[0], d_logits[0])
     for m in range(len(d_logits)):
         for at in range(logits.shape[1]):
             if ending[m, at] == 0.0 or staying[m, at] == 0.0:
@@ -107,7 +106,7 @@ def forward_backward(
     n_rows, n_states = log_emission.shape
     model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)
     loglik, in_logs, _, slopes = passes(log_emission, model, lengths, np.ones(len(lengths)), task)
-    return loglik, in_logs, slopes[0], slopes[2]
+    return loglik, in_logs, slopes.rows, slopes.d_jump
 
 
 @routine
@@ -115,9 +114,8 @@ def value(
     log_emission: F2, initial: F2, jump: F3, logit_hazard: F3, start_ages: F3, lengths: I1, index: I1,
     ages: I1, edges: I1,
 ) -> Out1:  # fmt: skip
-    return forward_backward(log_emission, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges, VALUE)[
-        0
-    ]
+    arrays = initial, jump, logit_hazard, start_ages, lengths, index, ages, edges
+    return forward_backward(log_emission, *arrays, VALUE)[0]
 
 
 @routine
@@ -128,14 +126,10 @@ def value_and_gradient(
     """Log-likelihoods, then the gradient of `weights @ loglik` in the first five arguments."""
     n_rows, n_states = log_emission.shape
     model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)
-    _, _, _, _, _, sizes, offsets, _ = model
     loglik, _, _, slopes = passes(log_emission, model, lengths, weights, GRADIENT)
-    rows, d_initial, d_jump, d_logits, d_start = slopes
-    return (
-        loglik,
-        rows,
-        d_initial,
-        d_jump,
-        by_column(d_logits, sizes, offsets, logit_hazard.shape[2]),
-        d_start,
-    )
+    sizes, offsets, by_slot, d_hazard = model.sizes, model.offsets, slopes.d_logits, np.zeros(logit_hazard.shape)
+    for m in range(len(by_slot)):
+        for k in range(n_states):
+            for d in range(offsets[k + 1] - offsets[k]):  # the slots past a state's last age repeat it
+                d_hazard[m, k, min(d, sizes[k] - 1)] += by_slot[m, offsets[k] + d]
+    return loglik, slopes.rows, slopes.d_initial, slopes.d_jump, d_hazard, slopes.d_start

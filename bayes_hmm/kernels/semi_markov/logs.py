@@ -10,14 +10,15 @@ import numpy as np
 from bayes_hmm._backend.linking import F1, F2, F3, I1, Out1, Out2, Out3, inlined, routine
 from bayes_hmm._backend.simd import Vector, exp, largest, load, maximum, shift_down, shift_up, store, zeros
 from bayes_hmm.kernels.logarithms import log1p
-from bayes_hmm.kernels.markov.logs import GRADIENT, LARGEST_LOG_SLOPE, LEAVE_OUT
+from bayes_hmm.kernels.markov.logs import GRADIENT, LEAVE_OUT, capped_exp
 from bayes_hmm.kernels.rows import aligned, log_add
 from bayes_hmm.kernels.semi_markov.ages import (
     LOWEST,
+    LogArrays,
+    Logs,
     Model,
     Slopes,
     add_start_gradient,
-    by_column,
     hazard_tables,
     log_dot,
     log_start,
@@ -29,20 +30,16 @@ from bayes_hmm.kernels.semi_markov.ages import (
 
 EMIT, LEAVE, ENTER, TAIL, TOP = range(5)
 VALUE, PAIRWISE = LEAVE_OUT + 1, LEAVE_OUT + 2
-"""Two tasks beside those of `markov_logs`. PAIRWISE gives the gradient in each row's own jump matrix."""
-
-Logs = tuple[F3, F2, F2]
-"""The logarithms of jump and, by slot, of the probabilities of ending and of going on."""
+"""Two tasks beside those of `markov.logs`. PAIRWISE gives the gradient in each row's own jump matrix."""
 
 
 @routine
 def log_tables(model: Model) -> Logs:
-    jump = model[1]
-    log_jump = np.empty(jump.shape)
-    for at in np.ndindex(jump.shape):
-        log_jump[at] = np.log(jump[at])
-    log_end, log_stay = hazard_tables(model[7], True)
-    return log_jump, log_end, log_stay
+    log_jump = np.empty(model.jump.shape)
+    for at in np.ndindex(log_jump.shape):
+        log_jump[at] = np.log(model.jump[at])
+    log_end, log_stay = hazard_tables(model.logits, True)
+    return LogArrays(log_jump, log_end, log_stay)
 
 
 @inlined
@@ -66,10 +63,10 @@ def grow_older(alpha: Out1, log_stay: F2, m: int, low: int, high: int, emit: flo
 
 
 @routine
-def _step(alpha: Out1, model: Model, logs: Logs, t: int, emit: F1, leaving: Out1) -> None:
+def log_step(alpha: Out1, model: Model, logs: Logs, t: int, emit: F1, leaving: Out1) -> None:
     """From the prediction for row t to that for t + 1. `leaving` gets each state's weight of ending at t."""
-    _, _, _, index, _, _, offsets, _ = model
-    log_jump, log_end, log_stay = logs
+    index, offsets = model.entry_of_row, model.offsets
+    log_jump, log_end, log_stay = logs.jump, logs.end, logs.stay
     m, j = shared_entry(index, len(log_end), t), shared_entry(index, len(log_jump), t)
     for k in range(len(emit)):
         leaving[k] = log_dot(alpha, log_end, m, offsets[k], offsets[k + 1]) + emit[k]
@@ -91,8 +88,8 @@ def log_backward(
     With `best`, maxima replace sums. If `every` is not 0, `history` keeps every so many rows' `beta`,
     counted from `low`. Returns the log scale that was taken out of the emissions.
     """
-    _, _, _, index, edges, sizes, offsets, _ = model
-    log_jump, log_end, log_stay = logs
+    index, sizes, offsets = model.entry_of_row, model.sizes, model.offsets
+    log_jump, log_end, log_stay = logs.jump, logs.end, logs.stay
     zero, log_scale = zeros(8), 0.0
     for t in range(high - 1, low - 1, -1):
         base, j = shared_entry(index, len(log_end), t) * len(beta), shared_entry(index, len(log_jump), t)
@@ -102,7 +99,7 @@ def log_backward(
             if t == stop - 1:
                 leave = 0.0
                 for at in range(offsets[k], tail + 8, 8):
-                    now = load(zero, log_end, base + at) if edges[1] else zero
+                    now = load(zero, log_end, base + at) if model.complete else zero
                     store(beta, at, now)
                     tops = maximum(now, tops)
             else:
@@ -133,9 +130,9 @@ def log_backward(
 
 
 @routine
-def _open(model: Model, s: int, law: F1, shift: float) -> Out1:
+def log_opening(model: Model, s: int, law: F1, shift: float) -> Out1:
     """Sequence s's log weights of (state, age) at its first row."""
-    initial, _, _, _, _, sizes, offsets, _ = model
+    initial, sizes, offsets = model.initial, model.sizes, model.offsets
     alpha = aligned(1, len(law))[0]
     for k in range(len(sizes)):
         log_initial = np.log(initial[min(s, len(initial) - 1), k])
@@ -147,17 +144,17 @@ def _open(model: Model, s: int, law: F1, shift: float) -> Out1:
 @routine
 def _add_left_edge(model: Model, s: int, key: int, law: F1, ahead: F2, weight: float, slopes: Slopes) -> None:
     """`ahead[0]` is the log slope of the log-likelihood in each (state, age) at the first row."""
-    initial, _, _, _, _, sizes, offsets, _ = model
+    initial, sizes, offsets = model.initial, model.sizes, model.offsets
     row, slope, posterior = min(s, len(initial) - 1), np.empty(len(law)), np.empty(len(law))
     for k in range(len(sizes)):
         in_state = log_dot(law, ahead, 0, offsets[k], offsets[k + 1])
-        slopes[1][row, k] += weight * np.exp(min(in_state, LARGEST_LOG_SLOPE))
+        slopes.d_initial[row, k] += weight * capped_exp(in_state)
         log_initial = np.log(initial[row, k])
         for at in range(offsets[k], offsets[k + 1]):
-            slope[at] = weight * np.exp(min(log_initial + ahead[0, at], LARGEST_LOG_SLOPE))
+            slope[at] = weight * capped_exp(log_initial + ahead[0, at])
             posterior[at] = weight * np.exp(log_initial + ahead[0, at] + law[at])
-    m = min(key, len(model[7]) - 1)
-    ending, staying = hazard_tables(model[7][m : m + 1], False)
+    m = min(key, len(model.logits) - 1)
+    ending, staying = hazard_tables(model.logits[m : m + 1], False)
     add_start_gradient(model, key, probabilities(law), slope, posterior, ending[0], staying[0], slopes)
 
 
@@ -170,9 +167,9 @@ def log_passes(
 
     The backward pass keeps about sqrt(length) of its vectors, and is redone from them a block at a time.
     """
-    _, jump, _, index, _, sizes, offsets, logits = model
-    rows, _, d_jump, d_logits, _ = slopes
-    log_end, width, n_states, zero = logs[1], logits.shape[1], len(sizes), zeros(8)
+    jump, index, offsets, logits = model.jump, model.entry_of_row, model.offsets, model.logits
+    rows, d_jump, d_logits = slopes.rows, slopes.d_jump, slopes.d_logits
+    log_end, width, n_states, zero = logs.end, logits.shape[1], len(model.sizes), zeros(8)
     every = int(np.sqrt(stop - start)) + 1
     beta, kept, block = aligned(1, width)[0], aligned(every + 1, width), aligned(every, width)
     log_scale = log_backward(log_emission, model, logs, start, stop, stop, False, beta, marks, kept, every)
@@ -181,14 +178,14 @@ def log_passes(
     for k in range(n_states):
         for at in range(offsets[k], offsets[k + 1]):
             ahead[0, at] = marks[start, EMIT, k] + beta[at]
-    log_mass = log_dot(_open(model, s, law, 0.0), ahead, 0, 0, width)
+    log_mass = log_dot(log_opening(model, s, law, 0.0), ahead, 0, 0, width)
     if task == VALUE or not log_mass > -np.inf:
         return log_scale + log_mass
     if task == GRADIENT:
         for at in range(width):
             ahead[0, at] -= log_mass
         _add_left_edge(model, s, key, law, ahead, weight, slopes)
-    alpha, emit, leaving = _open(model, s, law, log_mass), np.empty(n_states), np.empty(n_states)
+    alpha, emit, leaving = log_opening(model, s, law, log_mass), np.empty(n_states), np.empty(n_states)
     for t in range(start, stop):
         number, place = divmod(t - start, every)
         if place == 0:
@@ -208,29 +205,49 @@ def log_passes(
                 slope = exp(end + marks[t, LEAVE, k]) - exp(end + load(zero, block, place * width + at))
                 store(d_logits, base + at, load(zero, d_logits, base + at) + slope * weight)
         if t < stop - 1:
-            _step(alpha, model, logs, t, emit, leaving)
+            log_step(alpha, model, logs, t, emit, leaving)
             j = t if task == PAIRWISE else shared_entry(index, len(jump), t)
             for i in range(n_states if task in (GRADIENT, PAIRWISE) else 0):
                 for k in range(n_states):
-                    log_slope = leaving[i] + marks[t + 1, ENTER, k]
-                    d_jump[j, i, k] += weight * np.exp(min(log_slope, LARGEST_LOG_SLOPE))
+                    d_jump[j, i, k] += weight * capped_exp(leaving[i] + marks[t + 1, ENTER, k])
     return log_scale + log_mass
+
+
+@inlined
+def _largest_weight(alpha: F1, low: int, high: int) -> float:
+    tops = zeros(8) - np.inf
+    for at in range(low, high, 8):
+        tops = maximum(load(tops, alpha, at), tops)
+    return largest(tops)
+
+
+@routine
+def _copy_ages(source: F1, target: Out1, n_ages: int) -> None:
+    """Copy one state's log weights by age. The last of the target's `n_ages` takes all older ones too."""
+    for d in range(len(target)):
+        target[d] = source[d] if d < min(n_ages, len(source)) else -np.inf
+    for d in range(n_ages, len(source)):
+        if source[d] > -np.inf:
+            target[n_ages - 1] = log_add(target[n_ages - 1], source[d])
 
 
 @routine
 def filter_ages(
     log_emission: F2, initial: F2, jump: F3, logit_hazard: F3, start_ages: F3, lengths: I1, index: I1,
-    ages: I1, edges: I1, chosen: I1,
+    ages: I1, edges: I1, chosen: I1, before: F2, done: int,
 ) -> tuple[Out1, Out2, Out2, Out3]:  # fmt: skip
-    """Censored log-likelihoods, the prediction, the filter, and that of ages at the ascending `chosen` rows.
+    """Censored log-likelihoods, the prediction, the filter, and the log filter of ages at the ascending `chosen` rows.
 
-    The filter is all zeros from an impossible row on.
+    The filter is all zeros from an impossible row on. If `done` is not 0, the log weights `before` (states, ages)
+    stand for the first `done` rows of the data, and the results hold from there on. If any rows are chosen, the
+    other rows are scaled by their likeliest age, which is quicker, and only show whether they are possible.
     """
     n_rows, n_states = log_emission.shape
     model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)
-    _, _, _, _, _, sizes, offsets, logits = model
-    logs, nothing = log_tables(model), np.zeros((1, logits.shape[1]))
-    loglik, by_slot = np.zeros(len(lengths)), np.zeros((len(chosen), logits.shape[1]))
+    if done and len(before) != n_states:
+        raise ValueError("before needs one row for each state")
+    sizes, offsets, logs, nothing = model.sizes, model.offsets, log_tables(model), np.zeros((1, model.logits.shape[1]))
+    loglik, by_age = np.zeros(len(lengths)), np.full((len(chosen), n_states, logit_hazard.shape[2]), -np.inf)
     predicted, filtered = np.empty((n_rows, n_states)), np.empty((n_rows, n_states))
     emit, leaving = np.empty(n_states), np.empty(n_states)
     stop, found, held, law = 0, 0, -1, np.empty(0)
@@ -239,19 +256,28 @@ def filter_ages(
         key = start_key(model, s, start)
         if key != held:
             held, law = key, log_start(model, key)
-        alpha = _open(model, s, law, 0.0)
+        alpha = log_opening(model, s, law, 0.0)
         for t in range(start, stop):
-            score = -np.inf
+            score, wanted = -np.inf, found < len(chosen) and chosen[found] == t
             for k in range(n_states):
-                predicted[t, k] = log_dot(alpha, nothing, 0, offsets[k], offsets[k + 1])
-                score = log_add(score, predicted[t, k] + log_emission[t, k])
+                if t == done - 1:
+                    _copy_ages(before[k], alpha[offsets[k] : offsets[k + 1]], sizes[k])
+                emit[k] = 0.0 if t < done else log_emission[t, k]
+                if wanted or len(chosen) == 0:
+                    predicted[t, k] = log_dot(alpha, nothing, 0, offsets[k], offsets[k + 1])
+                    score = log_add(score, predicted[t, k] + emit[k])
+                else:
+                    predicted[t, k] = _largest_weight(alpha, offsets[k], offsets[k + 1])
+                    score = max(score, predicted[t, k] + emit[k])
             loglik[s] += score
-            wanted = found < len(chosen) and chosen[found] == t
             for k in range(n_states):
-                emit[k] = log_emission[t, k] - (score if score > -np.inf else 0.0)
+                emit[k] -= score if score > -np.inf else 0.0
                 predicted[t, k], filtered[t, k] = np.exp(predicted[t, k]), np.exp(predicted[t, k] + emit[k])
-                for at in range(offsets[k], offsets[k + 1] if wanted else 0):
-                    by_slot[found, at] = np.exp(alpha[at] + emit[k])
+                if wanted:
+                    _copy_ages(alpha[offsets[k] : offsets[k + 1]], by_age[found, k], sizes[k])
+                    for d in range(sizes[k]):
+                        by_age[found, k, d] += emit[k]
             found += wanted
-            _step(alpha, model, logs, t, emit, leaving)
-    return loglik, predicted, filtered, by_column(by_slot, sizes, offsets, logit_hazard.shape[2])
+            if t < stop - 1:
+                log_step(alpha, model, logs, t, emit, leaving)
+    return loglik, predicted, filtered, by_age

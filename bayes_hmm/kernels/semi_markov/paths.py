@@ -1,6 +1,6 @@
-"""State paths of a hidden semi-Markov model. `semi_markov_ages` lists the arguments.
+"""State paths of a hidden semi-Markov model. `semi_markov.ages` lists the arguments.
 
-A path does not show its first episode's age, so that episode's length has a law of its own: `first`, from
+A path does not show its first episode's age, so that episode's length has a distribution of its own: `first`, from
 `first_episodes`. Later episodes are read off a backward pass's marks, from left to right.
 """
 
@@ -12,7 +12,9 @@ from bayes_hmm.kernels.markov.paths import pick
 from bayes_hmm.kernels.rows import aligned, check_path, log_add
 from bayes_hmm.kernels.semi_markov.ages import (
     EQUILIBRIUM,
+    Logs,
     Model,
+    first_weights,
     hazard_tables,
     log_dot,
     log_start,
@@ -22,25 +24,16 @@ from bayes_hmm.kernels.semi_markov.ages import (
     start_key,
 )
 from bayes_hmm.kernels.semi_markov.likelihood import passes
-from bayes_hmm.kernels.semi_markov.logs import (
-    EMIT,
-    ENTER,
-    LEAVE,
-    VALUE,
-    Logs,
-    grow_older,
-    log_backward,
-    log_tables,
-)
+from bayes_hmm.kernels.semi_markov.logs import EMIT, ENTER, LEAVE, VALUE, grow_older, log_backward, log_tables
 
 _ROUNDING = 1e-13
 
 
 @routine
 def _remaining_in_equilibrium(model: Model, logs: Logs, length: int) -> Out3:
-    """As `_first_lengths`, for constant hazards: the time that remains then has the law of the age."""
-    _, _, _, _, _, sizes, offsets, _ = model
-    _, log_end, log_stay = logs
+    """As `_first_lengths`, for constant hazards: the time that remains then is distributed as the age."""
+    sizes, offsets = model.sizes, model.offsets
+    log_end, log_stay = logs.end, logs.stay
     law, result = log_start(model, 0), np.empty((2, length, len(sizes)))
     for k in range(len(sizes)):
         last = offsets[k] + sizes[k] - 1
@@ -59,9 +52,9 @@ def _remaining_in_equilibrium(model: Model, logs: Logs, length: int) -> Out3:
 @routine
 def _first_lengths(model: Model, logs: Logs, key: int, start: int, length: int) -> Out3:
     """Given the state, log P(the first episode ends at a row) and log P(it reaches it), as (2, length, K)."""
-    _, _, _, index, edges, sizes, offsets, _ = model
-    _, log_end, log_stay = logs
-    if edges[0] == EQUILIBRIUM and len(log_end) == 1:
+    index, sizes, offsets = model.entry_of_row, model.sizes, model.offsets
+    log_end, log_stay = logs.end, logs.stay
+    if model.start == EQUILIBRIUM and len(log_end) == 1:
         return _remaining_in_equilibrium(model, logs, length)
     alpha, result = log_start(model, key), np.empty((2, length, len(sizes)))
     nothing = np.zeros((1, len(alpha)))
@@ -74,10 +67,7 @@ def _first_lengths(model: Model, logs: Logs, key: int, start: int, length: int) 
                 result[1, step, k] = log_dot(alpha, nothing, 0, low, high)
                 grow_older(alpha, log_stay, m, low, high, 0.0, -np.inf)
             else:
-                result[0, step, k], result[1, step, k] = (
-                    alpha[high - 8] + log_end[m, high - 8],
-                    alpha[high - 8],
-                )
+                result[0, step, k], result[1, step, k] = alpha[high - 8] + log_end[m, high - 8], alpha[high - 8]
                 alpha[high - 8] += log_stay[m, high - 8]
     return result
 
@@ -99,7 +89,7 @@ def first_episodes(
         for k in range(n_states):
             log_initial = np.log(initial[min(s, len(initial) - 1), k])
             for t in range(start, stop):
-                first[t, k] = log_initial + table[int(t == stop - 1 and not edges[1]), t - start, k]
+                first[t, k] = log_initial + table[int(t == stop - 1 and not model.complete), t - start, k]
     return first
 
 
@@ -121,16 +111,14 @@ def _choose(scores: Out1, best: bool, uniform: float) -> tuple[int, float]:
 @inlined
 def _hazards(model: Model, logs: Logs, k: int, age: int, t: int, stop: int) -> tuple[float, float]:
     """The log probabilities that row t is the last one shown of an episode, and that the episode goes on."""
-    _, _, _, index, edges, sizes, offsets, _ = model
-    _, log_end, log_stay = logs
-    m, at = shared_entry(index, len(log_end), t), offsets[k] + min(age, sizes[k] - 1)
-    return 0.0 if t == stop - 1 and not edges[1] else log_end[m, at], log_stay[m, at]
+    m, at = shared_entry(model.entry_of_row, len(logs.end), t), model.offsets[k] + min(age, model.sizes[k] - 1)
+    return 0.0 if t == stop - 1 and not model.complete else logs.end[m, at], logs.stay[m, at]
 
 
 @routine
 def _trace(marks: F3, model: Model, logs: Logs, first: F2, start: int, stop: int, uniforms: F2, path: OutInts) -> float:
     """Fill in one sequence's path: drawn, or without `uniforms` the best, whose log weight is returned."""
-    index, log_jump, n_states, best = model[3], logs[0], marks.shape[2], len(uniforms) == 0
+    index, log_jump, n_states, best = model.entry_of_row, logs.jump, marks.shape[2], len(uniforms) == 0
     scores = np.empty(n_states * (stop - start))
     for k in range(n_states):
         emitted = 0.0
@@ -181,7 +169,7 @@ def find_path(
     best = len(uniforms) == 0
     if first.shape != log_emission.shape or not (best or uniforms.shape == (n_rows, 2)):
         raise ValueError("first needs the shape of log_emission, and uniforms two entries for each row")
-    logs, beta, path = log_tables(model), aligned(1, model[7].shape[1]), np.zeros(n_rows, dtype=np.int64)
+    logs, beta, path = log_tables(model), aligned(1, model.logits.shape[1]), np.zeros(n_rows, dtype=np.int64)
     if best:
         result, marks = np.empty(len(lengths)), np.empty((n_rows, ENTER + 1, n_states))
         in_logs = np.ones(len(lengths), dtype=np.bool_)
@@ -201,7 +189,7 @@ def find_path(
 @routine
 def walk(model: Model, ending: F2, weights: Out1, start: int, uniforms: F1, path: OutInts) -> None:
     """Fill `path`, which begins at row `start`, from a slot drawn by `weights` and the dynamics. Spoils `weights`."""
-    _, jump, _, index, _, sizes, offsets, _ = model
+    jump, index, sizes, offsets = model.jump, model.entry_of_row, model.sizes, model.offsets
     at, state = pick(weights, len(weights), uniforms[0]), 0
     while at >= offsets[state + 1]:
         state += 1
@@ -226,18 +214,15 @@ def simulate_path(
     """A path from the dynamics alone, with one uniform a row. The last episode is censored."""
     n_rows, n_states = len(uniforms), initial.shape[1]
     model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)
-    _, _, _, _, _, _, offsets, logits = model
-    ending = hazard_tables(logits, False)[0]
-    path, weights = np.empty(n_rows, dtype=np.int64), np.empty(logits.shape[1])
+    ending = hazard_tables(model.logits, False)[0]
+    path, weights = np.empty(n_rows, dtype=np.int64), np.empty(ending.shape[1])
     stop, held, law = 0, -1, np.empty(0)
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         key = start_key(model, s, start)
         if key != held:
             held, law = key, probabilities(log_start(model, key))
-        for k in range(n_states):
-            for at in range(offsets[k], offsets[k + 1]):
-                weights[at] = initial[min(s, len(initial) - 1), k] * law[at]
+        first_weights(weights, model, s, law, 0.0)
         walk(model, ending, weights, start, uniforms[start:stop], path[start:stop])
     return path
 
@@ -253,9 +238,7 @@ def path_log_prior(
     check_path(path, n_states)
     if first.shape != (n_rows, n_states):
         raise ValueError("first needs one entry for each row and state")
-    (log_jump, log_end, log_stay), result = log_tables(model), np.empty(len(lengths))
-    _, _, _, _, _, sizes, offsets, _ = model
-    stop = 0
+    logs, result, stop = log_tables(model), np.empty(len(lengths)), 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         end = start
@@ -264,12 +247,9 @@ def path_log_prior(
         log_prior, begin = first[end, path[start]], start
         for t in range(end + 1, stop):
             if path[t] != path[t - 1]:
-                log_prior += log_jump[shared_entry(index, len(jump), t - 1), path[t - 1], path[t]]
+                log_prior += logs.jump[shared_entry(index, len(jump), t - 1), path[t - 1], path[t]]
                 begin = t
-            m, at = shared_entry(index, len(log_end), t), offsets[path[t]] + min(t - begin, sizes[path[t]] - 1)
-            if t < stop - 1 and path[t + 1] == path[t]:
-                log_prior += log_stay[m, at]
-            elif t < stop - 1 or edges[1]:
-                log_prior += log_end[m, at]
+            log_end, log_stay = _hazards(model, logs, path[t], t - begin, t, stop)
+            log_prior += log_stay if t < stop - 1 and path[t + 1] == path[t] else log_end
         result[s] = log_prior
     return result

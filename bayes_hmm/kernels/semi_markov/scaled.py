@@ -1,6 +1,6 @@
 """The semi-Markov passes in probabilities, which store K numbers a few times over for each row and no ages.
 
-The backward pass runs first, over a vector `beta` of ages, and leaves the marks of `semi_markov_logs`.
+The backward pass runs first, over a vector `beta` of ages, and leaves the marks of `semi_markov.logs`.
 The forward pass takes over its scale, so that `alpha @ beta` is 1 and `alpha * hazard * marks[LEAVE]` is the
 posterior probability that an episode ends at this row and age. What is in an age or a state then follows
 from what entered and what left, to an absolute accuracy of rounding.
@@ -44,7 +44,7 @@ def backward(
     shifts: Out1,
 ) -> tuple[float, float]:  # fmt: skip
     """Returns the log scale and the first row's floor. Each row's floor takes the place of its shift."""
-    _, jump, _, index, edges, _, offsets, _ = model
+    jump, index, offsets = model.jump, model.entry_of_row, model.offsets
     zero, width = zeros(8), work.shape[1]
     for at in range(0, width, 8):
         store(work, at, zero + 1.0)
@@ -53,7 +53,7 @@ def backward(
         base, j = shared_entry(index, len(ending), t) * width, shared_entry(index, len(jump), t)
         peak = 0.0
         for k in range(WIDTH):
-            leave, emit = 1.0, 1.0 - edges[1]
+            leave, emit = 1.0, 1.0 - model.complete
             if t < stop - 1:
                 leave, emit = 0.0, marks[t + 1, EMIT, k]
                 for i in range(WIDTH):
@@ -69,11 +69,7 @@ def backward(
                 at -= 8
             top, emit = largest(maximum(tops, other_tops)), emission[t, k]
             marks[t, EMIT, k], marks[t, ENTER, k] = emit, emit * work[BETA, low]
-            marks[t, LEAVE, k], marks[t, TAIL, k], marks[t, TOP, k] = (
-                leave,
-                work[BETA, offsets[k + 1] - 8],
-                top,
-            )
+            marks[t, LEAVE, k], marks[t, TAIL, k], marks[t, TOP, k] = leave, work[BETA, offsets[k + 1] - 8], top
             peak += emit * top
         log_scale += shifts[t]
         shifts[t], floor = floor, _BETA_FLOOR
@@ -89,7 +85,7 @@ def backward(
 @routine
 def open_sequence(emit: F1, model: Model, s: int, law: F1, weight: float, work: Out2, d_initial: Out2) -> float:
     """Set `alpha` and the posterior at sequence s's first row. Returns the scaled likelihood."""
-    initial, _, _, _, _, _, offsets, _ = model
+    initial, offsets = model.initial, model.offsets
     zero, width, row = zeros(8), len(law), min(s, len(initial) - 1)
     in_state, mass = on_stack(WIDTH, 0.0), 0.0
     for k in range(WIDTH):
@@ -135,8 +131,8 @@ def forward(
 
     Ages from 2 on are kept one slot down, and moved up as they are read; age 1 is in `entering`.
     """
-    _, jump, _, index, edges, _, offsets, _ = model
-    rows, _, d_jump, d_logits, _ = slopes
+    jump, index, offsets = model.jump, model.entry_of_row, model.offsets
+    rows, d_jump, d_logits = slopes.rows, slopes.d_jump, slopes.d_logits
     zero, width = zeros(8), work.shape[1]
     alphas, posteriors, ended = ALPHA * width, POSTERIOR * width, ENDED * width
     by_row = task == GRADIENT and len(ending) > 1
@@ -154,7 +150,7 @@ def forward(
             _drop_negligible_ages(work, offsets, live)
         base, last = shared_entry(index, len(ending), t) * width, t == stop - 1
         for k in range(WIDTH):
-            emit = 1.0 - edges[1] if last else marks[t + 1, EMIT, k]
+            emit = 1.0 - model.complete if last else marks[t + 1, EMIT, k]
             leave, tail = marks[t, LEAVE, k] * weight, offsets[k + 1] - 8
             younger, younger_posterior = zero + entering[k], zero + entered[k]
             mass, ends, other_ends, at, end = zero, zero, zero, offsets[k], live[k]

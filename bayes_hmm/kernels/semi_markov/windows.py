@@ -5,7 +5,7 @@ import numpy as np
 from bayes_hmm._backend.linking import F2, F3, I1, Out3, routine
 from bayes_hmm.kernels.rows import aligned
 from bayes_hmm.kernels.semi_markov.ages import log_dot, log_start, prepare, shared_entry, start_key
-from bayes_hmm.kernels.semi_markov.logs import EMIT, TOP, _open, _step, grow_older, log_backward, log_tables
+from bayes_hmm.kernels.semi_markov.logs import EMIT, TOP, grow_older, log_backward, log_opening, log_step, log_tables
 
 
 @routine
@@ -20,14 +20,14 @@ def window_episodes(
     """
     n_rows, n_states = log_emission.shape
     model = prepare(n_rows, n_states, initial, jump, logit_hazard, start_ages, lengths, index, ages, edges)
-    offsets, logs, width = model[6], log_tables(model), model[7].shape[1]
-    _, log_end, log_stay = logs
+    offsets, logs, width = model.offsets, log_tables(model), model.logits.shape[1]
+    log_end, log_stay = logs.end, logs.stay
     result, marks = np.full((span * span, n_states, n_rows), -np.inf), np.empty((n_rows, TOP + 1, n_states))
     later, episode, leaving, stop = aligned(int(lengths.max()), width), aligned(1, width)[0], np.empty(n_states), 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         log_backward(log_emission, model, logs, start, stop, stop, False, episode, marks, later, 1)
-        alpha = _open(model, s, log_start(model, start_key(model, s, start)), 0.0)
+        alpha = log_opening(model, s, log_start(model, start_key(model, s, start)), 0.0)
         for t in range(start, stop):
             last = min(span, stop - t) - 1
             for a, k in np.ndindex(span, n_states):
@@ -41,5 +41,5 @@ def window_episodes(
                     grow_older(episode, log_stay, m, low, high, 0.0, -np.inf)
                 if a <= last:
                     result[last * span + a, k, t] = log_dot(episode, later, t + last - start, low, high)
-            _step(alpha, model, logs, t, marks[t, EMIT], leaving)
+            log_step(alpha, model, logs, t, marks[t, EMIT], leaving)
     return result

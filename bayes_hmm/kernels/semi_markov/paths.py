@@ -111,8 +111,10 @@ def _choose(scores: Out1, best: bool, uniform: float) -> tuple[int, float]:
 @inlined
 def _hazards(model: Model, logs: Logs, k: int, age: int, t: int, stop: int) -> tuple[float, float]:
     """The log probabilities that row t is the last one shown of an episode, and that the episode goes on."""
-    m, at = shared_entry(model.entry_of_row, len(logs.end), t), model.offsets[k] + min(age, model.sizes[k] - 1)
-    return 0.0 if t == stop - 1 and not model.complete else logs.end[m, at], logs.stay[m, at]
+    index, sizes, offsets, complete = model.entry_of_row, model.sizes, model.offsets, model.complete
+    log_end, log_stay = logs.end, logs.stay  # read inside a branch, a record's arrays cost a count of references
+    m, at = shared_entry(index, len(log_end), t), offsets[k] + min(age, sizes[k] - 1)
+    return 0.0 if t == stop - 1 and not complete else log_end[m, at], log_stay[m, at]
 
 
 @routine
@@ -238,7 +240,8 @@ def path_log_prior(
     check_path(path, n_states)
     if first.shape != (n_rows, n_states):
         raise ValueError("first needs one entry for each row and state")
-    logs, result, stop = log_tables(model), np.empty(len(lengths)), 0
+    (log_jump, log_end, log_stay), result = log_tables(model), np.empty(len(lengths))
+    sizes, offsets, complete, stop = model.sizes, model.offsets, model.complete, 0
     for s in range(len(lengths)):
         start, stop = stop, stop + lengths[s]
         end = start
@@ -247,9 +250,12 @@ def path_log_prior(
         log_prior, begin = first[end, path[start]], start
         for t in range(end + 1, stop):
             if path[t] != path[t - 1]:
-                log_prior += logs.jump[shared_entry(index, len(jump), t - 1), path[t - 1], path[t]]
+                log_prior += log_jump[shared_entry(index, len(jump), t - 1), path[t - 1], path[t]]
                 begin = t
-            log_end, log_stay = _hazards(model, logs, path[t], t - begin, t, stop)
-            log_prior += log_stay if t < stop - 1 and path[t + 1] == path[t] else log_end
+            m, at = shared_entry(index, len(log_end), t), offsets[path[t]] + min(t - begin, sizes[path[t]] - 1)
+            if t < stop - 1 and path[t + 1] == path[t]:
+                log_prior += log_stay[m, at]
+            elif t < stop - 1 or complete:
+                log_prior += log_end[m, at]
         result[s] = log_prior
     return result

@@ -44,7 +44,7 @@ def backward(
     shifts: Out1,
 ) -> tuple[float, float]:  # fmt: skip
     """Returns the log scale and the first row's floor. Each row's floor takes the place of its shift."""
-    jump, index, offsets = model.jump, model.entry_of_row, model.offsets
+    jump, index, offsets, complete = model.jump, model.entry_of_row, model.offsets, model.complete
     zero, width = zeros(8), work.shape[1]
     for at in range(0, width, 8):
         store(work, at, zero + 1.0)
@@ -53,7 +53,7 @@ def backward(
         base, j = shared_entry(index, len(ending), t) * width, shared_entry(index, len(jump), t)
         peak = 0.0
         for k in range(WIDTH):
-            leave, emit = 1.0, 1.0 - model.complete
+            leave, emit = 1.0, 1.0 - complete
             if t < stop - 1:
                 leave, emit = 0.0, marks[t + 1, EMIT, k]
                 for i in range(WIDTH):
@@ -131,7 +131,7 @@ def forward(
 
     Ages from 2 on are kept one slot down, and moved up as they are read; age 1 is in `entering`.
     """
-    jump, index, offsets = model.jump, model.entry_of_row, model.offsets
+    jump, index, offsets, complete = model.jump, model.entry_of_row, model.offsets, model.complete
     rows, d_jump, d_logits = slopes.rows, slopes.d_jump, slopes.d_logits
     zero, width = zeros(8), work.shape[1]
     alphas, posteriors, ended = ALPHA * width, POSTERIOR * width, ENDED * width
@@ -150,7 +150,7 @@ def forward(
             _drop_negligible_ages(work, offsets, live)
         base, last = shared_entry(index, len(ending), t) * width, t == stop - 1
         for k in range(WIDTH):
-            emit = 1.0 - model.complete if last else marks[t + 1, EMIT, k]
+            emit = 1.0 - complete if last else marks[t + 1, EMIT, k]
             leave, tail = marks[t, LEAVE, k] * weight, offsets[k + 1] - 8
             younger, younger_posterior = zero + entering[k], zero + entered[k]
             mass, ends, other_ends, at, end = zero, zero, zero, offsets[k], live[k]

@@ -158,8 +158,8 @@ class BoundParts(BoundModel):
     def _constant_tensors(self) -> dict[str, Tensor]:
         return {name: pt.as_tensor(value) for name, value in self.constants.items()}
 
-    def _function(self, name: Hashable, make: Any, graph: Any, observed: Observed, *types: Any) -> Any:
-        """`graph(values, data, *more)` as a function of `_arguments` and then `more`, which have these `types`."""
+    def function(self, name: Hashable, make: Any, graph: Any, observed: Observed, *types: Any) -> Any:
+        """`graph(values, data, *more)` as a function of `arguments` and then `more`, which have these `types`."""
 
         @in_double
         def build() -> Any:
@@ -173,7 +173,7 @@ class BoundParts(BoundModel):
 
         return self.compiled(name, build)
 
-    def _arguments(self, draw: Values, observed: Observed) -> list[Array]:
+    def arguments(self, draw: Values, observed: Observed) -> list[Array]:
         values = []
         for p in self.free:
             value = draw[p.name]
@@ -186,9 +186,16 @@ class BoundParts(BoundModel):
 
     def evaluate(self, draw: Values, observed: Observed) -> tuple[HiddenChain, Floats]:
         if (function := self._functions.get("evaluate")) is None:
-            function = self._function("evaluate", jitted, self._graph, observed)
-        log_emission, *arrays = function(*self._arguments(draw, observed))
+            function = self.function("evaluate", jitted, self._graph, observed)
+        log_emission, *arrays = function(*self.arguments(draw, observed))
         return self.dynamics.chain_kind.chain(*arrays), log_emission
+
+    def with_enough_ages(self, run: Callable[..., Floats], observed: Observed, limit: int) -> tuple[Floats, int]:
+        """The log filters (draws, sequences, states, ages) that `run` gives, and the age limit that they needed.
+
+        `run` takes a function that evaluates a draw. `limit` is what the same sequence needed before, or 0.
+        """
+        return run(lambda draw: self.evaluate(draw, observed)), 0
 
     def emit(
         self, draw: Values, observed: Observed, path: Ints, new: Bools | None, rng: np.random.Generator
@@ -198,11 +205,11 @@ class BoundParts(BoundModel):
 
         records, values = observed.records, dict(observed.values)
         if self.streams:
-            function = self._function("emit", sampler, graph, observed, pt.lvector, pt.lvector)
+            function = self.function("emit", sampler, graph, observed, pt.lvector, pt.lvector)
             # An autoregression runs on through rows that are not new, so only a forecast may skip its history.
             skip = new is not None and not new[records.starts].any()
             at = np.flatnonzero(new) if new is not None and skip else np.arange(len(path))
-            results = function(rng, *self._arguments(draw, observed), at, path[at] if skip else path)
+            results = function(rng, *self.arguments(draw, observed), at, path[at] if skip else path)
             for stream, result in zip(self.streams, results, strict=True):
                 y, drawn = values[stream.column], result
                 if skip:
@@ -217,8 +224,8 @@ class BoundParts(BoundModel):
 
     def cdf(self, draw: Values, observed: Observed, column: Hashable, y: Floats) -> Floats:
         stream = self.streams[self.emitted.index(column)]
-        function = self._function(("cdf", column), interpreted, lambda *args: [stream.cdf(*args)], observed, pt.dvector)
-        return function(*self._arguments(draw, observed), y)[0]  # type: ignore[no-any-return]
+        function = self.function(("cdf", column), interpreted, lambda *args: [stream.cdf(*args)], observed, pt.dvector)
+        return function(*self.arguments(draw, observed), y)[0]  # type: ignore[no-any-return]
 
     def columns(self, values: Mapping[Hashable, Floats]) -> dict[Hashable, Array]:
         columns: dict[Hashable, Array] = {}

@@ -82,7 +82,7 @@ def test_a_read_only_install_compiles_once_and_elsewhere(home, wheel, folder):
 
     run_example(python, work, **options)
     cache = compiled(work)
-    assert {"markov", "string"} <= {path.name.split(".")[0] for path in cache}, "our kernels and PyTensor's graphs"
+    assert {"likelihood", "string"} <= {path.name.split(".")[0] for path in cache}, "our kernels and PyTensor's graphs"
     run_example(python, work, **options)
     assert compiled(work) == cache
     assert set((folder / "venv").rglob("*")) == installed

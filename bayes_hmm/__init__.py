@@ -1,7 +1,16 @@
-"""Bayesian hidden Markov models in discrete time, in continuous time, and with explicit dwell times."""
+"""Bayesian hidden Markov models in discrete time, in continuous time, and with explicit dwell times.
+
+Describe a model with `HMM`, `HSMM` or `CTHMM`, and call its `fit` on a data frame. The `Fit` that comes back has the
+parameters, the hidden states, dwell times, forecasts and checks.
+"""
 
 from bayes_hmm import datasets, dwell, likelihood, plots, relabel, studies
+from bayes_hmm.checks.diagnosis import Diagnosis, Finding
+from bayes_hmm.checks.durations import DurationCheck
+from bayes_hmm.checks.observations import ObservationCheck
+from bayes_hmm.checks.residuals import Residuals
 from bayes_hmm.cthmm import CTHMM
+from bayes_hmm.emissions.base import Emission
 from bayes_hmm.emissions.categorical import Categorical
 from bayes_hmm.emissions.circular import VonMises, WrappedCauchy
 from bayes_hmm.emissions.custom import Custom
@@ -22,51 +31,29 @@ from bayes_hmm.emissions.multivariate import MvNormal
 from bayes_hmm.emissions.zeros import Hurdle, ZeroInflated
 from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.fit import Fit
+from bayes_hmm.fit.continuous import ContinuousFit
+from bayes_hmm.fit.semi_markov import SemiMarkovFit
 from bayes_hmm.hmm import HMM
 from bayes_hmm.hsmm import HSMM
 from bayes_hmm.likelihood.distributions import ContinuousHiddenMarkov, HiddenMarkov, HiddenSemiMarkov
 from bayes_hmm.loading.reading import load
 from bayes_hmm.own_models import from_pymc
 from bayes_hmm.parameters.priors import Prior
-from bayes_hmm.results.switching import agreement, relabel_draws
+from bayes_hmm.results.effects import Effects
+from bayes_hmm.results.online import OnlineFilter
+from bayes_hmm.results.scores import FutureScore
+from bayes_hmm.results.switching import Relabelling, agreement, relabel_draws
 
-__all__ = [
-    "CTHMM",
-    "HMM",
-    "HSMM",
-    "Bernoulli",
-    "Beta",
-    "Binomial",
-    "Categorical",
-    "ContinuousHiddenMarkov",
-    "Custom",
-    "DataError",
-    "Exponential",
-    "Fit",
-    "FitWarning",
-    "Gamma",
-    "HiddenMarkov",
-    "HiddenSemiMarkov",
-    "Hurdle",
-    "LogNormal",
-    "MvNormal",
-    "NegativeBinomial",
-    "Normal",
-    "Poisson",
-    "Prior",
-    "StudentT",
-    "VonMises",
-    "Weibull",
-    "WrappedCauchy",
-    "ZeroInflated",
-    "agreement",
-    "datasets",
-    "dwell",
-    "from_pymc",
-    "likelihood",
-    "load",
-    "plots",
-    "relabel",
-    "relabel_draws",
-    "studies",
-]
+# Models; emission families; fits and what they return; PyMC models; relabelling; errors; subpackages.
+__all__ = [  # noqa: RUF022
+    "HMM", "HSMM", "CTHMM", "Prior",
+    "Normal", "StudentT", "LogNormal", "Gamma", "Weibull", "Exponential", "Beta", "VonMises", "WrappedCauchy",
+    "Poisson", "NegativeBinomial", "Bernoulli", "Binomial", "Categorical",
+    "MvNormal", "ZeroInflated", "Hurdle", "Custom", "Emission",
+    "Fit", "SemiMarkovFit", "ContinuousFit", "load",
+    "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects", "FutureScore", "OnlineFilter",
+    "HiddenMarkov", "HiddenSemiMarkov", "ContinuousHiddenMarkov", "from_pymc",
+    "relabel_draws", "agreement", "Relabelling",
+    "DataError", "FitWarning",
+    "datasets", "dwell", "likelihood", "plots", "relabel", "studies",
+]  # fmt: skip

@@ -26,26 +26,64 @@ from bayes_hmm.parameters.predictors import BindingContext
 @checked_init
 @dataclass(frozen=True, repr=False, eq=False)
 class CTHMM(Model):
-    """A hidden Markov model in continuous time: a `generator` Q moves the state by exp(Q dt) between rows.
+    """A hidden Markov model in continuous time, for observations at irregular times such as clinic visits.
 
-    It takes the options of `Model`, of which it needs `time`. `transitions` acts on the logarithms of the rates.
+    The matrix `generator`, Q, holds the rate of each move, and over a gap dt the state moves by exp(Q dt). The other
+    parameters are `initial` and `<column>_<parameter>`. A model holds no data and never changes: `fit`, `fit_mle` and
+    `fix` each return a `ContinuousFit`.
 
     Parameters
     ----------
-    unit : a length of time, such as "days"
-        What rates are per. Dates need it; for a numeric time column it says what the numbers count.
-    exact : states
+    states : int or list of names
+        The number of hidden states, or their names in order.
+    emissions : dict, optional
+        An emission family for each observed column, such as `{"count": bh.Poisson()}`. Columns are independent given
+        the state. A model without emissions needs `known`.
+    sequence : column name, optional
+        Says which independent sequence a row belongs to, such as an animal or a patient. By default there is one.
+    time : column name
+        When each row was observed, as numbers or dates. It is required.
+    known : column name, optional
+        Holds the state on the rows where it is known, and is empty on the others.
+    codes : dict, optional
+        Further values of the `known` column, each with the states that it stands for: `{"alive": ["well", "ill"]}`.
+    allowed : list of pairs of states, optional
+        The only moves (from, to) that have a rate. By default, all but those out of an `exact` state.
+    transitions : formula or dict of formulas, optional
+        Covariates of the logarithms of the rates, such as "~ age". A row's values hold until the next row. A dict's key
+        is a pair of states, or a tuple of pairs that share their coefficients. Each move keeps its own intercept.
+    initial : "estimate", "stationary", probabilities or formula, optional
+        The distribution of each sequence's first state. Probabilities are a list, or a dict or Series by state that may
+        leave out those of 0. To vary them, give a dict by sequence or a frame (sequence, state). By default they are
+        estimated; without emissions, the default is to condition on each first state.
+    priors : dict, optional
+        A PyMC `.dist()` or a `Prior` by parameter name, in the data's units: scalar, or with an entry for each state.
+        `describe` lists the names and the default priors.
+    order_by : str, optional
+        The parameter that puts interchangeable states in order. A leading "-" makes the order falling. By default
+        states rise with the location of the first emission.
+    exogenous : list of column names, optional
+        Use it if a check wrongly says that one of these covariates was computed from the observations.
+    unit : length of time, optional
+        The unit of time of the rates, such as "days". Dates need it. For a numeric time column it says what the numbers
+        count.
+    exact : list of states, optional
         Absorbing states, such as death, whose rows in the `known` column give the very moment of entry.
-    follow_up : a number, a date or a column
-        When the visits of those who died would have ended, on the time column's scale. If that holds dates, a
-        number counts from each sequence's first row. Replicates and checks use it; the likelihood does not.
-    initial : as for `Model`, or probabilities for each sequence in a dict or a frame (sequence, state)
-        By default it is estimated. Without emissions, the default is to condition on each first state.
+    follow_up : number, date or column name, optional
+        When the visits of those who died would have ended, on the time column's scale. If that holds dates, a number
+        counts from each sequence's first row. Simulations and checks use it; the likelihood does not.
 
     Examples
     --------
-    >>> bh.CTHMM(["well", "ill", "dead"], {"marker": bh.Normal()}, time="years", sequence="patient",
-    ...          allowed=[("well", "ill"), ("well", "dead"), ("ill", "dead")], exact=["dead"], known="status")
+    >>> import bayes_hmm as bh
+    >>> model = bh.CTHMM(
+    ...     ["well", "ill", "dead"], {"marker": bh.Normal()}, time="years", sequence="patient",
+    ...     allowed=[("well", "ill"), ("well", "dead"), ("ill", "dead")], exact=["dead"], known="status",
+    ... )
+    >>> rates = [[-0.25, 0.2, 0.05], [0, -0.5, 0.5], [0, 0, 0]]
+    >>> fit = model.fix(generator=rates, initial=[0.9, 0.1, 0], marker_mu=[0, 3], marker_sigma=1)
+    >>> fit.first_passage("dead")["passage_mean"].values.round(1)  # mean years to death, from each state
+    array([[[5.6, 2. , 0. ]]])
     """
 
     _: KW_ONLY

@@ -2,7 +2,7 @@
 
 
 class DataError(ValueError):
-    """The data cannot be used as they are. The message names the cause and the remedy."""
+    """The data cannot be used as they are. The message names the cause and the remedy. It is a `ValueError`."""
 
 
 class ImpossibleRow(DataError):

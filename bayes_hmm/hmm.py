@@ -11,13 +11,55 @@ from bayes_hmm.parameters.predictors import BindingContext
 @checked_init
 @dataclass(frozen=True, repr=False, eq=False)
 class HMM(DiscreteTimeModel):
-    """A hidden Markov model: a `transition` matrix moves the state at every step, so dwell times are geometric.
+    """A hidden Markov model, for observations at regular steps whose distribution depends on a hidden state.
 
-    It takes the options of `Model`, and `step`. Staying in a state is always allowed.
+    At every step the matrix `transition` picks the next state, so dwell times are geometric. The other parameters are
+    `initial` and those of the emissions, which are named `<column>_<parameter>`. A model holds no data and never
+    changes: `fit`, `fit_mle` and `fix` each return a `Fit`.
+
+    Parameters
+    ----------
+    states : int or list of names
+        The number of hidden states, or their names in order.
+    emissions : dict, optional
+        An emission family for each observed column, such as `{"count": bh.Poisson()}`. Columns are independent given
+        the state. A model without emissions needs `known`.
+    sequence : column name, optional
+        Says which independent sequence a row belongs to, such as an animal or a patient. By default there is one.
+    time : column name, optional
+        Each row's time. Rows are sorted by it, and a skipped step is a missing observation. By default rows are taken
+        in the order given, one step apart.
+    known : column name, optional
+        Holds the state on the rows where it is known, and is empty on the others.
+    codes : dict, optional
+        Further values of the `known` column, each with the states that it stands for: `{"alive": ["well", "ill"]}`.
+    allowed : list of pairs of states, optional
+        The only moves (from, to) between different states. By default, all. Staying is always allowed.
+    transitions : formula or dict of formulas, optional
+        Covariates of the log odds of each move against staying, such as "~ wind". Row t's covariates act on the move
+        from t to t + 1. A dict's key is a pair of states, or a tuple of pairs that share their coefficients. Each move
+        keeps its own intercept.
+    initial : "estimate", "stationary", probabilities or formula, default "estimate"
+        The distribution of each sequence's first state. "stationary" is the long-run one. Probabilities are a list, or
+        a dict or Series by state that may leave out those of 0.
+    priors : dict, optional
+        A PyMC `.dist()` or a `Prior` by parameter name, in the data's units: scalar, or with an entry for each state.
+        `describe` lists the names and the default priors.
+    order_by : str, optional
+        The parameter that puts interchangeable states in order. A leading "-" makes the order falling. By default
+        states rise with the location of the first emission.
+    exogenous : list of column names, optional
+        Use it if a check wrongly says that one of these covariates was computed from the observations.
+    step : number or length of time, optional
+        The time from one row to the next, such as "30min". It needs `time`, from which it is read by default.
 
     Examples
     --------
-    >>> fit = bh.HMM(3, {"count": bh.Poisson()}).fit(df, random_seed=1)
+    >>> import bayes_hmm as bh
+    >>> model = bh.HMM(["calm", "active"], {"count": bh.Poisson()}, time="year")
+    >>> fit = model.fit(bh.datasets.earthquakes(), random_seed=1, progressbar=False)
+    >>> fit.smooth().idxmax("state").values[[0, 10]].tolist()  # the likeliest states in 1900 and 1910
+    ['calm', 'active']
     """
 
     def _dynamics(self, context: BindingContext) -> MarkovDynamics:

@@ -25,23 +25,64 @@ from bayes_hmm.parameters.predictors import BindingContext
 @checked_init
 @dataclass(frozen=True, repr=False, eq=False)
 class HSMM(DiscreteTimeModel):
-    """A hidden semi-Markov model: an episode's length follows a `dwell` law, and then `jump` picks another state.
+    """A hidden semi-Markov model, for states whose episodes have a typical length.
 
-    It takes the options of `HMM`. `transitions` is a formula on `jump`. A state that `allowed` gives no way out
-    is absorbing, and has no dwell parameters.
+    The length of an episode follows a dwell distribution. When it ends, the matrix `jump` picks another state. The
+    other parameters are `initial`, `dwell_<parameter>` and `<column>_<parameter>`. A model holds no data and never
+    changes: `fit`, `fit_mle` and `fix` each return a `SemiMarkovFit`.
 
     Parameters
     ----------
-    dwell : a law from `bh.dwell`, or a list or dict with one for each state
-        An absorbing state takes no law: leave it out of a dict, or give it None in a list.
-    start : "equilibrium", "entry" or a column name
-        The age of a sequence's first episode: that at a random instant, 1, or what the column has in the first row.
-    end : "censored" or "complete"
-        Whether a sequence's last episode may go on, or ends with it.
+    states : int or list of names
+        The number of hidden states, or their names in order.
+    emissions : dict, optional
+        An emission family for each observed column, such as `{"count": bh.Poisson()}`. Columns are independent given
+        the state. A model without emissions needs `known`.
+    sequence : column name, optional
+        Says which independent sequence a row belongs to, such as an animal or a patient. By default there is one.
+    time : column name, optional
+        Each row's time. Rows are sorted by it, and a skipped step is a missing observation. By default rows are taken
+        in the order given, one step apart.
+    known : column name, optional
+        Holds the state on the rows where it is known, and is empty on the others.
+    codes : dict, optional
+        Further values of the `known` column, each with the states that it stands for: `{"alive": ["well", "ill"]}`.
+    allowed : list of pairs of states, optional
+        The only moves (from, to) between different states. By default, all. A state with no way out is absorbing, and
+        has no dwell parameters.
+    transitions : formula or dict of formulas, optional
+        Covariates of `jump`, such as "~ wind". Row t's covariates act on the move from t to t + 1. A dict's key is a
+        pair of states, or a tuple of pairs that share their coefficients. Each move keeps its own intercept.
+    initial : "estimate", "stationary", probabilities or formula, default "estimate"
+        The distribution of each sequence's first state. "stationary" is the long-run one. Probabilities are a list, or
+        a dict or Series by state that may leave out those of 0.
+    priors : dict, optional
+        A PyMC `.dist()` or a `Prior` by parameter name, in the data's units: scalar, or with an entry for each state.
+        `describe` lists the names and the default priors.
+    order_by : str, optional
+        The parameter that puts interchangeable states in order. A leading "-" makes the order falling. By default
+        states rise with the location of the first emission.
+    exogenous : list of column names, optional
+        Use it if a check wrongly says that one of these covariates was computed from the observations.
+    step : number or length of time, optional
+        The time from one row to the next, such as "30min". It needs `time`, from which it is read by default.
+    dwell : distribution from bh.dwell, or list or dict of them, default bh.dwell.NegativeBinomial()
+        The dwell distribution of all states, or one for each. An absorbing state takes none: leave it out of a dict, or
+        give it None in a list.
+    start : "equilibrium", "entry" or column name, default "equilibrium"
+        How long a sequence's first episode has lasted at its first row. "equilibrium" means that the record starts at a
+        random moment, and "entry" that the episode starts with it. A column holds the number of steps in the first row,
+        where 1 means entry.
+    end : "censored" or "complete", default "censored"
+        Whether a sequence's last episode may go on, or ends with the last row.
 
     Examples
     --------
-    >>> fit = bh.HSMM(2, {"wait": bh.Normal()}, dwell=bh.dwell.Poisson()).fit(df, random_seed=1)
+    >>> import bayes_hmm as bh
+    >>> model = bh.HSMM(2, {"count": bh.Poisson()}, dwell=bh.dwell.Poisson())
+    >>> fit = model.fix(initial=[0.5, 0.5], count_mu=[15, 26], dwell_mu=[11, 7])
+    >>> fit.dwell_times()["dwell_mean"].values.round(1)  # dwell_mu and the minimum of one step
+    array([[[12.,  8.]]])
     """
 
     _: KW_ONLY

@@ -32,32 +32,7 @@ _ARRAY_BYTES = 200  # what a small array takes, besides its numbers
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Model(Specification, Preformatted):
-    """An immutable description of a model.
-
-    Parameters
-    ----------
-    states : int or list of names
-    emissions : dict
-        An emission family for each observed column. Columns are independent given the state.
-    sequence, time, known : column names
-        Which independent sequence a row belongs to; its time; and its state where that is known.
-    codes : dict
-        Further values of the `known` column, each with the set of states that it stands for.
-    allowed : pairs of states
-        The only moves between different states. By default, all.
-    transitions : formula, or dict of formulas
-        Covariates of the moves; row t's act on the move from t to t + 1. A key is a pair of states, or a
-        tuple of pairs that share their coefficients. Each move keeps its own intercept.
-    initial : "estimate", "stationary", probabilities or a formula
-        Probabilities are a list, or a dict or Series by state that may leave out those of 0.
-    priors : dict
-        A PyMC `.dist()` by parameter name, in the data's units: scalar, or with one entry for each state.
-    order_by : parameter name
-        Orders interchangeable states; a leading "-" makes the order falling. By default, the first
-        emission's location.
-    exogenous : column names
-        Covariates that were not made from the observations, should a check take them for such.
-    """
+    """What `HMM`, `HSMM` and `CTHMM` share: an immutable description of a model, and the ways to a `Fit`."""
 
     fit_class: ClassVar[type[Fit]] = Fit
     _sample = staticmethod(sample_posterior)
@@ -93,10 +68,23 @@ class Model(Specification, Preformatted):
 
     @checked()
     def build(self, data: Any) -> pm.Model:
-        """The PyMC model, in which the data and the priors' numbers are data variables.
+        """Write the model in PyMC, to inspect it or to run another sampler on it.
 
-        The likelihood is a potential. `from_pymc` turns draws of this model into a `Fit`. The age limits of an
-        `HSMM`, `dwell_limits` among its data, are set by a search for the modes.
+        Parameters
+        ----------
+        data : data frame
+            The columns that the model names, in a pandas, polars or Arrow table, an xarray Dataset or a dict of arrays.
+            A bare array will do if the model reads only observed columns.
+
+        Returns
+        -------
+        pymc.Model
+            The data and the numbers of the priors are data variables, and the likelihood is a potential. `from_pymc`
+            turns draws of this model into a `Fit`.
+
+        Notes
+        -----
+        An `HSMM` first searches for the modes, to set its age limits. They are the data variable `dwell_limits`.
         """
         target = self._settled(self._target(data))
         model = target.bound.build(target.observed)
@@ -116,12 +104,61 @@ class Model(Specification, Preformatted):
         random_seed: Seed = None,
         progressbar: bool = True,
     ) -> Fit:
-        """The posterior, relabelled and diagnosed. Problems are reported as a `FitWarning`.
+        """Sample the posterior distribution of the parameters.
 
-        A search finds the modes, and NUTS samples each that holds a share of the mass. By default the search adds
-        starts until several agree, and `starts` fixes their number. A run with divergences is repeated at a higher
-        `target_accept`, and one that has nearly converged is prolonged and thinned to `draws`. Ctrl-C keeps the draws
-        so far.
+        A search finds the modes, and NUTS samples each one that holds a share of the probability. The states are then
+        labelled alike in all draws, and the result is diagnosed. Ctrl-C keeps the draws so far.
+
+        Parameters
+        ----------
+        data : data frame
+            The columns that the model names, in a pandas, polars or Arrow table, an xarray Dataset or a dict of arrays.
+            A bare array will do if the model reads only observed columns.
+        draws : int, default 1000
+            The number of draws to keep from each chain.
+        chains : int, default 4
+            The number of MCMC chains.
+        tune : int, default 300
+            The number of steps in which each chain tunes the sampler. They are not kept.
+        target_accept : float, default 0.8
+            The acceptance rate that the sampler aims for. A higher one takes smaller steps.
+        starts : int, optional
+            The number of starting points of the search. By default it adds starts until several agree.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+        progressbar : bool, default True
+            Whether to show progress.
+
+        Returns
+        -------
+        Fit
+            Its `posterior` has each parameter as (chain, draw, ...). Print it for a summary and the diagnosis.
+
+        Raises
+        ------
+        DataError
+            If the data cannot be used. The message names the column, the row and the remedy.
+
+        Warns
+        -----
+        FitWarning
+            If the diagnosis finds a problem, or several modes.
+
+        Notes
+        -----
+        A run with divergences is repeated at a higher `target_accept`. One that has nearly converged is prolonged, and
+        thinned to `draws`.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fit(data, random_seed=1, progressbar=False)
+        >>> dict(fit.posterior["count_mu"].sizes)
+        {'chain': 4, 'draw': 1000, 'state': 2}
+        >>> fit.summary("count_mu")["median"].round().tolist()
+        [15.0, 26.0]
         """
         settings = SamplerOptions(draws, tune, chains, target_accept, progressbar)
         return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))
@@ -150,10 +187,45 @@ class Model(Specification, Preformatted):
         random_seed: Seed = None,
         progressbar: bool | None = None,
     ) -> Fit:
-        """The maximum-likelihood estimate from many `starts`, as a fit with one draw. Priors play no part.
+        """Find the maximum-likelihood estimate, by climbing from many starting points. Priors play no part.
 
-        `modes` lists the distinct optima, and how many starts reached each. With `method="em"` every
-        start is climbed by EM, for an `HMM` or a `CTHMM`.
+        Parameters
+        ----------
+        data : data frame
+            The columns that the model names, in a pandas, polars or Arrow table, an xarray Dataset or a dict of arrays.
+            A bare array will do if the model reads only observed columns.
+        starts : int, optional
+            The number of starting points of the search. By default it adds starts until several agree.
+        method : "quasi-newton" or "em", default "quasi-newton"
+            How each start is climbed. "em" is for an `HMM` or a `CTHMM`.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+        progressbar : bool, optional
+            Whether to show progress. By default it is shown if the search proves slow.
+
+        Returns
+        -------
+        Fit
+            A fit with one draw. Its `modes` lists the distinct optima and how many starts reached each, and its
+            `bootstrap` gives intervals.
+
+        Warns
+        -----
+        FitWarning
+            If the diagnosis finds a problem.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fit_mle(data, random_seed=1)
+        >>> fit.summary("count_mu").round(1)
+                     estimate
+        count_mu[0]      15.4
+        count_mu[1]      26.0
+        >>> print(fit.information_criteria()["aic"].round(1))
+        693.8
         """
         climbers = {"quasi-newton": self._maximise, "em": maximise_by_em}
         model = replace(self, priors=None)
@@ -163,11 +235,40 @@ class Model(Specification, Preformatted):
 
     @checked()
     def fix(self, data: Any = None, **parameters: Any) -> Fit:
-        """A fit with one draw: the given value of every parameter. `data` supplies spline bases and levels.
+        """Give every parameter a value of your own, to simulate or to decode without fitting.
 
-        A parameter with a formula is given at covariates of zero, with its `<parameter>_coef`. With `data`,
-        `<parameter>_typical` then reports it at their means. A dict, Series, data frame or DataArray is read by
-        its labels. In a matrix, the rows or the outer keys are the states that are left.
+        Parameters
+        ----------
+        data : data frame, optional
+            Becomes the default data of the fit's methods, and supplies the bases of splines and the levels of
+            categories. It may be a design, which has the sequences, times and covariates but no observed columns.
+        **parameters : numbers, lists, dicts, Series, data frames or DataArrays
+            The value of each parameter, under the name that `describe` lists. Values with labels are read by their
+            labels. In a matrix, the rows or the outer keys are the states that are left.
+
+        Returns
+        -------
+        Fit
+            A fit with one draw.
+
+        Raises
+        ------
+        ValueError
+            If a parameter is missing or unknown, or has the wrong shape or range.
+
+        Notes
+        -----
+        A parameter with a formula is given at covariates of zero, together with its `<parameter>_coef`. With `data`,
+        `<parameter>_typical` then reports it at the means of the covariates.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
+        >>> print(fit.log_likelihood().sum().values.round(1))
+        -343.5
         """
         plain = {name: nested(name, value) for name, value in parameters.items()}
         given = {name: np.zeros(outline(value) or 1) for name, value in plain.items()}  # binding needs the shapes
@@ -186,9 +287,21 @@ class Model(Specification, Preformatted):
 
     @checked()
     def sample_prior(self, data: Any, *, draws: int = 1000, random_seed: Seed = None) -> Fit:
-        """Draws from the prior, as a fit: see its `dwell_times`, `simulate` and `plot`.
+        """Draw parameters from the prior, to see what it implies before fitting.
 
-        `data` scales the default priors and lends its design.
+        Parameters
+        ----------
+        data : data frame
+            Scales the default priors, and lends its sequences, times and covariates to simulations.
+        draws : int, default 1000
+            The number of draws.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        Fit
+            A fit whose draws come from the prior. Look at its `dwell_times`, `simulate` and `plot`.
         """
         target = self._prior_target(data, draws)
         values = draw_prior(target, draws, np.random.default_rng(random_seed))
@@ -197,7 +310,18 @@ class Model(Specification, Preformatted):
 
     @checked()
     def describe(self, data: Any = None) -> str:
-        """The parameters with their shapes and priors. With `data`, the default priors show their numbers."""
+        """List the model's parameters, with their shapes and priors.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            With data, the default priors show their numbers.
+
+        Returns
+        -------
+        str
+            Text to print, with a line for each parameter.
+        """
         return describe(self, data)
 
     def __repr__(self) -> str:

@@ -75,25 +75,60 @@ def from_pymc(
     order_by: str | None = None,
     exogenous: Sequence[str] = (),
 ) -> Fit:
-    """Relabel the draws of a model that has a hidden-chain distribution, and give them every method of `Fit`.
+    """Turn the draws of your own PyMC model into a `Fit`, to decode states, forecast and check the model.
 
-    Only permutations that leave the model's log posterior unchanged are used, and deterministics are computed
-    again afterwards. Axes named `state`, `from_state` or `to_state` are states; so is any other axis of that
-    length, if permuting it passes the same test. `idata` is not changed.
-
-    Chains that still lie in different modes are refused. Other problems are reported as a `FitWarning`.
+    The model must observe a `HiddenMarkov`, `HiddenSemiMarkov` or `ContinuousHiddenMarkov`, or come from a model's
+    `build`. The draws are relabelled, so that each state means the same in all of them.
 
     Parameters
     ----------
-    var_name : str
+    model : pymc.Model
+        The model, holding the data that it was sampled with.
+    idata : xarray.DataTree
+        The result of `pm.sample`. It is not changed.
+    var_name : str, optional
         The observed variable, if the model has several hidden chains.
-    states : names
+    states : list of names, optional
         By default the model's `state` coordinate, or 0, 1, ...
-    order_by : str
-        A variable with one number for each state, with a leading "-" for falling order. By default states rise
-        with the first observed column.
-    exogenous : names of `pm.Data`
-        Covariates to hold fixed, although they match a function of the observations exactly.
+    order_by : str, optional
+        A variable with one number for each state, which puts them in order. A leading "-" makes the order falling. By
+        default states rise with the first observed column.
+    exogenous : list of str, optional
+        Names of `pm.Data`. Use it if one of them is wrongly taken to be computed from the observations.
+
+    Returns
+    -------
+    Fit
+        The relabelled posterior.
+
+    Raises
+    ------
+    ValueError
+        If the chains still lie in different modes after relabelling, or the draws are not of this model and data.
+
+    Warns
+    -----
+    FitWarning
+        If the diagnosis finds another problem.
+
+    Notes
+    -----
+    Only permutations that leave the model's log posterior unchanged are used, and deterministics are computed again
+    afterwards. Axes named `state`, `from_state` or `to_state` are states. So is any other axis of that length, if
+    permuting it passes the same test.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import bayes_hmm as bh
+    >>> counts = bh.datasets.earthquakes()["count"]
+    >>> with pm.Model(coords={"state": ["calm", "active"]}) as model:
+    ...     mu = pm.Gamma("mu", mu=20, sigma=10, dims="state")
+    ...     y = bh.HiddenMarkov("y", [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], pm.Poisson.dist(mu), observed=counts)
+    ...     idata = pm.sample(chains=2, random_seed=1, quiet=True)
+    >>> fit = bh.from_pymc(model, idata)
+    >>> fit.smooth().idxmax("state").values[[0, 10]].tolist()  # the likeliest states in 1900 and 1910
+    ['calm', 'active']
     """
     posterior = idata["posterior"].to_dataset().transpose(CHAIN, DRAW, ...)
     if lacking := [rv.name for rv in model.free_RVs if rv.name not in posterior]:

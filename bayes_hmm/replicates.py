@@ -39,10 +39,20 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Schedule:
-    """How replicates are run. None of it changes their numbers, which follow from `random_seed` alone.
+    """How the many fits of a study or a bootstrap are run. Their numbers follow from `random_seed` alone.
 
-    `executor` is any `concurrent.futures.Executor`, such as a Dask client's `get_executor()`. `checkpoint` is a
-    folder that keeps each finished replicate, so that the same call goes on where an interrupted one stopped.
+    The functions that fit many times take these four options as their own arguments.
+
+    Parameters
+    ----------
+    random_seed : int or numpy.random.Generator, optional
+        Makes the result repeatable.
+    executor : concurrent.futures.Executor, optional
+        Runs the fits in parallel, such as a Dask client's `get_executor()`. It does not change the numbers.
+    checkpoint : str or path, optional
+        A folder that keeps each finished fit, so that the same call goes on where an interrupted one stopped.
+    progressbar : bool, default True
+        Whether to show progress.
     """
 
     random_seed: Seed = None

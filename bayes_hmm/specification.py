@@ -16,10 +16,11 @@ from bayes_hmm.binding.parts import BoundParts, Description
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.dynamics.base import Dynamics, Transitions, moves_named, transition_effects
-from bayes_hmm.emissions.base import FORMULA, Emission
+from bayes_hmm.emissions.base import Emission
 from bayes_hmm.emissions.known import Known
 from bayes_hmm.emissions.stream import Stream
 from bayes_hmm.inference.labelled_draws import check_order_by
+from bayes_hmm.parameters.declared import FORMULA
 from bayes_hmm.parameters.labelled import aligned, as_dict, has_labels, nested, owned, places
 from bayes_hmm.parameters.options import read_priors
 from bayes_hmm.parameters.predictors import BindingContext
@@ -59,7 +60,7 @@ _OPTIONS = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Specification(ABC):
-    """The options that `Model` documents. Each kind of model supplies its `_dynamics`."""
+    """The options that `HMM`, `HSMM` and `CTHMM` document. Each kind of model supplies its `_dynamics`."""
 
     states: int | Sequence[Any]
     emissions: Mapping[Any, Emission] | None = None
@@ -159,7 +160,13 @@ class Specification(ABC):
     def _dynamics(self, context: BindingContext) -> Dynamics: ...
 
     def arguments(self) -> dict[str, Any]:
-        """The arguments that differ from their defaults."""
+        """Give the arguments that would make this model again.
+
+        Returns
+        -------
+        dict
+            The arguments that differ from their defaults, by name.
+        """
         values = {f.name: (getattr(self, f.name), f.default) for f in fields(self)}
         return {name: value for name, (value, default) in values.items() if value != default and value != {}}
 

@@ -18,7 +18,8 @@ from bayes_hmm.results.effects import Effects
 from tests.support.small_fits import DATA, EMISSIONS, MATRIX, STATES, fixed, own_model, plain
 
 NAN, PACKAGE = float("nan"), Path(bh.__file__).parent
-INSIDES = r"Schedule|SamplerOptions|Specification|Bound|Declared|FitBase|Decoding|Describing|\bast\.|__init__|NoneType"
+INSIDES = r"Schedule|SamplerOptions|Specification|Bound|ParametricFamily|FitBase|Decoding|Describing"
+INSIDES += r"|\bast\.|__init__|NoneType"
 
 
 @cache
@@ -40,6 +41,7 @@ TABLE = [True, 3, "data.csv", len]
 ARRAY = [True, "a", ["a"], {"a": 1}, len]
 TIMES = [True, -1, NAN, [], [[1, 2]], {"a": 1}]
 NAMES = [True, 3, [], [["a"]], {"a": 1}]
+GIVEN = [True, "0.5", ["~ x", 0.5], len]
 WRONG = {
     **each(
         "draws chains tune starts replicates n_states horizon minimum maximum steps n",
@@ -75,7 +77,7 @@ WRONG = {
     "dwell": [True, "poisson", bh.dwell.Poisson, [bh.dwell.Poisson()], {"lo": bh.dwell.Poisson()}, bh.Poisson()],
     "shared": [True, 3, {"mu": [("low", "high")]}, [["mu"]], ["nonsense"]],
     "ar": [True, -1, 1.5, "1", [1]],
-    "psi": [True, "0.5", ["~ x", 0.5], len],
+    **each("psi nu kappa rho scale corr tail hazard", GIVEN),
     "random_seed": [True, -1, 1.5, "1", ["a"]],
     "checkpoint": [True, 3, "", __file__],
     "fit_options": [True, [("draws", 5)], {"draw": 5}, {"draws": True}, {"random_seed": 1}, {"shown": True}],
@@ -133,7 +135,7 @@ def extras(name):
     """Arguments without which another would be refused for a different reason."""
     if name in ("HMM", "HSMM", "CTHMM"):
         return {"emissions": EMISSIONS, "time": "t", "known": "s"}
-    return {"relabel_draws": {"method": "pivot"}, "compare": {"data": DATA}}.get(name, {})
+    return {"relabel_draws": {"method": "pivot"}, "compare": {"data": DATA}, "FreePmf": {"ages": 3}}.get(name, {})
 
 
 def method_of(kind, name):
@@ -151,7 +153,7 @@ def public():
         for name in getattr(module, "__all__", own):
             thing = getattr(module, name)
             thing = thing.dist if name.endswith("Markov") else thing
-            if callable(thing) and name[0] != "_" and name not in MADE_BY_THE_PACKAGE:
+            if callable(thing) and name[0] != "_" and name not in MADE_BY_THE_PACKAGE + BASE_CLASSES:
                 found[f"{module.__name__.split('.')[-1]}.{name}"] = thing, partial(lambda thing: thing, thing)
     fits = {"HMM": bh.Fit, "HSMM": bh.HSMM.fit_class, "CTHMM": bh.CTHMM.fit_class}
     for kind, owner in (fits | {kind: owner for kind, (owner, _) in OTHERS.items()}).items():
@@ -167,7 +169,10 @@ OTHERS = {
     "Effects": (Effects, lambda: fixed("covariates").effects("x")),
     "Residuals": (Residuals, lambda: fixed().residuals()),
 }
-MADE_BY_THE_PACKAGE = ("Fit", "DataError", "FitWarning", "Study", "Calibration", "DwellLaw")
+MADE_BY_THE_PACKAGE = ("Fit", "SemiMarkovFit", "ContinuousFit", "DataError", "FitWarning", "Study", "Calibration")
+MADE_BY_THE_PACKAGE += ("Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects")
+MADE_BY_THE_PACKAGE += ("FutureScore", "OnlineFilter", "Relabelling")
+BASE_CLASSES = ("Emission", "DwellLaw")
 PUBLIC = public()
 ARGUMENTS = [
     (name, p.name)
@@ -194,6 +199,11 @@ SPECIAL = {
     ("studies.compare", "future"): SHARE,
     ("studies.label_switching", "lengths"): [True, 300, [], [True], [0], [2.5], ["300"], [[5, -1]]],
     **{(f"dwell.{name}", "ages"): COUNT for name in ("FreePmf", "FreeHazard")},
+    **{
+        (name, argument): GIVEN
+        for name, argument in ARGUMENTS
+        if argument in ("mu", "sigma", "alpha", "beta", "p") and hasattr(PUBLIC[name][0], "arguments")
+    },
 }
 
 

@@ -5,8 +5,8 @@ import inspect
 import pytest
 
 import bayes_hmm as bh
-from bayes_hmm.emissions.base import Declared
 from bayes_hmm.model import Model
+from bayes_hmm.parameters.declared import ParametricFamily
 from tests.support.conformance import CASES, conform
 
 
@@ -17,8 +17,8 @@ def test_conformance(name):
 
 def test_no_exported_model_or_component_is_left_out():
     exported = {getattr(module, name) for module in (bh, bh.dwell) for name in module.__all__}
-    wanted = {item for item in exported if inspect.isclass(item) and issubclass(item, Model | Declared)}
-    used = {bh.dwell.DwellLaw}  # exported only as the base of the laws
+    wanted = {item for item in exported if inspect.isclass(item) and issubclass(item, Model | ParametricFamily)}
+    used = {bh.Emission, bh.dwell.DwellLaw}  # exported only to be subclassed
     for model in (case.model for case in CASES.values()):
         used |= set(map(type, [model, *model.emissions.values(), *getattr(model, "dwell", ())]))
     assert len(wanted) > 20

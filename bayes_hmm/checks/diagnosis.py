@@ -9,7 +9,19 @@ from bayes_hmm.display import Preformatted
 
 @dataclass(frozen=True)
 class Finding:
-    """`kind` is a stable name for programs. A finding that is no `problem` is only worth knowing."""
+    """One thing that `Fit.diagnose` found.
+
+    Attributes
+    ----------
+    kind : str
+        A stable name for programs, such as "r_hat", "divergences" or "unused_state".
+    message : str
+        What was found.
+    advice : str
+        What to do next.
+    problem : bool
+        False if the finding is only worth knowing.
+    """
 
     kind: str
     message: str
@@ -22,16 +34,24 @@ class Finding:
 
 @dataclass(frozen=True)
 class Diagnosis(Preformatted):
-    """The findings of `Fit.diagnose`. `ok` is true if none of them is a problem."""
+    """What `Fit.diagnose` found. Print it to read the findings, or loop over them.
+
+    Attributes
+    ----------
+    findings : tuple of Finding
+        The problems and the notes.
+    """
 
     findings: tuple[Finding, ...]
 
     @property
     def ok(self) -> bool:
+        """Whether none of the findings is a problem."""
         return not any(finding.problem for finding in self.findings)
 
     @property
     def kinds(self) -> list[str]:
+        """The `kind` of each finding, as a list."""
         return [finding.kind for finding in self.findings]
 
     def __iter__(self) -> Iterator[Finding]:

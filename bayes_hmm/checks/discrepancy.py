@@ -109,18 +109,7 @@ def misfit(table: pd.DataFrame) -> pd.Series:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """A comparison of the data with records replicated from the fit.
-
-    Attributes
-    ----------
-    table
-        For each statistic: its `observed` value (the median over draws, where it depends on them), the median of
-        the `replicated` records with the `lower` and `upper` ends of their central 95%, and a two-sided `p_value`.
-    p_value
-        For all statistics together: the share of replicates that are at least as odd as the data.
-    ok
-        Whether `p_value` is at least 0.05.
-    """
+    """A comparison of the data with records replicated from the fit. Its subclasses document the attributes."""
 
     table: pd.DataFrame
     p_value: float
@@ -131,6 +120,7 @@ class Check:
 
     @property
     def ok(self) -> bool:
+        """Whether the model passes the check: `p_value` is at least 0.05."""
         return self.p_value >= LEVEL
 
     def _paragraphs(self) -> list[str]:

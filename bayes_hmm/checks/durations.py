@@ -49,17 +49,39 @@ _DECODERS: dict[str, tuple[str, Callable[[HiddenChain, Floats, np.random.Generat
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DurationCheck(Check):
-    """A `Check` of run lengths, whose `table` is by state and statistic.
+    """The result of `Fit.check_durations`. Print it for the verdict and advice.
 
-    `curves` holds the runs' `survival`, `pmf` and `hazard` as (state, duration, part). Each `duration` opens a bin
-    that ends before `duration_end`; the pmf and the hazard are averages over its steps. A record has no hazard
-    at lengths that fewer than three of its runs reach.
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each (state, statistic) of the run lengths. `observed` is the data's value, as the median over draws.
+        `replicated` is the median of the replicates, and `lower` and `upper` are the ends of their central 95%.
+        `p_value` is two-sided.
+    p_value : float
+        For all statistics together: the share of replicates that are at least as unusual as the data.
+    n_replicates : int
+        The number of replicated records.
+    curves : xarray.Dataset
+        The `survival`, `pmf` and `hazard` of the runs, as (state, duration, part), where the parts are the first four
+        columns of `table`. Each `duration` opens a bin that ends before `duration_end`, and the pmf and the hazard are
+        averages over its steps. A record has no hazard at lengths that fewer than three of its runs reach.
     """
 
     curves: xr.Dataset
 
     def plot(self, axes: Any = None) -> Figure:
-        """Survival, pmf and hazard within the replicates' bands, on a row of three axes for each state."""
+        """Draw the survival, pmf and hazard of the runs, within the bands of the replicates.
+
+        Parameters
+        ----------
+        axes : array of matplotlib Axes, optional
+            A row of three for each state. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+        """
         return plot_duration_check(self.curves, axes)
 
 

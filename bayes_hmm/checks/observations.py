@@ -30,15 +30,37 @@ _MOST_CORRELATED = 10
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ObservationCheck(Check):
-    """A `Check` of the observed values, whose `table` is by column and statistic.
+    """The result of `Fit.check_observations`. Print it for the verdict and advice.
 
-    `curves` has a dataset for each column, with its `distribution` (value, part) and `autocorrelation` (lag, part).
+    Attributes
+    ----------
+    table : pandas.DataFrame
+        A row for each (column, statistic). `observed` is the data's value. `replicated` is the median of the
+        replicates, and `lower` and `upper` are the ends of their central 95%. `p_value` is two-sided.
+    p_value : float
+        For all statistics together: the share of replicates that are at least as unusual as the data.
+    n_replicates : int
+        The number of replicated records.
+    curves : dict
+        A Dataset for each column, with its `distribution` (value, part) and `autocorrelation` (lag, part). The parts
+        are the first four columns of `table`.
     """
 
     curves: dict[Hashable, xr.Dataset]
 
     def plot(self, axes: Any = None) -> Figure:
-        """Distribution and autocorrelation within the replicates' bands, on a row of two axes for each column."""
+        """Draw each column's distribution and autocorrelation, within the bands of the replicates.
+
+        Parameters
+        ----------
+        axes : array of matplotlib Axes, optional
+            A row of two for each column. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+        """
         return plot_observation_check(self.curves, axes)
 
 

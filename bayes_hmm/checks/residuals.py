@@ -22,13 +22,32 @@ _LAGS = 20
 
 @dataclass(frozen=True)
 class Residuals:
-    """`values` has a column for each observed one, in the caller's row order; `autocorrelation` has a row a lag."""
+    """The result of `Fit.residuals`: values that are independent and standard normal if the model is right.
+
+    Attributes
+    ----------
+    values : pandas.DataFrame
+        A column for each observed one, with your rows in their order. It is NaN where a value is missing.
+    autocorrelation : pandas.DataFrame
+        The same columns, with a row for each lag from 1 to 20.
+    """
 
     values: pd.DataFrame
     autocorrelation: pd.DataFrame
 
     def plot(self, axes: Any = None) -> "Figure":
-        """A QQ plot and the autocorrelations of each column, with pointwise 95% bands."""
+        """Draw a QQ plot and the autocorrelations of each column, with pointwise 95% bands.
+
+        Parameters
+        ----------
+        axes : array of matplotlib Axes, optional
+            A row of two for each column. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+        """
         return plot_residuals(self.values, self.autocorrelation, axes)
 
     def __repr__(self) -> str:

@@ -1,4 +1,8 @@
-"""Laws of the time that an `HSMM` spends in a state. `DwellLaw` lists the options that all of them take."""
+"""Dwell distributions, which say how many steps an `HSMM` stays in a state.
+
+The parameters describe X, the dwell time less its `minimum`, which takes the values 0, 1, 2, ... In a model they are
+named `dwell_<parameter>`. To add a distribution, use `Custom` or subclass `DwellLaw`.
+"""
 
 from bayes_hmm.dwell.laws import (
     Custom,

@@ -1,6 +1,6 @@
-"""The laws of an episode's length D. Their parameters describe X = D - minimum, which takes 0, 1, 2, ..."""
+"""The distributions of an episode's length D. Their parameters describe X = D - minimum, which takes 0, 1, 2, ..."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -13,13 +13,12 @@ from scipy.special import gamma
 
 from bayes_hmm._backend.compiled import evaluate, sized_for
 from bayes_hmm._backend.lowering import Tensor
-from bayes_hmm.arguments import Rule, checked, whole
+from bayes_hmm.arguments import Rule, whole
 from bayes_hmm.arrays import STATE, Bools, Floats
 from bayes_hmm.data.formulas import is_new_fit
-from bayes_hmm.emissions.base import SHARING, Declared
-from bayes_hmm.emissions.custom import named_distribution
 from bayes_hmm.likelihood import hazards
 from bayes_hmm.parameters.base import POSITIVE, REAL, UNIT, Parameter, number_free
+from bayes_hmm.parameters.declared import UNITLESS_ROLES, Given, Names, ParametricFamily, read_distribution
 from bayes_hmm.parameters.options import parameters_of, read_priors
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.parameters.roles import Role, Sample, log_normal, shape
@@ -33,48 +32,83 @@ _NO_SAMPLE = Sample(np.zeros(1))
 # The middle 95% of a length's prior runs from 0.07 to 1,300 steps, evenly on the log scale.
 _LENGTH = log_normal(10.0, 2.5)
 _MEAN = Role(POSITIVE, lambda _: _LENGTH, lambda s: s.mean + 0.05)
+_SIZE = replace(_MEAN, guess=lambda s: s.mean + 0.5)
 _HAZARD = Role(UNIT, lambda _: Prior("Beta", {"alpha": 0.5, "beta": 1.0}), lambda s: 1 / (s.mean + 1.05))
 
 
-class DwellLaw(Declared):
-    """The law of the number of steps that an episode lasts.
+class DwellLaw(ParametricFamily):
+    """The base class of the dwell distributions, which say how many steps an episode lasts.
 
-    A law declares the `roles` of its parameters and its `logits(x, ...)`, the logit hazards on a grid of X.
-    If it has `mean` and `square`, they give E[X] as a graph, and E[X^2] in NumPy: exactly if X is `counted`,
-    and to within half a squared step if it is the whole part of a continuous variable.
+    Subclass it to add one of your own, or use `Custom` if PyMC has it. A subclass sets `roles` and defines `logits`. It
+    describes X, the dwell time less its `minimum`, which takes the values 0, 1, 2, ...
 
     Parameters
     ----------
-    minimum : int
-        The shortest episode. The parameters describe the length less this.
+    minimum : int, default 1
+        The shortest dwell time, in steps. The parameters describe the dwell time less this.
     maximum : int, optional
-        The longest episode. The law is conditioned on D <= maximum, so its probabilities keep their ratios.
-    shared : list of str
-        Parameters that are the same in all states with this law.
-    **settings
+        The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
+    **settings : formula, number, list or dict
         By parameter name: a formula, a fixed number, or one for each state. That is a list with None where it is
         estimated, or a dict or Series by state that leaves those out.
+
+    Attributes
+    ----------
+    roles : dict
+        What each parameter is, which sets its range, default prior and starting guess. "size" is a positive length in
+        steps. Without units a role is "real", "positive" or "probability".
+    logits : method
+        `logits(x, **parameters)` gives the logit hazards log(P(X = x) / P(X > x)) on a grid `x`, in PyTensor, with -inf
+        where x < 0. The grid is a new last axis after those of the parameters. `bh.likelihood.hazards` has functions
+        that make them from a survival function or from probabilities.
+    mean : method, optional
+        `mean(**parameters)` gives E[X] in PyTensor. Without it, the mean is summed from the hazards.
+    square : method, optional
+        `square(**parameters)` gives E[X^2] in NumPy, for the variance.
+    counted : bool
+        Whether `square` is exact. If X is the whole part of a continuous variable, leave this False: `square` then need
+        only be right to within half a squared step.
+
+    Notes
+    -----
+    A saved fit does not hold your class, so hand the model back to `load`.
+
+    Examples
+    --------
+    The whole part of a Rayleigh variable, whose hazard rises steadily:
+
+    >>> import bayes_hmm as bh
+    >>> class Rayleigh(bh.dwell.DwellLaw):
+    ...     roles = {"scale": "size"}
+    ...     def logits(self, x, scale):
+    ...         return bh.likelihood.hazards.from_log_survival(x, lambda y: -0.5 * (y / scale[..., None]) ** 2)
+    >>> model = bh.HSMM(2, {"count": bh.Poisson()}, dwell=Rayleigh())
+    >>> fit = model.fix(initial=[0.5, 0.5], count_mu=[15, 26], dwell_scale=[10, 6])
+    >>> fit.dwell_times()["dwell_mean"].values.round(2)  # scale * sqrt(pi / 2) + 0.5
+    array([[[13.03,  8.02]]])
+    >>> print(fit.log_likelihood(bh.datasets.earthquakes()).sum().values.round(1))
+    -346.2
+    >>> fit.simulate(200, random_seed=1).shape
+    (200, 2)
     """
 
-    roles: dict[str, Role]
     logits: Callable[..., Tensor]
     mean: ClassVar[Callable[..., Tensor] | None] = None
     square: ClassVar[Callable[..., Floats] | None] = None
     counted: ClassVar[bool] = False
     own_ages: int | None = None
     """How many values of X have a hazard of their own, the last holding from there on. None is all."""
+    _named_roles = {"size": _SIZE} | UNITLESS_ROLES
 
-    @checked(minimum=_END, maximum=_END, shared=SHARING)
-    def __init__(
-        self, *, minimum: int = 1, maximum: int | None = None, shared: Sequence[str] = (), **settings: Any
-    ) -> None:
-        if type(self) is DwellLaw:
-            raise TypeError("DwellLaw is what the laws have in common. Use one of them, such as bh.dwell.Poisson().")
+    def __init__(self, *, minimum: int = 1, maximum: int | None = None, shared: Names = (), **settings: Any) -> None:
+        _END.check("minimum", minimum)
+        _END.check("maximum", minimum if maximum is None else maximum)
         if maximum is not None and maximum < minimum:
             raise ValueError(f"maximum must be {_END.forms}, not {maximum!r} beside {minimum!r}.")
         self.minimum, self.maximum = int(minimum), maximum and int(maximum)
-        self.names = tuple(self.roles)
-        super().__init__(shared=shared, **settings)
+        super().__init__(shared, settings)
 
     @property
     def extent(self) -> int | None:
@@ -105,46 +139,171 @@ class DwellLaw(Declared):
 
 
 class Geometric(DwellLaw):
-    """From its minimum on, an episode ends at each step with probability `p`, as in a hidden Markov model."""
+    """Geometric dwell times, as in an `HMM`: from its minimum on, an episode is as likely to end at any step.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    p : formula, number, list or dict, optional
+        The probability that the episode ends at each step.
+    minimum : int, default 1
+        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+    maximum : int, optional
+        The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
+    """
 
     roles, own_ages = dict(p=_HAZARD), 1
     logits = staticmethod(lambda x, p: (pt.log(p) - pt.log1p(-p))[..., None] + np.zeros(len(x)))
 
+    def __init__(self, *, p: Given = None, minimum: int = 1, maximum: int | None = None, shared: Names = ()) -> None:
+        super().__init__(p=p, minimum=minimum, maximum=maximum, shared=shared)
+
 
 class Poisson(DwellLaw):
-    """X is Poisson with mean `mu`."""
+    """Poisson dwell times, for episodes whose lengths vary little.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean of the dwell time less its minimum.
+    minimum : int, default 1
+        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+    maximum : int, optional
+        The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
+    """
 
     roles = dict(mu=_MEAN)
     logits, counted = staticmethod(hazards.poisson), True
     mean, square = staticmethod(lambda mu: mu), staticmethod(lambda mu: mu + mu**2)
 
+    def __init__(self, *, mu: Given = None, minimum: int = 1, maximum: int | None = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, minimum=minimum, maximum=maximum, shared=shared)
+
 
 class NegativeBinomial(DwellLaw):
-    """X is negative binomial with mean `mu` and variance mu + mu^2 / alpha. At `alpha` 1 it is geometric."""
+    """Negative binomial dwell times, which can vary more or less than geometric ones. It is the default of an `HSMM`.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean of the dwell time less its minimum.
+    alpha : formula, number, list or dict, optional
+        The shape: the variance is mu + mu^2 / alpha. At 1 the distribution is geometric.
+    minimum : int, default 1
+        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+    maximum : int, optional
+        The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
+    """
 
     roles = dict(mu=_MEAN, alpha=shape(2.0, 1.5, lambda _: 1.0))
     logits, counted = staticmethod(hazards.negative_binomial), True
     mean, square = staticmethod(lambda mu, alpha: mu), staticmethod(lambda mu, alpha: mu + mu**2 * (1 + 1 / alpha))
 
+    def __init__(
+        self, *, mu: Given = None, alpha: Given = None, minimum: int = 1, maximum: int | None = None, shared: Names = ()
+    ) -> None:
+        super().__init__(mu=mu, alpha=alpha, minimum=minimum, maximum=maximum, shared=shared)
+
 
 class Gamma(DwellLaw):
-    """X is the whole part of a gamma variable with mean `mu` and standard deviation `sigma`."""
+    """Gamma dwell times: the minimum, plus the whole part of a gamma variable.
 
-    roles = dict.fromkeys(("mu", "sigma"), replace(_MEAN, guess=lambda s: s.mean + 0.5))
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean of the gamma variable, in steps.
+    sigma : formula, number, list or dict, optional
+        Its standard deviation.
+    minimum : int, default 1
+        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+    maximum : int, optional
+        The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
+    """
+
+    roles = dict(mu=_SIZE, sigma=_SIZE)
     logits, mean = staticmethod(hazards.gamma), staticmethod(hazards.gamma_mean)
     square = staticmethod(lambda mu, sigma: mu**2 + sigma**2 - mu + 1 / 3)
 
+    def __init__(
+        self, *, mu: Given = None, sigma: Given = None, minimum: int = 1, maximum: int | None = None, shared: Names = ()
+    ) -> None:
+        super().__init__(mu=mu, sigma=sigma, minimum=minimum, maximum=maximum, shared=shared)
+
 
 class Weibull(DwellLaw):
-    """X is the whole part of a Weibull variable with scale `beta` and shape `alpha`."""
+    """Weibull dwell times: the minimum, plus the whole part of a Weibull variable.
 
-    roles = dict(beta=replace(_MEAN, guess=lambda s: s.mean + 0.5), alpha=shape(1.3, 0.75, lambda _: 1.0))
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    beta : formula, number, list or dict, optional
+        The scale of the Weibull variable, in steps.
+    alpha : formula, number, list or dict, optional
+        Its shape. Above 1, an episode is more likely to end the longer it has lasted.
+    minimum : int, default 1
+        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+    maximum : int, optional
+        The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
+    """
+
+    roles = dict(beta=_SIZE, alpha=shape(1.3, 0.75, lambda _: 1.0))
     logits, mean = staticmethod(hazards.weibull), staticmethod(hazards.weibull_mean)
     square = staticmethod(lambda alpha, beta: beta**2 * gamma(1 + 2 / alpha) - beta * gamma(1 + 1 / alpha) + 1 / 3)
 
+    def __init__(
+        self,
+        *,
+        beta: Given = None,
+        alpha: Given = None,
+        minimum: int = 1,
+        maximum: int | None = None,
+        shared: Names = (),
+    ) -> None:
+        super().__init__(beta=beta, alpha=alpha, minimum=minimum, maximum=maximum, shared=shared)
+
 
 class LogNormal(DwellLaw):
-    """X is the whole part of a variable whose logarithm is normal, with mean `mu` and standard deviation `sigma`."""
+    """Log-normal dwell times, which have a heavy tail: the minimum, plus the whole part of a log-normal variable.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean of the variable's logarithm.
+    sigma : formula, number, list or dict, optional
+        The standard deviation of its logarithm.
+    minimum : int, default 1
+        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+    maximum : int, optional
+        The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
+    """
 
     roles = dict(
         mu=Role(REAL, lambda _: Prior("Normal", _LENGTH.numbers), lambda s: np.log(s.mean + 0.5) - 0.5),
@@ -153,12 +312,17 @@ class LogNormal(DwellLaw):
     logits, mean = staticmethod(hazards.log_normal), staticmethod(hazards.log_normal_mean)
     square = staticmethod(lambda mu, sigma: np.exp(2 * mu + 2 * sigma**2) - np.exp(mu + sigma**2 / 2) + 1 / 3)
 
+    def __init__(
+        self, *, mu: Given = None, sigma: Given = None, minimum: int = 1, maximum: int | None = None, shared: Names = ()
+    ) -> None:
+        super().__init__(mu=mu, sigma=sigma, minimum=minimum, maximum=maximum, shared=shared)
+
 
 class _Free(DwellLaw):
-    """A law with a number for each of its first `ages` lengths, or for each length up to its `maximum`."""
+    """A distribution with a number for each of its first `ages` lengths, or for each length up to its `maximum`."""
 
-    @checked(ages=whole(2, _MAX_FREE_AGES))
-    def __init__(self, ages: int | None = None, **settings: Any) -> None:
+    def __init__(self, ages: int | None, **settings: Any) -> None:
+        whole(2, _MAX_FREE_AGES).check("ages", 2 if ages is None else ages)
         super().__init__(**settings)
         self.own_ages = ages and int(ages)
         if (ages is None) == (self.maximum is None) or self.extent not in range(2, _MAX_FREE_AGES + 1):
@@ -181,17 +345,38 @@ class _Free(DwellLaw):
 
 
 class FreePmf(_Free):
-    """`p` holds the probability of each length from the minimum on.
+    """Dwell times of any shape, with a probability for each length. Give either `ages` or `maximum`.
 
-    With `ages`, the last of that many entries is for its length or more, and from there an episode ends at each
-    step with probability `tail`. With `maximum`, there is an entry for each length, and no tail.
+    Parameters
+    ----------
+    ages : int, optional
+        The number of entries in `p`, from 2 to 1,000. The last is for its length or more.
+    p : formula, list of probabilities, or one list for each state, optional
+        The probability of each length from the minimum on. It is estimated unless it is given.
+    tail : formula, number, list or dict, optional
+        With `ages`: the probability that an episode ends at each step from the last of those lengths on.
+    minimum : int, default 1
+        The shortest dwell time, in steps.
+    maximum : int, optional
+        The longest dwell time. There is then an entry for each length up to it, and no tail.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
     """
 
-    @checked()
-    def __init__(self, ages: int | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        ages: int | None = None,
+        *,
+        p: Given = None,
+        tail: Given = None,
+        minimum: int = 1,
+        maximum: int | None = None,
+        shared: Names = (),
+    ) -> None:
         table = Role(UNIT, _HAZARD.prior, self._shares)
         self.roles = dict(p=table) if ages is None else dict(p=table, tail=_HAZARD)
-        super().__init__(ages, **settings)
+        given = {"p": p} if tail is None else {"p": p, "tail": tail}
+        super().__init__(ages, minimum=minimum, maximum=maximum, shared=shared, **given)
 
     def _shares(self, sample: Sample) -> Floats:
         seen = np.minimum(sample.y.round(), (self.extent or 0) - 1)[:, None] == np.arange(self.extent or 0)
@@ -216,13 +401,36 @@ class FreePmf(_Free):
 
 
 class FreeHazard(_Free):
-    """`hazard` holds the probability that an episode ends at each length from the minimum on, if it gets there.
+    """Dwell times of any shape, with a hazard for each length. Give either `ages` or `maximum`.
 
-    With `ages`, the last of that many entries holds for all greater lengths. With `maximum`, there is an entry for
-    each shorter length, and an episode that reaches the maximum ends there.
+    Parameters
+    ----------
+    ages : int, optional
+        The number of entries in `hazard`, from 2 to 1,000. The last holds for all greater lengths.
+    hazard : formula, list of probabilities, or one list for each state, optional
+        The probability that an episode ends at each length from the minimum on, if it gets there. Entries are estimated
+        unless they are given.
+    minimum : int, default 1
+        The shortest dwell time, in steps.
+    maximum : int, optional
+        The longest dwell time. There is then an entry for each shorter length, and an episode that reaches the maximum
+        ends there.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
     """
 
     roles = dict(hazard=replace(_HAZARD, guess=lambda s: _HAZARD.guess(s)[:, None]))
+
+    def __init__(
+        self,
+        ages: int | None = None,
+        *,
+        hazard: Given = None,
+        minimum: int = 1,
+        maximum: int | None = None,
+        shared: Names = (),
+    ) -> None:
+        super().__init__(ages, hazard=hazard, minimum=minimum, maximum=maximum, shared=shared)
 
     def parameter(self, name: str, applies: Bools) -> Parameter:
         dims, used, given = self._entries(name, applies, (self.extent or 0) - (self.maximum is not None))
@@ -237,30 +445,46 @@ class FreeHazard(_Free):
 
 
 class Custom(DwellLaw):
-    """X follows a PyMC distribution on 0, 1, 2, ..., or is the whole part of a continuous one that has a `logcdf`.
+    """Dwell times from any PyMC distribution, which describes the dwell time less its minimum.
 
     Parameters
     ----------
-    distribution : a PyMC distribution or its name, or a function from parameters to a `.dist()`
-    priors : dict
-        A `.dist()` for each parameter that is estimated; its range is the parameter's. Give the others as numbers.
+    distribution : PyMC distribution, its name, or function
+        One on 0, 1, 2, ..., or a continuous one with a `logcdf`, of which the whole part is taken. A function takes the
+        parameters by name and returns a `.dist()`.
+    priors : dict, optional
+        A `.dist()` for each parameter that is estimated. Its range becomes that of the parameter.
+    minimum : int, default 1
+        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+    maximum : int, optional
+        The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
+    shared : list of str, optional
+        Parameters that have one value in all states that have this distribution.
+    **own : formula, number, list or dict
+        The distribution's own parameters, by name: numbers for those without a prior, or formulas.
 
     Examples
     --------
-    >>> bh.dwell.Custom(pm.Wald, {"mu": pm.LogNormal.dist(3, 1), "lam": pm.LogNormal.dist(3, 2)})
+    >>> import pymc as pm
+    >>> import bayes_hmm as bh
+    >>> dwell = bh.dwell.Custom(pm.Wald, {"mu": pm.LogNormal.dist(3, 1), "lam": pm.LogNormal.dist(3, 2)})
     """
 
-    def __init__(self, distribution: Any, priors: Mapping[str, Any] | None = None, **settings: Any) -> None:
-        self.distribution = named_distribution(distribution) if isinstance(distribution, str) else distribution
-        if not callable(self.distribution):
-            raise TypeError(
-                f"distribution must be a PyMC distribution such as pm.Wald, or a function, not {distribution!r}."
-            )
-        self.priors = read_priors(priors, None)
-        numbers = [name for name in settings if name not in ("minimum", "maximum", "shared", *self.priors)]
+    def __init__(
+        self,
+        distribution: Any,
+        priors: Mapping[str, Any] | None = None,
+        *,
+        minimum: int = 1,
+        maximum: int | None = None,
+        shared: Names = (),
+        **own: Any,
+    ) -> None:
+        (self.distribution, self._name), self.priors = read_distribution(distribution), read_priors(priors, None)
+        numbers = [name for name in own if name not in self.priors]
         self.roles = {name: _role_of(prior) for name, prior in self.priors.items()}
         self.roles |= dict.fromkeys(numbers, _role_of(Prior("Normal", {"mu": 0.0, "sigma": 1.0})))
-        super().__init__(**settings)
+        super().__init__(minimum=minimum, maximum=maximum, shared=shared, **own)
         taken = parameters_of(getattr(self.distribution, "dist", self.distribution))
         if lacking := [name for name, required in taken.items() if required and name not in self.names]:
             raise ValueError(f"The distribution needs {lacking[0]!r}. Give it a number, or an entry in priors.")
@@ -274,9 +498,7 @@ class Custom(DwellLaw):
             raise ValueError(f"Custom estimates {lacking[0]!r}, so its priors must have an entry for it.")
 
     def arguments(self) -> dict[str, Any]:
-        name = getattr(self.distribution, "__name__", "")
-        distribution = name if named_distribution(name) is self.distribution else self.distribution
-        return {"distribution": distribution, "priors": self.priors} | super().arguments()
+        return {"distribution": self._name, "priors": self.priors} | super().arguments()
 
     def logits(self, x: Any, **parameters: Tensor) -> Tensor:
         make: Any = getattr(self.distribution, "dist", self.distribution)

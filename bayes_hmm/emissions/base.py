@@ -1,8 +1,7 @@
 """What an emission family declares, and the defaults that most families keep."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,22 +11,14 @@ from pytensor.tensor.random.op import RandomVariable
 
 from bayes_hmm._backend.compiled import sized_for
 from bayes_hmm._backend.lowering import Tensor
-from bayes_hmm.arguments import PARAMETER, Rule, checked, is_list, whole
-from bayes_hmm.arrays import STATE, Array, Bools, Floats
-from bayes_hmm.data.formulas import read_formula
+from bayes_hmm.arguments import whole
+from bayes_hmm.arrays import STATE, Array, Floats
 from bayes_hmm.data.frames import numbers, refuse
 from bayes_hmm.data.records import Records
-from bayes_hmm.parameters.base import POSITIVE, Parameter, number_free
-from bayes_hmm.parameters.labelled import aligned, by_position, has_labels, nested, owned
+from bayes_hmm.parameters.base import POSITIVE, Parameter
+from bayes_hmm.parameters.declared import UNITLESS_ROLES, Names, ParametricFamily, by_name
 from bayes_hmm.parameters.predictors import BindingContext, identifier
-from bayes_hmm.parameters.roles import COUNT_MEAN, Role, Sample
-
-FORMULA = Rule("a formula such as '~ x', or numbers", lambda text: isinstance(text, str) and "~" in text)
-SHARING = Rule(
-    "a list of parameter names, each of which then has one value in all states (ties within groups of states are "
-    "not supported)",
-    lambda names: PARAMETER.holds(names) or (is_list(names) and all(map(PARAMETER.holds, names))),
-)
+from bayes_hmm.parameters.roles import COUNT_MEAN, LOCATION, POSITIVE_MEAN, SPREAD, Sample
 
 
 @dataclass(frozen=True)
@@ -42,107 +33,92 @@ class Support:
     ends: tuple[float, float] | None = None
 
 
-class Declared:
-    """A family of laws whose parameters are estimated, fixed by numbers, or given a formula by a string.
-
-    Numbers with labels wait in `labelled` until a model says what the labels are, and then join `fixed`.
-    """
-
-    names: tuple[str, ...]
-
-    def __init__(self, *, shared: Sequence[str] = (), **settings: Any) -> None:
-        self.shared = (shared,) if isinstance(shared, str) else tuple(shared)
-        if unknown := [name for name in (*settings, *self.shared) if name not in self.names]:
-            where = "" if unknown[0] in settings else ", which shared names"
-            raise TypeError(f"{type(self).__name__} has no parameter {unknown[0]!r}{where}; it has {list(self.names)}.")
-        self.formulas = {name: text for name, text in settings.items() if isinstance(text, str)}
-        given = {name: nested(name, v) for name, v in settings.items() if v is not None and name not in self.formulas}
-        self.labelled = {name: value for name, value in given.items() if has_labels(value)}
-        self.fixed = {name: by_position(name, value) for name, value in given.items() if name not in self.labelled}
-        for name, text in self.formulas.items():
-            FORMULA.check(name, text)
-            read_formula(text)
-        self._check_fixed()
-
-    def _check_fixed(self) -> None:
-        """Refuse fixed values that no model could take."""
-
-    def _with_axes(self, axes: Callable[[str], Mapping[str, Any]], applies: Bools) -> Self:
-        """A copy whose labelled values are in the order of each parameter's `axes`. It `applies` to some states."""
-        placed = copy(self)
-        placed.fixed = self.fixed | {name: aligned(name, value, axes(name)) for name, value in self.labelled.items()}
-        for name in self.labelled:
-            if list(axes(name)) == [STATE] and (idle := ~applies & ~np.isnan(placed.fixed[name])).any():
-                state = list(axes(name)[STATE])[idle.argmax()]
-                raise ValueError(f"{name} has a value for state {state!r}, to which {self!r} does not apply.")
-        placed.labelled = {}
-        placed._check_fixed()
-        return placed
-
-    def arguments(self) -> dict[str, Any]:
-        """The keyword arguments that would make this object again."""
-        fixed = {name: np.where(np.isnan(v), None, v).tolist() for name, v in self.fixed.items()}  # type: ignore[call-overload]
-        return self.formulas | fixed | owned(self.labelled) | ({"shared": list(self.shared)} if self.shared else {})
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
-
-    def by_state(self, name: str, prefix: str, role: Role, sample: Sample, applies: Any) -> Parameter:
-        """One number for each state that it `applies` to, or for all together. None or NaN leaves one free."""
-        dims, shape = ((), ()) if name in self.shared else ((STATE,), np.shape(applies))
-        given = self.fixed.get(name, np.array(np.nan))
-        if given.shape not in ((), shape) or np.any(
-            (given < role.support[0]) | (given > role.support[1]) | np.isinf(given)
-        ):
-            raise ValueError(f"{prefix}_{name} must be one number, or one for each state, within {role.support}.")
-        applies = applies if dims else np.True_
-        prior = role.prior(sample)
-        return Parameter(
-            f"{prefix}_{name}",
-            dims,
-            number_free(np.isnan(given) & applies),
-            prior,
-            role.support,
-            np.where(applies, given, np.nan),
-            role.scale(sample),
-            prior.location,
-        )
+_MISSING = "If it is a code for a missing value, replace it with NaN."
+_ZEROS = f"For exact zeros, wrap the family in Hurdle. {_MISSING}"
+REALS = Support(np.isfinite, "a finite number", _MISSING, 0.0)
+POSITIVES = Support(lambda y: y > 0, "above 0", _ZEROS, 1.0, ends=(1e-300, 1e300))
+PROPORTIONS = Support(lambda y: (y > 0) & (y < 1), "between 0 and 1", _ZEROS, 0.5, ends=(1e-300, 1 - 2.0**-53))
+COUNTS = Support(lambda y: (y >= 0) & (y % 1 == 0) & (y < 2.0**53), "a count", _MISSING, 0.0, discrete=True)
+BITS = Support(lambda y: (y == 0) | (y == 1), "0 or 1", f"For other labels, use Categorical. {_MISSING}", 0.0, True)
+SUPPORTS = {"real": REALS, "positive": POSITIVES, "proportion": PROPORTIONS, "count": replace(COUNTS, example=1.0)}
 
 
-class Emission(Declared):
-    """The law of a column given the state.
+class Emission(ParametricFamily):
+    """The base class of the emission families: the distribution of an observed column, given the state.
 
-    A family names a PyMC `distribution`, the `roles` of its parameters, and its `support`. If it
-    `takes_zeros`, `ZeroInflated` and `Hurdle` can wrap it. `scale` says whether its values are "linear" amounts,
-    "nominal" codes or "circular" angles.
+    Subclass it to add a family of your own, or use `Custom` if a single use will do. A subclass sets `distribution`,
+    `roles` and `support`. It then works in every kind of model, with formulas, fixed values and shared parameters.
 
     Parameters
     ----------
-    shared : names of parameters
-        These have one value for all states.
-    ar : int
-        The order of autoregression, for Normal and StudentT: `mu` becomes the intercept.
-    **settings
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    ar : int, default 0
+        The order of autoregression, for `Normal` and `StudentT` only: `mu` then becomes the intercept.
+    **settings : formula, number, list or dict
         By parameter name: a formula, a fixed number, or one for each state. That is a list with None where it is
         estimated, or a dict or Series by state that leaves those out.
+
+    Attributes
+    ----------
+    distribution : PyMC distribution
+        Its `.dist()` takes the parameters by name.
+    roles : dict
+        What each parameter is, which sets its range, default prior and starting guess. In the data's units a role is
+        "location", "spread" or "size", which is a positive typical value. Without units it is "real", "positive" or
+        "probability". The first parameter orders the states.
+    support : "real", "positive", "proportion" or "count"
+        The values that the column can have. By default, "real".
+    takes_zeros : bool
+        Whether `ZeroInflated` and `Hurdle` can wrap the family. By default, True.
+    scale : "linear", "nominal" or "circular"
+        Whether the values are amounts, codes or angles. By default, "linear".
+
+    Notes
+    -----
+    If PyMC lacks the distribution, define the methods `logp(y, **parameters)` and `draw(**parameters)` in PyTensor, and
+    `cdf(y, **parameters)` for residuals. A saved fit does not hold your class, so hand the model back to `load`.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import bayes_hmm as bh
+    >>> class Laplace(bh.Emission):
+    ...     distribution = pm.Laplace
+    ...     roles = {"mu": "location", "b": "spread"}
+    ...     support = "real"
+    >>> model = bh.HMM(2, {"y": Laplace(shared=["b"])})
+    >>> fit = model.fix(initial=[1, 0], transition=[[0.9, 0.1], [0.2, 0.8]], y_mu=[0, 5], y_b=0.5)
+    >>> print(fit.log_likelihood({"y": [1.0]}).sum().values.round(3))  # log(exp(-1 / 0.5) / (2 * 0.5))
+    -2.0
+    >>> fit.simulate(2000, random_seed=1).groupby("hidden_state")["y"].mean().abs().round().tolist()
+    [0.0, 5.0]
     """
 
     distribution: Any
-    roles: dict[str, Role]
-    support: Support
+    support: Any = "real"
     autoregressive: ClassVar[bool] = False
     takes_zeros: ClassVar[bool] = True
     scale: ClassVar[str] = "linear"
     extra_names: tuple[str, ...] = ()
     value_names: tuple[str, ...] = ()
+    _named_roles = {"location": LOCATION, "spread": SPREAD, "size": POSITIVE_MEAN} | UNITLESS_ROLES
 
-    @checked(shared=SHARING, ar=whole(0, 100))
-    def __init__(self, *, shared: Sequence[str] = (), ar: int = 0, **settings: Any) -> None:
-        if ar and not self.autoregressive:
-            raise ValueError("ar needs a Normal or StudentT emission.")
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.support = by_name("support", cls.support, SUPPORTS, Support)
+
+    def __init__(self, *, shared: Names = (), ar: int = 0, **settings: Any) -> None:
+        whole(0, 100).check("ar", ar)
+        self._require_known(lags := ["ar"] if ar else [], lags)
         self.ar = int(ar)
-        self.names = (*self.roles, *(["ar"] if ar else []))
-        super().__init__(shared=shared, **settings)
+        super().__init__(shared, settings, lags)
+
+    @classmethod
+    def _require_known(cls, given: Iterable[str], names: Names, where: str = "") -> None:
+        if "ar" in given and not (cls.autoregressive or where):
+            raise ValueError("ar needs a Normal or StudentT emission.")
+        super()._require_known(given, names, where)
 
     def _check_fixed(self) -> None:
         for name, value in self.fixed.items():
@@ -223,7 +199,7 @@ class Emission(Declared):
         return next(iter(parameters.items()))
 
     def dist(self, **parameters: Tensor) -> Tensor:
-        return self.distribution.dist(**parameters)
+        return getattr(self.distribution, "dist", self.distribution)(**parameters)
 
     def _aligned(self, y: Tensor, parameters: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The distribution and the values. A plain random variable's density broadcasts by itself."""
@@ -234,7 +210,10 @@ class Emission(Declared):
         return pm.logp(*self._aligned(y, parameters))
 
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
-        return pt.exp(pm.logcdf(*self._aligned(y, parameters)))
+        try:
+            return pt.exp(pm.logcdf(*self._aligned(y, parameters)))
+        except NotImplementedError:
+            raise NotImplementedError(f"PyMC has no cdf for {self!r}, so it has no pseudo-residuals.") from None
 
     def draw(self, **parameters: Tensor) -> Tensor:
         """One value for each row of the parameters. One that rounds to an open end of the support stays inside."""

@@ -16,11 +16,11 @@ from bayes_hmm.arrays import STATE, Array, Floats
 from bayes_hmm.data.frames import label_order
 from bayes_hmm.data.labels import decode, levels, pair_mask
 from bayes_hmm.data.records import Records
-from bayes_hmm.emissions.base import Emission
-from bayes_hmm.emissions.families import COUNTS
+from bayes_hmm.emissions.base import COUNTS, Emission
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.graphs import safe_log
 from bayes_hmm.parameters.base import Parameter
+from bayes_hmm.parameters.declared import Given, Names
 from bayes_hmm.parameters.predictors import BindingContext
 from bayes_hmm.parameters.roles import PROBABILITY, Sample
 from bayes_hmm.parameters.simplex import Simplex
@@ -45,15 +45,19 @@ def _require_labels(column: pd.Series, labels: pd.Index) -> None:
 
 
 class Categorical(Emission):
-    """Labels, with probabilities `p` (state, category).
+    """A column of labels, with a probability for each in each state. It also describes states that are misread.
 
     Parameters
     ----------
-    categories : labels, optional
-        In the order of `p`'s columns. By default, a pandas categorical's, or else those in the data, sorted.
+    categories : list of labels, optional
+        In the order of the columns of `p`. By default those of a pandas categorical, or else those in the data, sorted.
         More than 12 amounts such as "5 mg" must be listed, since they are likely to be measurements.
-    allowed : pairs (state, category), optional
-        The only readings that each state can give; the other entries of `p` are 0.
+    allowed : list of pairs (state, category), optional
+        The only readings that each state can give. The other entries of `p` are 0.
+    p : matrix (state, category) or formula, optional
+        The probabilities, which are estimated unless you fix them. A formula makes them depend on covariates.
+    shared : list of str, optional
+        With `["p"]`, all states have the same probabilities. It cannot go with `allowed`.
     """
 
     support, takes_zeros, scale = COUNTS, False, "nominal"
@@ -64,9 +68,10 @@ class Categorical(Emission):
         categories: Sequence[Any] | None = None,
         *,
         allowed: Sequence[Sequence[Any]] | None = None,
-        **settings: Any,
+        p: Given = None,
+        shared: Names = (),
     ) -> None:
-        super().__init__(**settings)
+        super().__init__(p=p, shared=shared)
         if categories is not None and not is_list_like(categories):
             raise ValueError(f"categories must be a list of labels, such as ['no', 'yes'], not {categories!r}.")
         if allowed is not None:

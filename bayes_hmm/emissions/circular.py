@@ -14,6 +14,7 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.data.records import Records
 from bayes_hmm.emissions.base import Emission, Support
 from bayes_hmm.parameters.base import REAL, UNIT
+from bayes_hmm.parameters.declared import Given, Names
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.parameters.roles import Role, Sample, shape
 
@@ -81,13 +82,29 @@ class _Circular(Emission, ABC):
 
 
 class VonMises(_Circular):
-    """Angles in radians with mean direction `mu` and concentration `kappa`."""
+    """The von Mises distribution, for a column of angles in radians, such as turning angles.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean direction.
+    kappa : formula, number, list or dict, optional
+        The concentration. Near 0 all directions are equally likely.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution = pm.VonMises
     roles = dict(
         mu=DIRECTION,
         kappa=shape(1.5, 1.75, lambda s: (r := _length(s)) * (2 - r**2) / (1 - r**2), lambda s: s.resolution**-2),
     )
+
+    def __init__(self, *, mu: Given = None, kappa: Given = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, kappa=kappa, shared=shared)
 
     def _mean_length(self, concentration: Any) -> Any:
         return special.i1e(concentration) / special.i0e(concentration)
@@ -111,9 +128,25 @@ def _below_one(sample: Sample) -> Prior:
 
 
 class WrappedCauchy(_Circular):
-    """Angles in radians with mean direction `mu` and mean resultant length `rho`, from 0 (uniform) towards 1."""
+    """The wrapped Cauchy distribution, for a column of angles in radians with a sharp peak and heavy tails.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean direction.
+    rho : formula, number, list or dict, optional
+        The mean resultant length, from 0, where all directions are equally likely, towards 1.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     roles = dict(mu=DIRECTION, rho=Role(UNIT, _below_one, _length))
+
+    def __init__(self, *, mu: Given = None, rho: Given = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, rho=rho, shared=shared)
 
     def _mean_length(self, concentration: Any) -> Any:
         return concentration

@@ -2,35 +2,15 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import pymc as pm
 from pymc.distributions.continuous import PositiveContinuous, UnitContinuous
 
-from bayes_hmm._backend.lowering import Tensor
-from bayes_hmm.emissions.base import Emission
-from bayes_hmm.emissions.families import COUNTS, POSITIVES, PROPORTIONS, REALS
-from bayes_hmm.parameters.base import REAL
-from bayes_hmm.parameters.priors import Prior
-from bayes_hmm.parameters.roles import LOCATION, POSITIVE_MEAN, PROBABILITY, SPREAD, Role, shape
+from bayes_hmm.emissions.base import SUPPORTS, Emission, Support
+from bayes_hmm.parameters.declared import Names, by_name, read_distribution
 
-_ROLES = {
-    "location": LOCATION,
-    "spread": SPREAD,
-    "size": POSITIVE_MEAN,
-    "real": Role(REAL, lambda _: Prior("Normal", {"mu": 0.0, "sigma": 3.0}), lambda _: 0.1),
-    "positive": shape(2, 1.5, lambda _: 2.0),
-    "probability": replace(PROBABILITY, guess=lambda _: 0.5),
-}
-_SUPPORTS = {"real": REALS, "positive": POSITIVES, "proportion": PROPORTIONS, "count": replace(COUNTS, example=1.0)}
 _BASES = {"count": pm.Discrete, "positive": PositiveContinuous, "proportion": UnitContinuous}
-
-
-def named_distribution(name: Any) -> Any:
-    """PyMC's distribution of that name, or None. Nothing else in PyMC can be reached by name, as a file could try."""
-    found = vars(pm.distributions).get(name) if isinstance(name, str) else None
-    return found if isinstance(found, type) and hasattr(found, "dist") else None
 
 
 def _require_parameters(distribution: Any, names: list[str]) -> None:
@@ -48,56 +28,42 @@ def _require_parameters(distribution: Any, names: list[str]) -> None:
 
 
 class Custom(Emission):
-    """Values from any PyMC distribution.
+    """Any PyMC distribution of one number, as an emission family.
 
     Parameters
     ----------
-    distribution : a PyMC distribution, its name, or a function of the parameters that returns a `.dist()`
+    distribution : PyMC distribution, its name, or function
+        A function takes the parameters by name and returns a `.dist()`.
     roles : dict
-        What each parameter is, which sets its range, default prior and starting guess. In the data's units:
-        "location", "spread", or "size" (a positive typical value). Without units: "real", "positive" or
-        "probability". The first orders the states.
-    support : "real", "positive", "proportion" or "count"
-        The values of the column. By default as the distribution's class says, and "real" for a function.
-    **settings
-        As for any family.
+        What each parameter is, which sets its range, default prior and starting guess. In the data's units a role is
+        "location", "spread" or "size", which is a positive typical value. Without units it is "real", "positive" or
+        "probability". The first parameter orders the states.
+    support : "real", "positive", "proportion" or "count", optional
+        The values that the column can have. By default as the distribution's class says, and "real" for a function.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    **own : formula, number, list or dict
+        The distribution's own parameters, by name, if they are to be fixed or to have a formula as in any family.
 
     Examples
     --------
-    >>> bh.Custom(pm.Laplace, {"mu": "location", "b": "spread"}, shared=["b"])
+    >>> import pymc as pm
+    >>> import bayes_hmm as bh
+    >>> family = bh.Custom(pm.Laplace, {"mu": "location", "b": "spread"}, shared=["b"])
     """
 
     def __init__(
-        self, distribution: Any, roles: Mapping[str, str], support: str | None = None, **settings: Any
+        self, distribution: Any, roles: Mapping[str, str], support: str | None = None, *, shared: Names = (), **own: Any
     ) -> None:
-        self.distribution = named_distribution(distribution) if isinstance(distribution, str) else distribution
-        if not callable(self.distribution):
-            raise TypeError(
-                f"Custom needs a PyMC distribution such as pm.Laplace, or a function, not {distribution!r}."
-            )
+        self.distribution, name = read_distribution(distribution)
         bases = getattr(self.distribution, "__mro__", ())
         support = support or next((name for name, base in _BASES.items() if base in bases), "real")
-        if not isinstance(roles, Mapping):
+        if not isinstance(roles, Mapping) or not roles:
             raise TypeError(f"roles must be a dict such as {{'mu': 'location', 'b': 'spread'}}, not {roles!r}.")
-        if not roles or any(role not in list(_ROLES) for role in roles.values()) or support not in list(_SUPPORTS):
-            raise ValueError(
-                f"Each parameter's role must be one of {list(_ROLES)}, and support one of {list(_SUPPORTS)}."
-            )
         _require_parameters(self.distribution, list(roles))
-        self._described = {"roles": dict(roles), "support": support}
-        self.roles, self.support = {name: _ROLES[role] for name, role in roles.items()}, _SUPPORTS[support]
-        super().__init__(**settings)
+        self._described = {"distribution": name, "roles": dict(roles), "support": support}
+        self.roles, self.support = self._read_roles(roles), by_name("support", support, SUPPORTS, Support)
+        super().__init__(shared=shared, **own)
 
     def arguments(self) -> dict[str, Any]:
-        name = getattr(self.distribution, "__name__", "")
-        own = {"distribution": name if named_distribution(name) is self.distribution else self.distribution}
-        return own | self._described | super().arguments()
-
-    def dist(self, **parameters: Tensor) -> Tensor:
-        return getattr(self.distribution, "dist", self.distribution)(**parameters)
-
-    def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
-        try:
-            return super().cdf(y, **parameters)
-        except NotImplementedError:
-            raise NotImplementedError(f"PyMC has no cdf for {self!r}, so it has no pseudo-residuals.") from None
+        return self._described | super().arguments()

@@ -11,33 +11,45 @@ from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arguments import COLUMN, Rule, is_number
 from bayes_hmm.arrays import Floats
 from bayes_hmm.data.records import Records
-from bayes_hmm.emissions.base import Emission, Support
+from bayes_hmm.emissions.base import BITS, COUNTS, POSITIVES, PROPORTIONS, REALS, Emission
 from bayes_hmm.errors import DataError
 from bayes_hmm.parameters.base import POSITIVE
+from bayes_hmm.parameters.declared import Given, Names
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.parameters.roles import COUNT_MEAN, LOCATION, POSITIVE_MEAN, PROBABILITY, SPREAD, Role, shape
 
-_MISSING = "If it is a code for a missing value, replace it with NaN."
-REALS = Support(np.isfinite, "a finite number", _MISSING, 0.0)
-POSITIVES = Support(
-    lambda y: y > 0, "above 0", f"For exact zeros, wrap the family in Hurdle. {_MISSING}", 1.0, ends=(1e-300, 1e300)
-)
-PROPORTIONS = Support(
-    lambda y: (y > 0) & (y < 1),
-    "between 0 and 1",
-    f"For exact zeros, use Hurdle. {_MISSING}",
-    0.5,
-    ends=(1e-300, 1 - 2.0**-53),
-)
-COUNTS = Support(lambda y: (y >= 0) & (y % 1 == 0) & (y < 2.0**53), "a count", _MISSING, 0.0, discrete=True)
-BITS = Support(lambda y: (y == 0) | (y == 1), "0 or 1", f"For other labels, use Categorical. {_MISSING}", 0.0, True)
-
 
 class Normal(Emission):
-    """Real values with mean `mu` and standard deviation `sigma`."""
+    """The normal distribution, for a column of real values.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean.
+    sigma : formula, number, list or dict, optional
+        The standard deviation.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    ar : int, default 0
+        The order of autoregression: how many earlier values enter the mean. `mu` then becomes the intercept.
+
+    Examples
+    --------
+    A mean that depends on a covariate, with one standard deviation for all states:
+
+    >>> import bayes_hmm as bh
+    >>> bh.Normal(mu="~ dose", shared=["sigma"])
+    Normal(mu='~ dose', shared=['sigma'])
+    """
 
     distribution, support, autoregressive = pm.Normal, REALS, True
     roles = dict(mu=LOCATION, sigma=SPREAD)
+
+    def __init__(self, *, mu: Given = None, sigma: Given = None, shared: Names = (), ar: int = 0) -> None:
+        super().__init__(mu=mu, sigma=sigma, shared=shared, ar=ar)
 
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
         """With no division for each pair of a row and a state, which would be most of its cost."""
@@ -46,7 +58,24 @@ class Normal(Emission):
 
 
 class StudentT(Emission):
-    """Real values with centre `mu`, scale `sigma` and `nu` degrees of freedom."""
+    """Student's t distribution, for a column of real values with heavy tails or outliers.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The centre.
+    sigma : formula, number, list or dict, optional
+        The scale.
+    nu : formula, number, list or dict, optional
+        The degrees of freedom. The fewer, the heavier the tails.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    ar : int, default 0
+        The order of autoregression: how many earlier values enter the mean. `mu` then becomes the intercept.
+    """
 
     distribution, support, autoregressive = pm.StudentT, REALS, True
     roles = dict(
@@ -55,12 +84,33 @@ class StudentT(Emission):
         nu=Role(POSITIVE, lambda _: Prior("Gamma", {"alpha": 2.0, "beta": 0.1}, 0.5), lambda _: 8.0),
     )
 
+    def __init__(
+        self, *, mu: Given = None, sigma: Given = None, nu: Given = None, shared: Names = (), ar: int = 0
+    ) -> None:
+        super().__init__(mu=mu, sigma=sigma, nu=nu, shared=shared, ar=ar)
+
 
 class LogNormal(Emission):
-    """Positive values whose logarithm has mean `mu` and standard deviation `sigma`."""
+    """The log-normal distribution, for a column of positive values whose logarithm is normal.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean of the logarithm.
+    sigma : formula, number, list or dict, optional
+        The standard deviation of the logarithm.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution, support = pm.LogNormal, POSITIVES
     roles = dict(mu=LOCATION, sigma=SPREAD)
+
+    def __init__(self, *, mu: Given = None, sigma: Given = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, sigma=sigma, shared=shared)
 
     def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:
         return np.log(y)
@@ -74,14 +124,43 @@ class _Positive(Emission):
 
 
 class Gamma(_Positive):
-    """Positive values with mean `mu` and standard deviation `sigma`."""
+    """The gamma distribution, for a column of positive values such as step lengths.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean.
+    sigma : formula, number, list or dict, optional
+        The standard deviation.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution = pm.Gamma
     roles = dict(mu=POSITIVE_MEAN, sigma=SPREAD)
 
+    def __init__(self, *, mu: Given = None, sigma: Given = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, sigma=sigma, shared=shared)
+
 
 class Weibull(_Positive):
-    """Positive values with scale `beta` and shape `alpha`."""
+    """The Weibull distribution, for a column of positive values.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    beta : formula, number, list or dict, optional
+        The scale.
+    alpha : formula, number, list or dict, optional
+        The shape.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution = pm.Weibull
     roles = dict(
@@ -89,21 +168,54 @@ class Weibull(_Positive):
         alpha=shape(1.5, 1.25, lambda s: np.minimum(s.mean / s.sd, 20), lambda s: 1 / s.logs.resolution),
     )
 
+    def __init__(self, *, beta: Given = None, alpha: Given = None, shared: Names = ()) -> None:
+        super().__init__(beta=beta, alpha=alpha, shared=shared)
+
 
 class Exponential(_Positive):
-    """Positive values with mean `scale`."""
+    """The exponential distribution, for a column of positive values such as waiting times.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    scale : formula, number, list or dict, optional
+        The mean.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution = pm.Exponential
     roles = dict(scale=POSITIVE_MEAN)
 
+    def __init__(self, *, scale: Given = None, shared: Names = ()) -> None:
+        super().__init__(scale=scale, shared=shared)
+
 
 class Beta(Emission):
-    """Proportions with mean `mu` and precision `nu`: the variance is mu (1 - mu) / (1 + nu)."""
+    """The beta distribution, for a column of proportions strictly between 0 and 1.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean.
+    nu : formula, number, list or dict, optional
+        The precision: the variance is mu (1 - mu) / (1 + nu).
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution, support = pm.Beta, PROPORTIONS
     roles = dict(
         mu=PROBABILITY, nu=shape(10, 2, lambda s: s.mean * (1 - s.mean) / s.sd**2, lambda s: (2 * s.resolution) ** -2)
     )
+
+    def __init__(self, *, mu: Given = None, nu: Given = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, nu=nu, shared=shared)
 
 
 class _Count(Emission):
@@ -114,14 +226,41 @@ class _Count(Emission):
 
 
 class Poisson(_Count):
-    """Counts with mean `mu`."""
+    """The Poisson distribution, for a column of counts.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean, which is also the variance.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution = pm.Poisson
     roles = dict(mu=COUNT_MEAN)
 
+    def __init__(self, *, mu: Given = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, shared=shared)
+
 
 class NegativeBinomial(_Count):
-    """Counts with mean `mu` and variance mu + mu**2 / `alpha`."""
+    """The negative binomial distribution, for a column of counts that vary more than Poisson counts do.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    mu : formula, number, list or dict, optional
+        The mean.
+    alpha : formula, number, list or dict, optional
+        The shape: the variance is mu + mu^2 / alpha.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution = pm.NegativeBinomial
     roles = dict(
@@ -129,15 +268,32 @@ class NegativeBinomial(_Count):
         alpha=shape(3, 2, lambda s: np.clip(s.mean**2 / np.maximum(s.sd**2 - s.mean, 1e-9), 0.05, 30)),
     )
 
+    def __init__(self, *, mu: Given = None, alpha: Given = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, alpha=alpha, shared=shared)
+
     def features(self, y: Floats) -> Floats:
         return np.log1p(y)[:, None]
 
 
 class Bernoulli(Emission):
-    """Zeros and ones, or booleans, with probability `p` of a one."""
+    """The Bernoulli distribution, for a column of zeros and ones, or of booleans.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    p : formula, number, list or dict, optional
+        The probability of a one.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution, support, takes_zeros = pm.Bernoulli, BITS, False
     roles = dict(p=PROBABILITY)
+
+    def __init__(self, *, p: Given = None, shared: Names = ()) -> None:
+        super().__init__(p=p, shared=shared)
 
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
         return pt.log(pt.where(y, parameters["p"], 1 - parameters["p"]))
@@ -149,13 +305,26 @@ _TRIALS = Rule(
 
 
 class Binomial(Emission):
-    """Successes in `n` trials, each with probability `p`. `n` is a number or the name of a column."""
+    """The binomial distribution, for a column that counts the successes in a known number of trials.
+
+    Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
+    covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
+
+    Parameters
+    ----------
+    n : int or column name
+        The number of trials, or the column that holds it. It is never estimated.
+    p : formula, number, list or dict, optional
+        The probability that a trial succeeds.
+    shared : list of str, optional
+        Parameters that have one value in all states.
+    """
 
     distribution, support, extra_names = pm.Binomial, COUNTS, ("n",)
     roles = dict(p=PROBABILITY)
 
-    def __init__(self, n: int | Hashable, **settings: Any) -> None:
-        super().__init__(**settings)
+    def __init__(self, n: int | Hashable, *, p: Given = None, shared: Names = ()) -> None:
+        super().__init__(p=p, shared=shared)
         _TRIALS.check("n", n)
         self.n = n
 

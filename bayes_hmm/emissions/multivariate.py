@@ -14,10 +14,10 @@ from scipy.special import logit
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import STATE, Array, Bools, Floats
 from bayes_hmm.data.records import Records
-from bayes_hmm.emissions.base import Emission
-from bayes_hmm.emissions.families import REALS
+from bayes_hmm.emissions.base import REALS, Emission
 from bayes_hmm.errors import DataError
 from bayes_hmm.parameters.base import Parameter, number_free
+from bayes_hmm.parameters.declared import Given, Names
 from bayes_hmm.parameters.predictors import BindingContext
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.parameters.roles import LOCATION, SPREAD, Role, Sample
@@ -114,22 +114,34 @@ def _by_column(sample: Sample) -> list[Sample]:
 
 
 class MvNormal(Emission):
-    """A tuple of columns with means `mu`, standard deviations `sigma` and a correlation matrix `corr`.
+    """The multivariate normal distribution, for 2 to 12 columns that are correlated within a state.
 
-    A row that is partly missing counts with the columns that it has. `mu` and `sigma` are (state, column), and
-    may have formulas.
+    Its key in `emissions` is a tuple of columns. A row that is partly missing counts with the columns that it has. Each
+    parameter is estimated unless numbers fix it.
+
+    Parameters
+    ----------
+    mu : formula, number or numbers (column) or (state, column), optional
+        The means.
+    sigma : formula, number or numbers (column) or (state, column), optional
+        The standard deviations.
+    corr : matrix, or one for each state, optional
+        The correlations. They cannot have a formula.
+    shared : list of str, optional
+        Parameters that have one value in all states.
 
     Examples
     --------
-    >>> bh.HMM(2, {("x", "y"): bh.MvNormal(shared=["corr"])})
+    >>> import bayes_hmm as bh
+    >>> model = bh.HMM(2, {("x", "y"): bh.MvNormal(shared=["corr"])})
     """
 
     support, takes_zeros, value_names = REALS, False, ("patterns", "pattern")
     roles = dict(mu=LOCATION, sigma=SPREAD, corr=LOCATION)
     _columns: list[Hashable]
 
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
+    def __init__(self, *, mu: Given = None, sigma: Given = None, corr: Given = None, shared: Names = ()) -> None:
+        super().__init__(mu=mu, sigma=sigma, corr=corr, shared=shared)
         if "corr" in self.formulas:
             raise ValueError("corr cannot have a formula; mu and sigma can.")
 

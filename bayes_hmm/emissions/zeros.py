@@ -1,7 +1,7 @@
 """Any family with extra zeros. `psi` is the probability of the family's own part, as in PyMC."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +12,12 @@ import pytensor.tensor as pt
 from pytensor.scan import until
 
 from bayes_hmm._backend.lowering import Tensor
-from bayes_hmm.arguments import checked
 from bayes_hmm.arrays import Floats
 from bayes_hmm.data.records import Records
-from bayes_hmm.emissions.base import SHARING, Emission
+from bayes_hmm.emissions.base import Emission
 from bayes_hmm.likelihood.graphs import safe_log
 from bayes_hmm.parameters.base import Parameter
+from bayes_hmm.parameters.declared import Given, Names
 from bayes_hmm.parameters.predictors import BindingContext
 from bayes_hmm.parameters.roles import PROBABILITY, Sample
 
@@ -29,8 +29,7 @@ class _Zeros(Emission, ABC):
 
     takes_zeros = False
 
-    @checked(shared=SHARING)
-    def __init__(self, family: Emission, psi: Any = None, *, shared: Sequence[str] = ()) -> None:
+    def __init__(self, family: Emission, psi: Given = None, *, shared: Names = ()) -> None:
         if not isinstance(family, Emission) or not family.takes_zeros or family.ar or "psi" in family.names:
             raise TypeError(
                 f"{type(self).__name__} wraps a family of counts or amounts without ar, such as bh.Gamma(), "
@@ -120,14 +119,16 @@ class _Zeros(Emission, ABC):
 
 
 class ZeroInflated(_Zeros):
-    """With probability `psi` a value from `family`, which may itself be 0, and otherwise 0.
+    """Add extra zeros to a family: with probability `psi` a value from it, which may itself be 0, and otherwise 0.
 
     Parameters
     ----------
-    family : an emission family
-        With its own formulas, fixed values and shared parameters.
-    psi : formula, number, or a list or dict with one for each state, optional
-    shared : names of parameters
+    family : emission family
+        A family of counts or amounts without `ar`, with its own formulas, fixed values and shared parameters.
+    psi : formula, number, list or dict, optional
+        The probability that the value comes from `family`. It is estimated unless it is given, as for any family.
+    shared : list of str, optional
+        Parameters that have one value in all states.
     """
 
     def _count_logps(self, psi: Tensor, own: Tensor, own_zero: Tensor) -> tuple[Tensor, Tensor]:
@@ -135,9 +136,18 @@ class ZeroInflated(_Zeros):
 
 
 class Hurdle(_Zeros):
-    """With probability `psi` a value from `family` that is not 0, and otherwise 0. Arguments are `ZeroInflated`'s.
+    """Give zeros a probability of their own: with probability `psi` a value from a family that is not 0, else 0.
 
-    The two differ only for counts.
+    Use it for amounts with exact zeros, as in `bh.Hurdle(bh.Gamma())`. It differs from `ZeroInflated` only for counts.
+
+    Parameters
+    ----------
+    family : emission family
+        A family of counts or amounts without `ar`, with its own formulas, fixed values and shared parameters.
+    psi : formula, number, list or dict, optional
+        The probability that the value comes from `family`. It is estimated unless it is given, as for any family.
+    shared : list of str, optional
+        Parameters that have one value in all states.
     """
 
     def _count_logps(self, psi: Tensor, own: Tensor, own_zero: Tensor) -> tuple[Tensor, Tensor]:

@@ -33,22 +33,44 @@ _MOST_STORED_TERMS = 50_000_000
 
 
 class Fit(Decoding, Describing, Predicting, Checking, Scoring, Labels, Refitting, Preformatted):
-    """A posterior, a maximum-likelihood estimate, a bootstrap or fixed values. Models and `from_pymc` make these.
+    """Values of a model's parameters, with the states, dwell times, forecasts and checks that follow from them.
 
-    In every method, `data` defaults to the fitted data, `draws` uses at most that many draws in all, and
-    `random_seed` makes the result repeatable. Results by row come in the caller's row order.
+    A model's `fit`, `fit_mle`, `fix` and `sample_prior` return one, and so do `from_pymc` and `load`. It holds draws of
+    the parameters, or a single draw for an estimate or fixed values. Each method works draw by draw, so its result
+    carries the uncertainty of the parameters.
+
+    Results by row have the dimension `obs`. They come in the order of your rows, under your row labels.
 
     Attributes
     ----------
-    model : the model, or the `pm.Model` given to `from_pymc`
+    model : HMM, HSMM, CTHMM or pymc.Model
+        The model that the parameters belong to.
     method : "posterior", "mle", "bootstrap", "prior" or "fixed"
+        How the draws were made.
     """
 
     def summary(self, var_names: Sequence[str] | None = None, *, ci_prob: float = 0.89) -> pd.DataFrame:
-        """A row for each parameter and mean dwell time: median, equal-tailed interval, and convergence.
+        """Tabulate the parameters and mean dwell times, with intervals and measures of convergence.
 
-        A dwell time has no `mean` or `sd` here, because its posterior may have neither. With several modes,
-        `r_hat` and the effective sample sizes are those of the worst mode's run.
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Which variables of `posterior` to show. By default all but the standardised effects, whose names end in
+            "_z".
+        ci_prob : float, default 0.89
+            The probability within the equal-tailed interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each number, such as `transition[0, 1]`. The columns are `median`, the interval's ends (`eti89_lb`
+            and `eti89_ub` by default), `mean` and `sd`. A posterior also has `ess_bulk`, `ess_tail`, `r_hat` and
+            `mcse_median`. A fit with one draw has the single column `estimate`.
+
+        Notes
+        -----
+        A dwell time has no `mean` or `sd` here, because its posterior may have neither. With several modes, `r_hat` and
+        the effective sample sizes are those of the worst mode's run.
         """
         names = [name for name in self.posterior if not str(name).endswith("_z")] if var_names is None else var_names
         return summarise(
@@ -66,26 +88,40 @@ class Fit(Decoding, Describing, Predicting, Checking, Scoring, Labels, Refitting
         draws: int | None = None,
         random_seed: Seed = 0,
     ) -> "Figure":
-        """One figure of the fit. `bh.plots` draws the same panels on your own axes.
+        """Draw an overview of the fit in one figure. `bh.plots` draws the same panels on your own axes.
 
         Parameters
         ----------
-        panels : any of "data", "probabilities", "emissions", "dwell" and "matrix"
-            By default all; but the last two need `at` if the dynamics have covariates.
-        columns, sequences : labels
-            Which to show. By default the first 4 columns, and along the time axis the first 20 sequences.
-        at : dict
+        data : data frame, optional
+            By default, the data that were fitted.
+        panels : str or list of str, optional
+            Any of "data", "probabilities", "emissions", "dwell" and "matrix". By default all, but the last two need
+            `at` if the dynamics have covariates.
+        columns : list of column names, optional
+            Which observed columns to show. By default, the first 4.
+        sequences : list of labels, optional
+            Which sequences to show along the time axis. By default, the first 20.
+        at : dict, optional
             One value for each covariate of the dynamics.
-        draws : int
-            At most 400 are used, and fewer for long data. Emission densities are simulated from them.
+        draws : int, optional
+            Use at most this many draws. No more than 400 are used, and fewer for long data.
+        random_seed : int or numpy.random.Generator, default 0
+            The densities of the emissions are simulated from the draws, with this seed.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
         """
         return overview(self._draws(draws), self._data(data), panels, columns, sequences, at, random_seed)
 
     @cached_property
     def idata(self) -> xr.DataTree:
-        """The ArviZ `DataTree`. Its `log_likelihood` is by sequence, and absent for one sequence or a huge table.
+        """The fit as an `xarray.DataTree`, for ArviZ.
 
-        `to_arviz` adds what ArviZ's predictive checks and prior sensitivity need.
+        It has `posterior`, the sampler's statistics and `observed_data`. Its `log_likelihood` is by sequence, and is
+        absent if there is one sequence or the table would be huge. `to_arviz` gives what ArviZ's predictive checks and
+        prior sensitivity need.
         """
         groups = dict(self._groups)
         if self._fitted is not None:
@@ -98,7 +134,13 @@ class Fit(Decoding, Describing, Predicting, Checking, Scoring, Labels, Refitting
         return xr.DataTree.from_dict(groups)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one netCDF file, which `bh.load` and ArviZ open. An earlier file stays whole until this one is."""
+        """Write the fit, with the data columns that it uses, to one netCDF file that `bh.load` and ArviZ can open.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write. An earlier file there stays whole until the new one is complete.
+        """
         groups = {node.path.lstrip("/"): node.to_dataset(inherit=False) for node in self.idata.descendants}
         save(path, self.model, self.method, self._bound, self._fitted, self._groups, groups)
 

@@ -69,22 +69,25 @@ class FitBase:
 
     @property
     def states(self) -> pd.Index:
-        """The states' names."""
+        """The names of the states, in order, as a `pandas.Index`."""
         return self._bound.states
 
     @property
     def posterior(self) -> xr.Dataset:
-        """The relabelled draws, with `dwell_mean` among them."""
+        """The draws, as a Dataset with each parameter as (chain, draw, ...). States are labelled alike in all draws.
+
+        It also has `dwell_mean`, the mean dwell time of each state, unless covariates change that.
+        """
         return self._groups["posterior"]
 
     @property
     def priors(self) -> dict[str, Prior]:
-        """Every prior as numbers, defaults included. `priors=` accepts this."""
+        """Every prior by parameter name, the default ones included, in the form that a model's `priors=` accepts."""
         return self._bound.priors
 
     @property
     def symmetry(self) -> Symmetry:
-        """The permutations of the states that leave the posterior unchanged."""
+        """The permutations of the states that leave the posterior unchanged, as a `bh.relabel.Symmetry`."""
         if "relabelling" in self._groups:
             return Symmetry(**json.loads(self._groups["relabelling"].attrs["symmetry"]))
         target = Target(self._bound_parts, self._data())
@@ -92,12 +95,27 @@ class FitBase:
 
     @property
     def modes(self) -> pd.DataFrame:
-        """The modes that were sampled, with their mass; or the distinct optima. `starts` counts who reached each."""
+        """A data frame with a row for each mode that was sampled, or for each distinct optimum.
+
+        After `fit` it has each mode's `mass`, which is its share of the probability, and its `log_posterior`. After
+        `fit_mle` it has the `log_likelihood`. `starts` counts the starts of the search that reached each.
+        """
         return self._groups.get("modes", xr.Dataset(coords={MODE: []})).to_dataframe()
 
     @checked(number=Rule("a whole number from the index of modes", lambda number: is_count(number, 0)))
     def mode(self, number: int) -> Self:
-        """The whole run at one of the posterior's modes, as a fit of its own."""
+        """Look at one mode of the posterior alone.
+
+        Parameters
+        ----------
+        number : int
+            The mode, from the index of `modes`.
+
+        Returns
+        -------
+        Fit
+            The whole run of the sampler at that mode.
+        """
         if self.method != "posterior" or number not in self.modes.index:
             raise ValueError(
                 f"number must be one of a posterior's modes, {self.modes.index.tolist()}: only those have draws."

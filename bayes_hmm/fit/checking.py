@@ -26,7 +26,13 @@ from bayes_hmm.results.summary import sensitivity
 
 class Checking(FitBase):
     def diagnose(self) -> Diagnosis:
-        """Findings on convergence, modes, label switching and redundant states, each with what to do next."""
+        """Look for problems with convergence, modes, label switching and redundant states.
+
+        Returns
+        -------
+        Diagnosis
+            The findings, each with what to do next. Its `ok` is true if none is a problem.
+        """
         return self._diagnosis
 
     @cached_property
@@ -47,52 +53,121 @@ class Checking(FitBase):
         draws: int = 500,
         random_seed: Seed = None,
     ) -> DurationCheck:
-        """Whether the model reproduces the lengths of runs in each state. The result has `table`, `ok` and `plot()`.
+        """Test whether the model reproduces how long the states last.
 
-        For each draw, the data and a replicate with the same sequences, times, covariates and missing cells are
-        decoded with that draw. In both, a run cut by a sequence's edge counts at the length seen.
+        For each draw, a replicate of the data is simulated with the same sequences, times, covariates and missing
+        cells. The data and the replicate are decoded with that draw, and the lengths of their runs in each state are
+        compared. In both, a run that is cut by the edge of a sequence counts at the length seen.
 
         Parameters
         ----------
-        decoder : "viterbi", "marginal", "sample" or a function
-            A function takes a frame like the data and returns a label for each row: a state, or a label of its own.
-            A missing label ends a run. Columns that the model does not emit are the same in every replicate.
+        data : data frame, optional
+            By default, the data that were fitted.
+        decoder : "viterbi", "marginal", "sample" or function, default "viterbi"
+            How to get states from a record: the best path, each row's likeliest state, or a sampled path. A function
+            takes a frame like the data and returns a label for each row, which is a state or a label of its own. A
+            missing label ends a run. Columns that the model does not emit are the same in every replicate.
         statistics : dict, optional
-            Further statistics by name, each a function from one state's run lengths, in order, to a number.
-        draws : int
-            How many replicates. A fit with fewer draws uses each several times.
+            Further statistics by name. Each is a function from one state's run lengths, in order, to a number.
+        draws : int, default 500
+            The number of replicates, at least 20. A fit with fewer draws uses each several times.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        DurationCheck
+            The verdict `ok`, a `table` by state and statistic, and `plot()`.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
+        >>> check = fit.check_durations(random_seed=1)
+        >>> check.ok
+        True
+        >>> list(check.table.columns)
+        ['observed', 'replicated', 'lower', 'upper', 'p_value']
         """
         return check_durations(self._all_draws, self._data(data), decoder, statistics, draws, random_seed)
 
     def check_observations(self, data: Any = None, *, draws: int = 500, random_seed: Seed = None) -> ObservationCheck:
-        """Whether replicates have each column's distribution and autocorrelation, and the columns' correlations.
+        """Test whether the model reproduces the observed values.
 
-        The result has `table`, `ok` and `plot()`. `draws` is the number of replicates, as in `check_durations`.
+        Replicates of the data are simulated, and compared with the data in each column's distribution and
+        autocorrelation, and in the correlations between columns.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, default 500
+            The number of replicates, at least 20. A fit with fewer draws uses each several times.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        ObservationCheck
+            The verdict `ok`, a `table` by column and statistic, and `plot()`.
         """
         return check_observations(self._all_draws, self._data(data), draws, random_seed)
 
     def residuals(self, data: Any = None, *, draws: int | None = 200, random_seed: Seed = None) -> Residuals:
-        """Forecast pseudo-residuals, randomised for discrete data. The result has `values` and `plot()`."""
+        """Compute forecast pseudo-residuals, which are independent and standard normal if the model is right.
+
+        Each is the normal quantile of P(Y <= y | earlier rows). For discrete data they are randomised.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int or None, default 200
+            Use at most this many draws, over all chains. None uses all.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        Residuals
+            The `values` by row and column, their `autocorrelation`, and `plot()`.
+        """
         return residuals(self._draws(draws), self._data(data), random_seed)
 
     def prior_sensitivity(self, var_names: Sequence[str] | None = None) -> pd.DataFrame:
-        """ArviZ's power-scaling table: how far the posterior moves when the prior, or the likelihood, is tempered."""
+        """Measure how much the priors matter to the result of `fit`, by ArviZ's power-scaling method.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Which variables of `posterior` to show. By default, all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each number. `prior` and `likelihood` say how far its posterior moves when each is raised to a
+            power near 1, and `diagnosis` is ArviZ's reading of the two.
+        """
         self._require("posterior", "prior_sensitivity")
         prior = log_prior(Target(self._bound_parts, self._data()), self._all_draws)
         total = states.log_likelihood(self._all_draws, self._data()).sum(SEQUENCE)
         return sensitivity(self.posterior, prior, total, var_names)
 
     def to_arviz(self, *, draws: int | None = None, random_seed: Seed = None) -> xr.DataTree:
-        """A `DataTree` for `az.plot_ppc_dist`, `az.plot_loo_pit` and `az.psense_summary`.
+        """Prepare the result of `fit` for `az.plot_ppc_dist`, `az.plot_loo_pit` and `az.psense_summary`.
 
         Parameters
         ----------
-        draws : int
-            At most this many are used. By default all, or fewer for long data.
+        draws : int, optional
+            Use at most this many draws. By default all, or fewer for long data.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
 
         Returns
         -------
-        DataTree
+        xarray.DataTree
             `observed_data`, `posterior_predictive` and `log_likelihood` have a variable for each emitted column, over
             the rows where it was observed. Each value is predicted, and scored, given all the other values. Those
             scores do not add up to the log-likelihood, so the variable `remainder` makes up the difference.

@@ -32,10 +32,11 @@ _MOMENTS = Rule("a time", _is_time) | list_of("a list of times", _is_time)
 
 
 class ContinuousFit(Fit):
-    """A `Fit` of a `CTHMM`. Lengths of time are in the model's unit, and `at` is as in `dwell_times`.
+    """The `Fit` of a `CTHMM`, with the results that only continuous time has. Times are in the model's unit.
 
     `dwell_times`, `occupancy`, `moves`, `switches` and `sample_jumps` describe the path itself, with the jumps that
-    fall between rows. Results by `obs` describe the states at the rows: a run of equal labels there is not a sojourn.
+    fall between rows. Results by `obs` describe the states at the rows. A run of equal labels there is not a sojourn,
+    because the state can leave and return between two visits.
     """
 
     def _following(self, follow_up: Any) -> Self:
@@ -61,7 +62,30 @@ class ContinuousFit(Fit):
         draws: int = 500,
         random_seed: Seed = None,
     ) -> DurationCheck:
-        """As `Fit.check_durations`, on runs of equal labels at the visits. Data with deaths need `follow_up`."""
+        """Test whether the model reproduces the runs of equal labels at the visits, as `Fit.check_durations` does.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        follow_up : number, date or column name, optional
+            The planned end of follow-up, as in `CTHMM`. Data with deaths need it, here or in the model.
+        decoder : "viterbi", "marginal", "sample" or function, default "viterbi"
+            How to get states from a record: the best path, each row's likeliest state, or a sampled path. A function
+            takes a frame like the data and returns a label for each row, which is a state or a label of its own. A
+            missing label ends a run. Columns that the model does not emit are the same in every replicate.
+        statistics : dict, optional
+            Further statistics by name. Each is a function from one state's run lengths, in order, to a number.
+        draws : int, default 500
+            The number of replicates, at least 20. A fit with fewer draws uses each several times.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        DurationCheck
+            The verdict `ok`, a `table` by state and statistic, and `plot()`.
+        """
         fit = self._unbiased("check_durations", data, follow_up)
         return Fit.check_durations(
             fit, data, decoder=decoder, statistics=statistics, draws=draws, random_seed=random_seed
@@ -70,74 +94,246 @@ class ContinuousFit(Fit):
     def check_observations(
         self, data: Any = None, *, follow_up: Any = None, draws: int = 500, random_seed: Seed = None
     ) -> ObservationCheck:
-        """As `Fit.check_observations`. Data with deaths need `follow_up`, since only the living are measured."""
+        """Test whether the model reproduces the observed values, as `Fit.check_observations` does.
+
+        Only the living are measured, so the replicates must know how long those who died would have been followed.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        follow_up : number, date or column name, optional
+            The planned end of follow-up, as in `CTHMM`. Data with deaths need it, here or in the model.
+        draws : int, default 500
+            The number of replicates, at least 20. A fit with fewer draws uses each several times.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        ObservationCheck
+            The verdict `ok`, a `table` by column and statistic, and `plot()`.
+        """
         fit = self._unbiased("check_observations", data, follow_up)
         return Fit.check_observations(fit, data, draws=draws, random_seed=random_seed)
 
     @checked(times=_MOMENTS)
     def smooth_at(self, times: Any, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """P(state | all rows) at any `times`, as (sequence, time, state); NaN before a sequence's first row.
+        """Give the probability of each state at any times, between the visits or after them, given all the rows.
 
-        `times` are like the time column's. If that holds dates, numbers count from each sequence's first row.
+        Parameters
+        ----------
+        times : time or list of times
+            Like those of the time column. If that holds dates, numbers count from each sequence's first row.
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (sequence, time, state), averaged over draws. It is NaN before a sequence's first row.
         """
         return continuous_paths.smooth_at(self._draws(draws), self._data(data), times)
 
     def sample_jumps(self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None) -> pd.DataFrame:
-        """One whole path for each draw, given the data, in columns chain, draw, sequence, time and state.
+        """Sample one whole path for each draw, given the data, with the time of every jump.
 
-        A sequence opens with its state at its first row. Each further row is a jump, up to its last row's time.
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns are `chain`, `draw`, `sequence`, `time` and `state`. A sequence opens with its state at its
+            first row. Each further row is a jump, up to the time of the sequence's last row.
         """
         return continuous_paths.sample_jumps(self._draws(draws), self._data(data), random_seed)
 
     def occupancy(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """The expected time in each state between first and last rows, given the data, as (chain, draw, state)."""
+        """Give the expected time spent in each state between the first and last rows, given the data.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, state), summed over sequences.
+        """
         return continuous_paths.occupancy(self._draws(draws), self._data(data))
 
     def moves(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """The expected number of jumps, seen or not, given the data, as (chain, draw, from_state, to_state)."""
+        """Give the expected number of jumps from each state to each other, seen or not, given the data.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, from_state, to_state), summed over sequences.
+        """
         return continuous_paths.moves(self._draws(draws), self._data(data))
 
     @checked(times=TIMES)
     def transition_probabilities(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
-        """P(t) = exp(Q t), as (chain, draw, time, from_state, to_state). One time gives no dimension."""
+        """Give the probability of being in each state after a time t, from each state: P(t) = exp(Q t).
+
+        Parameters
+        ----------
+        times : number or list of numbers
+            Lengths of time from the start, in the model's unit. One number gives no dimension `time`.
+        at : dict, Series or data frame, optional
+            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, time, from_state, to_state).
+        """
         return continuous_rates.transition_probabilities(self.dynamics(at=at, draws=draws), times)
 
     @checked(times=TIMES)
     def time_in_states(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
-        """The expected time spent in each state up to `times`, as (chain, draw, time, start_state, state)."""
+        """Give the expected time spent in each state up to a time, from each starting state.
+
+        Parameters
+        ----------
+        times : number or list of numbers
+            Lengths of time from the start, in the model's unit. One number gives no dimension `time`.
+        at : dict, Series or data frame, optional
+            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, time, start_state, state).
+        """
         return continuous_rates.time_in_states(self.dynamics(at=at, draws=draws), times)
 
     @checked(times=TIMES)
     def jump_counts(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
-        """The expected number of jumps up to `times`, as (chain, draw, time, start_state, from_state, to_state)."""
+        """Give the expected number of jumps of each kind up to a time, from each starting state.
+
+        Parameters
+        ----------
+        times : number or list of numbers
+            Lengths of time from the start, in the model's unit. One number gives no dimension `time`.
+        at : dict, Series or data frame, optional
+            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, time, start_state, from_state, to_state).
+        """
         return continuous_rates.jump_counts(self.dynamics(at=at, draws=draws), times)
 
     @checked(target=LABELS, times=TIMES)
     def first_passage(self, target: Any, times: Any = None, *, at: Any = None, draws: int | None = None) -> xr.Dataset:
-        """The time until `target`, a state or a list of states, is first occupied, from each `start_state`.
+        """Describe the time until a state is first reached, such as the time to death.
 
-        `passage_mean` is infinite where the target may never be reached. With `times`, `passage_probability` is
-        the chance of having reached it by then.
+        Parameters
+        ----------
+        target : state or list of states
+            The time runs until any of these is occupied.
+        times : number or list of numbers, optional
+            Also give the chance of having reached the target by these times.
+        at : dict, Series or data frame, optional
+            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.Dataset
+            `passage_mean` (chain, draw, start_state), which is infinite where the target may never be reached. With
+            `times`, also `passage_probability` (chain, draw, time, start_state).
         """
         return continuous_rates.first_passage(self.dynamics(at=at, draws=draws), target, times)
 
     def hazard_ratios(self, *, ci_prob: float = 0.89) -> pd.DataFrame:
-        """The factor by which one unit of each term multiplies each rate: median and equal-tailed interval."""
+        """Give the factor by which one unit of each term of `transitions` multiplies each rate.
+
+        Parameters
+        ----------
+        ci_prob : float, default 0.89
+            The probability within the equal-tailed interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each (term, from_state, to_state), with the `median` and the interval's ends, or with the
+            `estimate` of a fit that has one draw.
+        """
         return ratios(self._draws(), "generator", ci_prob)
 
     @checked(times=TIMES)
     def prevalence(
         self, times: Any = None, data: Any = None, *, follow_up: Any = None, draws: int | None = 200
     ) -> xr.Dataset:
-        """The share of sequences in each state, at `times` since their first rows. Deaths need `follow_up`.
+        """Compare the share of sequences in each state over time with the share that the rates predict.
 
-        `observed` (time, state) is the share given all the data, `expected` (chain, draw, time, state) is what the
-        initial law and the rates predict, and `followed` (time) counts the sequences in both.
+        Parameters
+        ----------
+        times : number or list of numbers, optional
+            Times since each sequence's first row. By default, 21 evenly spaced ones that cover most of the follow-up.
+        data : data frame, optional
+            By default, the data that were fitted.
+        follow_up : number, date or column name, optional
+            The planned end of follow-up, as in `CTHMM`. Data with deaths need it, here or in the model.
+        draws : int or None, default 200
+            Use at most this many draws, over all chains. None uses all.
+
+        Returns
+        -------
+        xarray.Dataset
+            `observed` (time, state) is the share given all the data. `expected` (chain, draw, time, state) is what the
+            initial distribution and the rates predict. `followed` (time) counts the sequences in both.
         """
         return prevalence(self._following(follow_up)._draws(draws), self._data(data), times)
 
     def plot_prevalence(
         self, times: Any = None, data: Any = None, *, follow_up: Any = None, draws: int | None = 200
     ) -> Figure:
-        """`prevalence` as a figure, with a panel for each state."""
+        """Draw `prevalence`, with a panel for each state.
+
+        Parameters
+        ----------
+        times : number or list of numbers, optional
+            Times since each sequence's first row. By default, 21 evenly spaced ones that cover most of the follow-up.
+        data : data frame, optional
+            By default, the data that were fitted.
+        follow_up : number, date or column name, optional
+            The planned end of follow-up, as in `CTHMM`. Data with deaths need it, here or in the model.
+        draws : int or None, default 200
+            Use at most this many draws, over all chains. None uses all.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+        """
         return plot_prevalence(self.prevalence(times, data, follow_up=follow_up, draws=draws))

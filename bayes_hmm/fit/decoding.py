@@ -16,70 +16,248 @@ from bayes_hmm.results.online import OnlineFilter
 
 class Decoding(FitBase):
     def filter(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """P(state | rows so far) as (obs, state), averaged over draws.
+        """Give the probability of each state at each row, given only the rows up to it.
 
-        Draws are not reweighted, so a real-time evaluation needs a fit on earlier rows.
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (obs, state), averaged over draws.
+
+        Notes
+        -----
+        The draws are not reweighted, so they reflect all the fitted rows. To judge how the model would do in real time,
+        fit it to earlier rows.
         """
         return states.filtered(self._draws(draws), self._data(data))
 
     def smooth(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """P(state | all rows) as (obs, state), averaged over draws."""
+        """Give the probability of each state at each row, given all the rows.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (obs, state), averaged over draws.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
+        >>> fit.smooth().sel(state=1).values[3:7].round(2)  # the state with more earthquakes, 1903 to 1906
+        array([0.  , 0.09, 0.96, 1.  ])
+        """
         return states.smoothed(self._draws(draws), self._data(data))
 
     def pairwise(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """P(state now, state at the next step | all rows) as (obs, from_state, to_state); 0 at a sequence's end."""
+        """Give the probability of each pair of states at a row and at the next step, given all the rows.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (obs, from_state, to_state), averaged over draws. It is 0 at the end of a sequence.
+        """
         return states.pairwise(self._draws(draws), self._data(data))
 
     def viterbi(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """States (obs): of the draws' own best paths, the one most probable on average over draws.
+        """Find the most probable path of states.
 
-        The work grows as the square of the draws, so by default up to about 450 are used, fewer for long data.
+        Each draw has its own best path. Of those, this gives the one that is most probable on average over draws.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws. The work grows as their square, so by default up to about 450 are used, and
+            fewer for long data.
+
+        Returns
+        -------
+        xarray.DataArray
+            (obs), with the name of each row's state.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
+        >>> fit.viterbi().values[:10]
+        array([0, 0, 0, 0, 0, 1, 1, 1, 1, 1])
         """
         return states.viterbi(self._draws(draws), self._data(data), thinned=draws is not None)
 
     def sample_paths(self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None) -> xr.DataArray:
-        """One path for each draw, as (chain, draw, obs)."""
+        """Sample one path of states for each draw, given the data. Together they show the uncertainty of the path.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, obs), with the names of the states.
+        """
         return states.sample_paths(self._draws(draws), self._data(data), random_seed)
 
     @checked(log=FLAG)
     def path_probability(
         self, path: Any, data: Any = None, *, draws: int | None = None, log: bool = False
     ) -> xr.DataArray:
-        """Each sequence's posterior probability of `path`, which has a state for each row, or None for any.
+        """Give the posterior probability of a path of states, or of a part of one.
 
-        A Series, a DataArray or a dict is matched to the rows by its labels.
+        Parameters
+        ----------
+        path : list, Series, DataArray or dict
+            A state for each row, or None where any will do. One with labels is matched to the rows by them.
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+        log : bool, default False
+            Give the logarithm, which is safer for a long path.
+
+        Returns
+        -------
+        xarray.DataArray
+            (sequence), averaged over draws.
         """
         return states.path_probability(self._draws(draws), self._data(data), path, log)
 
     def decide(self, cost: Any, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """The decision of least expected cost at each row, where `cost[i][j]` is that of deciding j in state i.
+        """Choose the decision with the least expected cost at each row, for when some errors are worse than others.
 
-        A data frame, a DataArray or a dict of dicts is read by its labels: states first, and then the decisions, which
-        need not be states.
+        Parameters
+        ----------
+        cost : matrix, data frame, DataArray or dict of dicts
+            `cost[i][j]` is the cost of deciding j in state i. One with labels is read by them: states first, and then
+            the decisions, which need not be states.
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (obs), with the label of each row's decision.
         """
         return states.decide(self.smooth(data, draws=draws), cost)
 
     def occupancy(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """The expected number of steps in each state, given the data, as (chain, draw, state)."""
+        """Give the expected number of steps spent in each state, given the data.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, state), summed over sequences.
+        """
         return states.occupancy(self._draws(draws), self._data(data))
 
     def moves(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """The expected number of steps from each state to each, as (chain, draw, from_state, to_state)."""
+        """Give the expected number of steps from each state to each state, given the data.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, from_state, to_state), summed over sequences.
+        """
         return states.moves(self._draws(draws), self._data(data))
 
     def switches(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """The expected number of changes of state, which are the `moves` to another state, as (chain, draw)."""
+        """Give the expected number of changes of state, given the data. These are the `moves` to another state.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw), summed over sequences.
+        """
         moves = self.moves(data, draws=draws)
         return (moves * (1 - np.eye(len(self.states)))).sum((FROM_STATE, TO_STATE)).rename("switches")
 
     def episodes(self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None) -> pd.DataFrame:
-        """A row for each episode of one sampled path a draw: `chain`, `draw`, `sequence`, `state`, `start`, `length`.
+        """List the episodes, or unbroken stays in a state, of one sampled path for each draw.
 
-        `start` is a time, or the row's label without a time column. `length` is in steps, or visits for a `CTHMM`.
-        `censored_left` and `censored_right` mark episodes that touch an edge of their sequence.
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each episode, with its `chain`, `draw`, `sequence`, `state`, `start` and `length`. `start` is a
+            time, or the row's label if there is no time column. `length` is in steps, or in visits for a `CTHMM`.
+            `censored_left` and `censored_right` mark episodes that touch an edge of their sequence.
         """
         return episodes(self._draws(draws), self._data(data), random_seed)
 
     def online(self, data: Any = None, *, draws: int | None = None) -> OnlineFilter:
-        """A filter that goes on from `data`, by default the fitted data if there are any: see its `update(row)`."""
+        """Start a filter that takes new rows one at a time, as they arrive.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            The history that the filter goes on from. By default, the fitted data if there are any.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        OnlineFilter
+            Its `update(row)` gives the probability of each state at a new row.
+        """
         return OnlineFilter(self._draws(draws), self._fitted if data is None else self._data(data))

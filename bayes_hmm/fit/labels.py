@@ -21,23 +21,37 @@ from bayes_hmm.results.switching import METHODS, Relabelling
 class Labels(FitBase):
     @property
     def permutations(self) -> xr.DataArray:
-        """(chain, draw, state): the raw label that became each state."""
+        """How each draw was relabelled, as (chain, draw, state): the sampler's label that became each state."""
         if "relabelling" not in self._groups:
             raise ValueError("Only the results of fit(), fit_mle() and from_pymc() record a relabelling.")
         return self._groups["relabelling"]["permutation"]
 
     @property
     def raw_posterior(self) -> xr.Dataset:
-        """The draws with the labels that the sampler gave them."""
+        """The draws with the labels that the sampler gave them, as a Dataset like `posterior`."""
         if "raw_posterior" in self._groups:
             return self._groups["raw_posterior"]
         return permute(self.posterior, invert(self.permutations.values))
 
     @checked(permutations=PERMUTATIONS)
     def permute(self, permutations: Any) -> Self:
-        """The fit relabelled by one symmetry, or by one for each draw, as (chain, draw, state).
+        """Put the states in another order.
 
-        Entry k is the number, from 0, of the present state that becomes state k.
+        Parameters
+        ----------
+        permutations : integers (state) or (chain, draw, state)
+            One permutation for all draws, or one for each. Entry k is the number, from 0, of the present state that
+            becomes state k.
+
+        Returns
+        -------
+        Fit
+            A relabelled copy.
+
+        Raises
+        ------
+        ValueError
+            If a permutation would change the posterior, because the model tells those states apart.
         """
         permutations = as_permutations(in_order_of(self.posterior, permutations, (CHAIN, DRAW, STATE)))
         symmetry = self.symmetry
@@ -53,7 +67,20 @@ class Labels(FitBase):
         return self._with_groups(groups)
 
     def align(self, other: FitBase, data: Any = None) -> Self:
-        """The fit with its states labelled like those of another fit, or of the truth from `fix`, on the same data."""
+        """Label the states like those of another fit, by matching their state probabilities on the same data.
+
+        Parameters
+        ----------
+        other : Fit
+            A fit with as many states, such as the truth from `fix`.
+        data : data frame, optional
+            By default, the data that were fitted.
+
+        Returns
+        -------
+        Fit
+            A relabelled copy of this fit.
+        """
         if not isinstance(other, FitBase) or len(other.states) != len(self.states):
             raise ValueError(f"other must be a fit with {len(self.states)} states, such as the result of fix().")
         data = self._bound.table(self._data()) if data is None else data
@@ -62,11 +89,25 @@ class Labels(FitBase):
 
     @checked(method=one_of(*METHODS), by=NAMES | array_of("an array (chain, draw, state, ...)"))
     def relabel(self, method: str = "stephens", *, by: Any = None, random_seed: Seed = None) -> Relabelling:
-        """Relabel the raw draws by "stephens", "ecr", "ecr_iterative", "pivot" or "order" (`by` a parameter).
+        """Relabel the sampler's raw draws by a method of your choice, to study label switching.
 
-        The result reports the switches, losses, ambiguity and convergence, and has `draws` and `plot()`. Under
-        every method, a state's name means what it means in `posterior`. "pivot" goes `by` the parameters that
-        best tell the states apart, unless you name others.
+        `posterior` is already relabelled. Under every method, a state's name means what it means there.
+
+        Parameters
+        ----------
+        method : "stephens", "ecr", "ecr_iterative", "pivot" or "order", default "stephens"
+            "stephens" matches state probabilities, the ECR methods match sampled paths, "pivot" matches parameters, and
+            "order" sorts by one.
+        by : str, list of str or array (chain, draw, state, ...), optional
+            The parameter that "order" sorts by, or those that "pivot" matches. By default "pivot" takes the parameters
+            that best tell the states apart.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        Relabelling
+            The relabelled `draws`, with the switches, losses, ambiguity and convergence, and `plot()`.
         """
         raw = self.raw_posterior
         draws, pivot = Draws.of(self._bound, raw), densest_draw(self._groups)

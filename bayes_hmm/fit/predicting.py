@@ -24,21 +24,71 @@ class Predicting(FitBase):
         draws: int | None = None,
         random_seed: Seed = None,
     ) -> xr.Dataset:
-        """Continue every sequence of `data`, as (chain, draw, sequence, step).
+        """Predict the states and observations that follow the end of every sequence.
 
-        `future` holds the coming covariates or times: the same rows for all sequences, or with a sequence column.
-        The result has a draw of each observed column and of `hidden_state`, and each state's `probability`.
+        Parameters
+        ----------
+        steps : int, optional
+            How many steps to go ahead. It can be left out if `future` is given.
+        data : data frame, optional
+            The history to continue. By default, the data that were fitted.
+        future : data frame, optional
+            The coming covariates or times: the same rows for all sequences, or rows with a sequence column.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        xarray.Dataset
+            A simulated value of each observed column and of `hidden_state`, as (chain, draw, sequence, step), and the
+            `probability` of each state, as (chain, draw, sequence, step, state).
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
+        >>> ahead = fit.forecast(3, random_seed=1)
+        >>> ahead["count"].dims
+        ('chain', 'draw', 'sequence', 'step')
+        >>> ahead["probability"].sel(state=1).values.round(2).ravel()
+        array([0.1 , 0.17, 0.22])
         """
         return forecasts.forecast(self._draws(draws), self._data(data), steps, future, random_seed)
 
     def simulate(
         self, n: Any = None, like: Any = None, *, follow_up: Any = None, random_seed: Seed = None
     ) -> pd.DataFrame:
-        """A frame that `fit` accepts, from one draw, with a `hidden_state` column.
+        """Simulate new data from one draw of the parameters, picked at random.
 
-        `n` is a number of rows, or a list with one for each sequence. `like` lends its sequences, times,
-        covariates and missing cells; with neither, the fitted data do. If those have deaths, a `CTHMM` needs
-        `follow_up`, here or in the model.
+        Parameters
+        ----------
+        n : int or list of int, optional
+            The number of rows, or a number for each sequence.
+        like : data frame, optional
+            Lends its sequences, times, covariates and missing cells. With neither this nor `n`, the fitted data do.
+        follow_up : number, date or column name, optional
+            For a `CTHMM`, the planned end of follow-up. Lent data with deaths need it, here or in the model.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A frame that `fit` accepts, with the true states in the column `hidden_state`.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
+        >>> simulated = fit.simulate(200, random_seed=1)
+        >>> len(simulated), list(simulated.columns)
+        (200, ['count', 'hidden_state'])
         """
         draws = replace(self._all_draws, bound=following(self._bound, follow_up))
         if n is None and like is None:

@@ -24,9 +24,23 @@ from bayes_hmm.results.draws import Draws
 class Refitting(FitBase):
     @checked(steps=COUNT, tolerance=Rule("a number from 0", lambda value: is_number(value) and value >= 0))
     def em(self, data: Any = None, *, steps: int = 1000, tolerance: float = 1e-6) -> Self:
-        """EM from this fit's one draw, for at most `steps`, or until a step gains less than `tolerance`.
+        """Climb the likelihood by expectation-maximisation (EM), starting from this fit's one draw.
 
-        For an `HMM` (Baum-Welch) or a `CTHMM`. The states keep their labels, and `trace` shows the climb.
+        It works for an `HMM`, where it is the Baum-Welch algorithm, and for a `CTHMM`.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        steps : int, default 1000
+            The greatest number of steps.
+        tolerance : float, default 1e-6
+            Stop when a step raises the log-likelihood by less than this.
+
+        Returns
+        -------
+        Fit
+            The estimate. The states keep their labels, and `trace` shows the climb.
         """
         observed = self._data(data)
         groups = improve(self._all_draws, observed, steps, tolerance)
@@ -37,7 +51,7 @@ class Refitting(FitBase):
 
     @property
     def trace(self) -> pd.Series:
-        """The log-likelihood at the start of `em`, and after each step."""
+        """The log-likelihood at the start of `em` and after each step, as a Series. Only the result of `em` has it."""
         if "trace" not in self._groups:
             raise ValueError("Only the result of em() has a trace.")
         return self._groups["trace"]["log_likelihood"].to_series()
@@ -54,20 +68,35 @@ class Refitting(FitBase):
         checkpoint: str | os.PathLike[str] | None = None,
         progressbar: bool = True,
     ) -> Self:
-        """A maximum-likelihood fit's `n` parametric-bootstrap estimates, labelled alike, as the draws of a fit.
-
-        An estimate on the boundary, such as a probability of 0 or an infinite coefficient, would come back the same
-        from every replicate. Its draws therefore follow the profile likelihood, and `summary` leaves the interval of
-        an infinite coefficient open.
+        """Measure the uncertainty of the result of `fit_mle`, by simulating data from it and estimating again.
 
         Parameters
         ----------
-        starts : int
-            How many starts the search has in each replicate.
-        follow_up : a number, a date or a column
-            For a `CTHMM` whose data have deaths: the planned end of follow-up, if the model does not have it.
-        random_seed, executor, checkpoint, progressbar
-            As in `studies.label_switching`.
+        n : int, default 200
+            The number of replicates.
+        starts : int or None, default 4
+            The number of starting points of the search in each replicate. None adds starts until several agree.
+        follow_up : number, date or column name, optional
+            For a `CTHMM`, the planned end of follow-up. Data with deaths need it, here or in the model.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+        executor : concurrent.futures.Executor, optional
+            Runs the fits in parallel, such as a Dask client's `get_executor()`. It does not change the numbers.
+        checkpoint : str or path, optional
+            A folder that keeps each finished fit, so that the same call goes on where an interrupted one stopped.
+        progressbar : bool, default True
+            Whether to show progress.
+
+        Returns
+        -------
+        Fit
+            Its draws are the estimates of this parametric bootstrap, with their states labelled alike.
+
+        Notes
+        -----
+        An estimate on the boundary, such as a probability of 0 or an infinite coefficient, would come back the same
+        from every replicate. Its draws therefore follow the profile likelihood, and `summary` leaves the interval of an
+        infinite coefficient open.
         """
         self._require("mle", "bootstrap")
         draws = replace(self._all_draws, bound=following(self._bound, follow_up))

@@ -17,15 +17,55 @@ from bayes_hmm.results.draws import Draws
 
 class Scoring(FitBase):
     def log_likelihood(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
-        """(chain, draw, sequence); -inf for a sequence that is impossible."""
+        """Give the log-likelihood of each sequence, with the states summed out.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+
+        Returns
+        -------
+        xarray.DataArray
+            (chain, draw, sequence). It is -inf for a sequence that is impossible.
+        """
         return states.log_likelihood(self._draws(draws), self._data(data))
 
     @checked(by=one_of("row", "sequence"))
     def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
-        """ArviZ's leave-one-out result, ready for `az.compare`: by "row", given all other rows, or by "sequence".
+        """Score the result of `fit` by leave-one-out cross-validation. A higher `elpd` means better predictions.
 
-        Neighbouring rows give a state away, so `leave_future_out` is the fairer test of dynamics. By row, `se`
-        allows for their dependence. So does the error of a difference in `studies.compare`, but not ArviZ's `dse`.
+        Neighbouring rows give a state away, so `leave_future_out` is the fairer test of the dynamics.
+
+        Parameters
+        ----------
+        by : "row" or "sequence", default "row"
+            What is left out, and predicted from all the rest.
+        draws : int, optional
+            Use at most this many draws. By default all, or fewer for long data.
+
+        Returns
+        -------
+        arviz.ELPDData
+            ArviZ's result, ready for `az.compare`. It has `elpd`, its standard error `se`, the effective number of
+            parameters `p`, and `elpd_i` and `pareto_k` for each row or sequence.
+
+        Notes
+        -----
+        By row, `se` allows for the dependence between rows. So does the error of a difference in `bh.studies.compare`,
+        but not the `dse` of `az.compare`.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fit(data, random_seed=1, progressbar=False)
+        >>> score = fit.loo()
+        >>> score.elpd_i.shape  # a score for each year
+        (107,)
         """
         self._require("posterior", "loo")
         return scores.loo(self._draws(draws), self._data(), by, thinned=draws is not None)
@@ -43,9 +83,33 @@ class Scoring(FitBase):
         random_seed: Seed = None,
         progressbar: bool = False,
     ) -> scores.FutureScore:
-        """One-step forecast scores after the share `start` of each sequence, from posteriors that saw only the past.
+        """Score forecasts one step ahead, each from a posterior that has seen only the past.
 
         The model is fitted again as often as needed, with the options that `fit` takes.
+
+        Parameters
+        ----------
+        start : float, default 0.5
+            The share of each sequence that comes before the first row to be predicted.
+        draws : int, default 1000
+            The number of draws to keep from each chain.
+        chains : int, default 4
+            The number of MCMC chains.
+        tune : int, default 300
+            The number of steps in which each chain tunes the sampler. They are not kept.
+        target_accept : float, default 0.8
+            The acceptance rate that the sampler aims for. A higher one takes smaller steps.
+        starts : int, optional
+            The number of starting points of the search. By default it adds starts until several agree.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+        progressbar : bool, default False
+            Whether to show the progress of each fit.
+
+        Returns
+        -------
+        FutureScore
+            The total `elpd`, its standard error `se`, and each row's score.
         """
         settings = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
         observed, rng = self._data(), np.random.default_rng(random_seed)
@@ -58,7 +122,13 @@ class Scoring(FitBase):
         return scores.leave_future_out(refit, observed, scores.scored_rows(self._all_draws, observed), start)
 
     def information_criteria(self) -> pd.Series:
-        """At a maximum: the log-likelihood, the number of free parameters, AIC, and BIC over the observed rows."""
+        """Give AIC and BIC, to compare results of `fit_mle`. Lower is better.
+
+        Returns
+        -------
+        pandas.Series
+            `log_likelihood`, the number of free `parameters`, `aic` and `bic`. BIC counts the observed rows.
+        """
         self._require("mle", "information_criteria")
         size = sum(p.size - p.redundant for p in self._bound_parts.free)
         loglik, rows = float(self.log_likelihood().sum()), scores.scored_rows(self._all_draws, self._data()).sum()

@@ -17,7 +17,10 @@ from bayes_hmm.results import ages
 
 
 class SemiMarkovFit(Fit):
-    """The `Fit` of an `HSMM`. It sets its age limits from its own draws, afresh for all data that it is given."""
+    """The `Fit` of an `HSMM`, which can also say how long the current episode has lasted and will last.
+
+    It sets its age limits from its own draws, afresh for all data that it is given: see `age_limits`.
+    """
 
     _bound: BoundHSMM
 
@@ -35,7 +38,21 @@ class SemiMarkovFit(Fit):
         return super()._data() if data is None else self._with_limits(super()._data(data))
 
     def age_limits(self, data: Any = None) -> pd.Series:
-        """The number of ages that each state is given on these data."""
+        """Show up to how many steps the time since entry is followed in each state.
+
+        Beyond its limit a dwell distribution continues as a geometric tail. The limits grow by themselves until they no
+        longer change the likelihood, and the time that a computation takes follows their sum.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+
+        Returns
+        -------
+        pandas.Series
+            The number of steps, by state.
+        """
         observed = self._data(data)
         draws = ages.tried_draws(self._all_draws)
         used = [self._bound.at_limits(draw, observed, observed.inputs[LIMITS])[0].ages for draw in draws]
@@ -45,20 +62,26 @@ class SemiMarkovFit(Fit):
     def current_episode(
         self, data: Any = None, *, rows: Any = None, horizon: int = 100, draws: int | None = None
     ) -> xr.Dataset:
-        """How long the episode at a row has lasted, and how long it will go on, given the rows so far.
+        """Say how long the episode at a row has lasted, and how long it will go on, given the rows up to it.
+
+        Covariates are taken to stay as they are at the row.
 
         Parameters
         ----------
-        rows : positions in the data
-            By default, the last row of each sequence.
-        horizon : int
-            The greatest age, and number of further steps, that is listed.
+        data : data frame, optional
+            By default, the data that were fitted.
+        rows : int or list of int, optional
+            Positions in the data. By default, the last row of each sequence.
+        horizon : int, default 100
+            The longest time since entry, and the greatest number of further steps, that is listed.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
 
         Returns
         -------
-        Dataset
-            Joint probabilities with the state, averaged over draws: `age_pmf` (obs, state, age) and `remaining_pmf`
-            (obs, state, remaining), where 0 means that the episode ends with this row. `older` and `longer` hold
-            what lies beyond the horizon. Covariates are taken to stay as they are at the row.
+        xarray.Dataset
+            Joint probabilities with the state, averaged over draws. `age_pmf` (obs, state, age) is for the time since
+            entry, from 1. `remaining_pmf` (obs, state, remaining) is for the further steps, where 0 means that the
+            episode ends with this row. `older` and `longer` (obs, state) hold what lies beyond the horizon.
         """
         return ages.current_episode(self._draws(draws), self._data(data), rows, int(horizon))

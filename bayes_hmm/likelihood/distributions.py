@@ -223,11 +223,30 @@ def _are_dists(items: Any) -> bool:
 
 
 class HiddenMarkov(_ChainDistribution):
-    """Sequences from a hidden Markov model, with the states summed out.
+    """Sequences from a hidden Markov model, as a distribution for your own PyMC model.
 
-    The arguments are those of `hmm_loglik`, with `emission` in place of `log_emission`: a PyMC `.dist()` whose
-    last axis is the state, or a list of them, for which `observed` has a column for each. NaN in `observed`
-    is summed out. The log-density has one term for each sequence.
+    The states are summed out, and the log-density has one term for each sequence. `from_pymc` shows an example, and
+    `bh.likelihood.hmm_loglik` is the same likelihood as a plain function.
+
+    Parameters
+    ----------
+    name : str
+        The name of the variable in the PyMC model.
+    initial : (K,) or (S, K)
+        The distribution of the state at a sequence's first row, for K states and S sequences.
+    transition : (K, K) or (M, K, K)
+        Rows are the state that is left. In a stack, row t's entry governs the move from t to t + 1.
+    emission : PyMC .dist() or list of them
+        The distribution of an observation, with parameters of shape (K,) or (N, K) for N rows. A list means columns
+        that are independent given the state, and `observed` then has a column for each.
+    lengths : (S,) integers, optional
+        The lengths of the sequences, which are laid end to end and sum to N. By default there is one sequence.
+    index : (N,) integers, optional
+        Each row's entry in a stack of M matrices. By default a stack has one entry for each row.
+    observed : array, data frame or pm.Data, optional
+        The N observations. NaN marks a missing one, which is summed out.
+    **kwargs
+        PyMC's other options, such as `dims` and `shape`.
     """
 
     chain_kind = MARKOV
@@ -243,11 +262,63 @@ class HiddenMarkov(_ChainDistribution):
         index: Any = None,
         **kwargs: Any,
     ) -> Tensor:
+        """Make the distribution without adding it to a model, as any PyMC `.dist()` does.
+
+        Parameters
+        ----------
+        initial : (K,) or (S, K)
+            The distribution of the state at a sequence's first row, for K states and S sequences.
+        transition : (K, K) or (M, K, K)
+            Rows are the state that is left. In a stack, row t's entry governs the move from t to t + 1.
+        emission : PyMC .dist() or list of them
+            The distribution of an observation, with parameters of shape (K,) or (N, K) for N rows. A list means columns
+            that are independent given the state, and `observed` then has a column for each.
+        lengths : (S,) integers, optional
+            The lengths of the sequences, which are laid end to end and sum to N. By default there is one sequence.
+        index : (N,) integers, optional
+            Each row's entry in a stack of M matrices. By default a stack has one entry for each row.
+        **kwargs
+            `shape`, which gives the number of rows if nothing else does.
+
+        Returns
+        -------
+        tensor
+            The random variable, with one entry or one row of columns for each of the N rows.
+        """
         return cls._rv(lambda n: markov_arrays(n, initial, transition, lengths, index), emission, lengths, **kwargs)
 
 
 class ContinuousHiddenMarkov(_ChainDistribution):
-    """As `HiddenMarkov`, with the arguments of `ctmc_loglik`. Draws are at the given times, so none may be `exact`."""
+    """Sequences from a hidden Markov model in continuous time, as a distribution for your own PyMC model.
+
+    The states are summed out, and the log-density has one term for each sequence. `bh.likelihood.ctmc_loglik` is the
+    same likelihood as a plain function.
+
+    Parameters
+    ----------
+    name : str
+        The name of the variable in the PyMC model.
+    initial : (K,) or (S, K)
+        The distribution of the state at a sequence's first row, for K states and S sequences.
+    generator : (K, K) or (M, K, K)
+        The rates. Rows are the state that is left, and sum to 0. In a stack, row t's entry holds from t to t + 1.
+    times : (N,)
+        Each row's time, which never decreases within a sequence.
+    emission : PyMC .dist() or list of them
+        The distribution of an observation, with parameters of shape (K,) or (N, K) for N rows. A list means columns
+        that are independent given the state, and `observed` then has a column for each.
+    lengths : (S,) integers, optional
+        The lengths of the sequences, which are laid end to end and sum to N. By default there is one sequence.
+    index : (N,) integers, optional
+        Each row's entry in a stack of M matrices. By default a stack has one entry for each row.
+    exact : (N,) booleans, optional
+        True where a row's time is the moment at which its state was entered. Random draws are made at the given times,
+        so they are refused if any row is exact.
+    observed : array, data frame or pm.Data, optional
+        The N observations. NaN marks a missing one, which is summed out.
+    **kwargs
+        PyMC's other options, such as `dims` and `shape`.
+    """
 
     chain_kind = CONTINUOUS
 
@@ -264,6 +335,35 @@ class ContinuousHiddenMarkov(_ChainDistribution):
         exact: Any = None,
         **kwargs: Any,
     ) -> Tensor:
+        """Make the distribution without adding it to a model, as any PyMC `.dist()` does.
+
+        Parameters
+        ----------
+        initial : (K,) or (S, K)
+            The distribution of the state at a sequence's first row, for K states and S sequences.
+        generator : (K, K) or (M, K, K)
+            The rates. Rows are the state that is left, and sum to 0. In a stack, row t's entry holds from t to t + 1.
+        times : (N,)
+            Each row's time, which never decreases within a sequence.
+        emission : PyMC .dist() or list of them
+            The distribution of an observation, with parameters of shape (K,) or (N, K) for N rows. A list means columns
+            that are independent given the state, and `observed` then has a column for each.
+        lengths : (S,) integers, optional
+            The lengths of the sequences, which are laid end to end and sum to N. By default there is one sequence.
+        index : (N,) integers, optional
+            Each row's entry in a stack of M matrices. By default a stack has one entry for each row.
+        exact : (N,) booleans, optional
+            True where a row's time is the moment at which its state was entered. Random draws are made at the given
+            times, so they are refused if any row is exact.
+        **kwargs
+            `shape`, which by default is that of `times`.
+
+        Returns
+        -------
+        tensor
+            The random variable, with one entry or one row of columns for each of the N rows.
+        """
+
         def arrays(n_rows: Tensor) -> list[Tensor]:
             return continuous_arrays(n_rows, initial, generator, times, lengths, index, exact)
 
@@ -273,7 +373,41 @@ class ContinuousHiddenMarkov(_ChainDistribution):
 
 
 class HiddenSemiMarkov(_ChainDistribution):
-    """As `HiddenMarkov`, with the arguments of `hsmm_loglik`."""
+    """Sequences from a hidden semi-Markov model, as a distribution for your own PyMC model.
+
+    The states are summed out, and the log-density has one term for each sequence. `bh.likelihood.hsmm_loglik` is the
+    same likelihood as a plain function.
+
+    Parameters
+    ----------
+    name : str
+        The name of the variable in the PyMC model.
+    initial : (K,) or (S, K)
+        The distribution of the state at a sequence's first row, for K states and S sequences.
+    jump : (K, K) or (M, K, K)
+        Where an episode goes when it ends. Rows are the state that is left, and the diagonal is zero.
+    logit_hazard : (K, D) or (M, K, D)
+        The logit of the chance that an episode ends after d = 1, ..., D steps, if it lasts that long. The last column
+        holds for all longer episodes. `bh.likelihood.hazards` makes this table from a dwell distribution.
+    emission : PyMC .dist() or list of them
+        The distribution of an observation, with parameters of shape (K,) or (N, K) for N rows. A list means columns
+        that are independent given the state, and `observed` then has a column for each.
+    lengths : (S,) integers, optional
+        The lengths of the sequences, which are laid end to end and sum to N. By default there is one sequence.
+    index : (N,) integers, optional
+        Each row's entry in a stack of M matrices. By default a stack has one entry for each row.
+    start : "equilibrium", "entry", (K, D) or (S, K, D), default "equilibrium"
+        The distribution of the time since entry at the first row, given the state: that at a random moment, 1, or your
+        own.
+    end : "censored" or "complete", default "censored"
+        Whether the last episode may go on, or ends with the sequence.
+    ages : (K,) integers, optional
+        State k uses only its first `ages[k]` columns of `logit_hazard`, the last of them as its tail.
+    observed : array, data frame or pm.Data, optional
+        The N observations. NaN marks a missing one, which is summed out.
+    **kwargs
+        PyMC's other options, such as `dims` and `shape`.
+    """
 
     chain_kind = SEMI_MARKOV
 
@@ -292,6 +426,40 @@ class HiddenSemiMarkov(_ChainDistribution):
         ages: Any = None,
         **kwargs: Any,
     ) -> Tensor:
+        """Make the distribution without adding it to a model, as any PyMC `.dist()` does.
+
+        Parameters
+        ----------
+        initial : (K,) or (S, K)
+            The distribution of the state at a sequence's first row, for K states and S sequences.
+        jump : (K, K) or (M, K, K)
+            Where an episode goes when it ends. Rows are the state that is left, and the diagonal is zero.
+        logit_hazard : (K, D) or (M, K, D)
+            The logit of the chance that an episode ends after d = 1, ..., D steps, if it lasts that long. The last
+            column holds for all longer episodes. `bh.likelihood.hazards` makes this table from a dwell distribution.
+        emission : PyMC .dist() or list of them
+            The distribution of an observation, with parameters of shape (K,) or (N, K) for N rows. A list means columns
+            that are independent given the state, and `observed` then has a column for each.
+        lengths : (S,) integers, optional
+            The lengths of the sequences, which are laid end to end and sum to N. By default there is one sequence.
+        index : (N,) integers, optional
+            Each row's entry in a stack of M matrices. By default a stack has one entry for each row.
+        start : "equilibrium", "entry", (K, D) or (S, K, D), default "equilibrium"
+            The distribution of the time since entry at the first row, given the state: that at a random moment, 1, or
+            your own.
+        end : "censored" or "complete", default "censored"
+            Whether the last episode may go on, or ends with the sequence.
+        ages : (K,) integers, optional
+            State k uses only its first `ages[k]` columns of `logit_hazard`, the last of them as its tail.
+        **kwargs
+            `shape`, which gives the number of rows if nothing else does.
+
+        Returns
+        -------
+        tensor
+            The random variable, with one entry or one row of columns for each of the N rows.
+        """
+
         def arrays(n_rows: Tensor) -> list[Tensor]:
             return semi_markov_arrays(n_rows, initial, jump, logit_hazard, lengths, index, start, end, ages)
 

@@ -1,12 +1,12 @@
-"""From a dwell law to the `logit_hazard` of `hsmm_loglik`.
+"""From a dwell distribution to the `logit_hazard` of `hsmm_loglik`, for your own PyMC models.
 
-A law is that of X = D - minimum, on 0, 1, 2, ... Every function takes a grid `x` of ages less the minimum:
-consecutive integers along its last axis, such as `arange(1, n_ages + 1) - minimum`. Parameters broadcast
-against its leading axes. The result is log(P(X = x) / P(X > x)) for the whole law, however short the grid,
-and -inf where x < 0.
+A distribution is that of X, the dwell time less its minimum, on 0, 1, 2, ... Most functions take a grid `x` of such
+values: consecutive integers along its last axis, such as `arange(1, n + 1) - minimum`. Parameters broadcast against its
+leading axes. The result is log(P(X = x) / P(X > x)) for the whole distribution, however short the grid, and -inf where
+x < 0.
 
-A continuous Y is discretised as X = floor(Y), so P(X = x) = F(x + 1) - F(x). Its `_mean` function gives E[X].
-The other laws have E[X] as a parameter.
+A continuous Y is discretised as X = floor(Y), so P(X = x) = F(x + 1) - F(x). Its `_mean` function gives E[X]. The other
+distributions have E[X] as a parameter.
 """
 
 from collections.abc import Callable
@@ -88,13 +88,39 @@ def _from_tails(x: Any, log_tails: Callable[[Tensor], tuple[Tensor, Tensor]]) ->
 
 @_checked
 def geometric(x: Any, mean: Any) -> Tensor:
-    """Geometric, with E[X] = `mean`."""
+    """Give the hazards of a geometric distribution.
+
+    Parameters
+    ----------
+    x : array of integers
+        The grid: consecutive values of X along the last axis, such as `arange(1, n + 1) - minimum`.
+    mean : tensor or array
+        The mean of X.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
+    """
     return _on_support(x, -pt.log(*_columns(mean)))
 
 
 @_checked
 def poisson(x: Any, mu: Any) -> Tensor:
-    """Poisson, with E[X] = `mu`."""
+    """Give the hazards of a Poisson distribution.
+
+    Parameters
+    ----------
+    x : array of integers
+        The grid: consecutive values of X along the last axis, such as `arange(1, n + 1) - minimum`.
+    mu : tensor or array
+        The mean of X.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
+    """
     mu = pt.maximum(*_columns(mu), _TINY)
     return _from_ratios(
         x,
@@ -105,7 +131,20 @@ def poisson(x: Any, mu: Any) -> Tensor:
 
 @_checked
 def negative_binomial(x: Any, mu: Any, alpha: Any) -> Tensor:
-    """Negative binomial, with E[X] = `mu` and variance mu + mu^2 / alpha."""
+    """Give the hazards of a negative binomial distribution.
+
+    Parameters
+    ----------
+    x : array of integers
+        The grid: consecutive values of X along the last axis, such as `arange(1, n + 1) - minimum`.
+    mu, alpha : tensor or array
+        The mean of X and the shape. The variance is mu + mu^2 / alpha.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
+    """
     mu, alpha = _columns(mu, alpha)
     mu = pt.maximum(mu, _TINY)
     return _from_ratios(
@@ -117,14 +156,40 @@ def negative_binomial(x: Any, mu: Any, alpha: Any) -> Tensor:
 
 @_checked
 def gamma(x: Any, mu: Any, sigma: Any) -> Tensor:
-    """Discretised gamma, where Y has mean `mu` and standard deviation `sigma`."""
+    """Give the hazards of the whole part of a gamma variable.
+
+    Parameters
+    ----------
+    x : array of integers
+        The grid: consecutive values of X along the last axis, such as `arange(1, n + 1) - minimum`.
+    mu, sigma : tensor or array
+        The mean and the standard deviation of the gamma variable.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
+    """
     mu, sigma = _columns(mu, sigma)
     return _from_tails(x, lambda y: log_gamma_tails((mu / sigma) ** 2, y * (mu / sigma**2)))
 
 
 @_checked
 def weibull(x: Any, alpha: Any, beta: Any) -> Tensor:
-    """Discretised Weibull, with shape `alpha` and scale `beta`."""
+    """Give the hazards of the whole part of a Weibull variable.
+
+    Parameters
+    ----------
+    x : array of integers
+        The grid: consecutive values of X along the last axis, such as `arange(1, n + 1) - minimum`.
+    alpha, beta : tensor or array
+        The shape and the scale of the Weibull variable.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
+    """
     alpha, beta = _columns(alpha, beta)
     y = pt.maximum(pt.as_tensor(x).astype("float64"), 0)
     share = pt.switch(y > 0, log_complement(-alpha * pt.log1p(1 / pt.maximum(y, 1))), 0.0)
@@ -135,16 +200,40 @@ def weibull(x: Any, alpha: Any, beta: Any) -> Tensor:
 
 @_checked
 def log_normal(x: Any, mu: Any, sigma: Any) -> Tensor:
-    """Discretised log-normal, where log Y has mean `mu` and standard deviation `sigma`."""
+    """Give the hazards of the whole part of a log-normal variable.
+
+    Parameters
+    ----------
+    x : array of integers
+        The grid: consecutive values of X along the last axis, such as `arange(1, n + 1) - minimum`.
+    mu, sigma : tensor or array
+        The mean and the standard deviation of the variable's logarithm.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
+    """
     mu, sigma = _columns(mu, sigma)
     return _from_tails(x, lambda y: log_normal_tails((pt.log(y) - mu) / sigma))
 
 
 @_checked
 def from_log_survival(x: Any, log_survival: OnGrid) -> Tensor:
-    """Any law, from a function that gives log P(X >= x) on a grid of whole numbers from 1 up, held as floats.
+    """Give the hazards of any distribution, from its survival function.
 
-    For a continuous Y that is `pm.logccdf(dist, x)`, with the parameters of `dist` given a last axis of 1.
+    Parameters
+    ----------
+    x : array of integers
+        The grid: consecutive values of X along the last axis, such as `arange(1, n + 1) - minimum`.
+    log_survival : function
+        Gives log P(X >= x) on a grid of whole numbers from 1 up, held as floats. For a continuous variable that is
+        `pm.logccdf(dist, x)`, with the parameters of `dist` given a last axis of 1.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
     """
     edges = _extended(x, 1)
     logs = pt.switch(edges > 0, log_survival(pt.maximum(edges, 1)), 0.0)
@@ -155,10 +244,24 @@ def from_log_survival(x: Any, log_survival: OnGrid) -> Tensor:
 @checked(x=ARRAY, log_pmf=_FUNCTION)
 @in_double
 def from_log_pmf(x: Any, log_pmf: OnGrid) -> Tensor:
-    """Any law, from a function that gives log P(X = x) on a grid of whole numbers, held as floats.
+    """Give the hazards of any distribution, from its probabilities.
 
-    `x` must start at 0 or below. The sums run 2,000 terms past the grid. What lies beyond those is taken
-    from 1 if it exceeds 1e-10, and is otherwise continued geometrically.
+    Parameters
+    ----------
+    x : array of integers
+        The grid: consecutive values of X along the last axis. It must start at 0 or below.
+    log_pmf : function
+        Gives log P(X = x) on a grid of whole numbers, held as floats.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
+
+    Notes
+    -----
+    The sums run 2,000 terms past the grid. What lies beyond those is taken from 1 if it exceeds 1e-10, and is otherwise
+    continued geometrically.
     """
     points = _extended(x, _FURTHER_TERMS)
     logs = pt.switch(points < 0, -np.inf, log_pmf(pt.maximum(points, 0)))
@@ -184,7 +287,18 @@ def _floor_mean(mean: Tensor, sd: Tensor, log_survival: OnGrid, log_share_above:
 
 @_checked
 def gamma_mean(mu: Any, sigma: Any) -> Tensor:
-    """E[X] under `gamma`."""
+    """Give the mean of the whole part of a gamma variable.
+
+    Parameters
+    ----------
+    mu, sigma : tensor or array
+        The mean and the standard deviation of the gamma variable.
+
+    Returns
+    -------
+    tensor
+        E[X], in the shape of the parameters.
+    """
     mu, sigma = _columns(mu, sigma)
     a, rate = (mu / sigma) ** 2, mu / sigma**2
     return _floor_mean(
@@ -194,7 +308,18 @@ def gamma_mean(mu: Any, sigma: Any) -> Tensor:
 
 @_checked
 def weibull_mean(alpha: Any, beta: Any) -> Tensor:
-    """E[X] under `weibull`."""
+    """Give the mean of the whole part of a Weibull variable.
+
+    Parameters
+    ----------
+    alpha, beta : tensor or array
+        The shape and the scale of the Weibull variable.
+
+    Returns
+    -------
+    tensor
+        E[X], in the shape of the parameters.
+    """
     alpha, beta = _columns(alpha, beta)
 
     def cumulative(y: Tensor) -> Tensor:
@@ -207,7 +332,18 @@ def weibull_mean(alpha: Any, beta: Any) -> Tensor:
 
 @_checked
 def log_normal_mean(mu: Any, sigma: Any) -> Tensor:
-    """E[X] under `log_normal`."""
+    """Give the mean of the whole part of a log-normal variable.
+
+    Parameters
+    ----------
+    mu, sigma : tensor or array
+        The mean and the standard deviation of the variable's logarithm.
+
+    Returns
+    -------
+    tensor
+        E[X], in the shape of the parameters.
+    """
     mu, sigma = _columns(mu, sigma)
 
     def above(y: Tensor, shift: Any = 0.0) -> Tensor:
@@ -219,37 +355,95 @@ def log_normal_mean(mu: Any, sigma: Any) -> Tensor:
 
 @_checked
 def log_reach(logits: Tensor) -> Tensor:
-    """log P(X >= x) on the grid of `logits`, which must start at 0 or below."""
+    """Give the survival function that follows from hazards.
+
+    Parameters
+    ----------
+    logits : tensor (..., grid)
+        Logit hazards on a grid that starts at 0 or below.
+
+    Returns
+    -------
+    tensor (..., grid)
+        log P(X >= x).
+    """
     stays = pt.cumsum(-pt.softplus(logits[..., :-1]), axis=-1)
     return pt.concatenate([pt.zeros_like(logits[..., :1]), stays], axis=-1)
 
 
 @_checked
 def from_table(log_pmf: Tensor) -> Tensor:
-    """The law on 0, ..., n - 1 that is proportional to these n terms. Its last logit is inf."""
+    """Give the hazards of a distribution on 0, ..., n - 1, from a table of its probabilities.
+
+    Parameters
+    ----------
+    log_pmf : tensor (..., n)
+        The logarithms of the probabilities, which need not sum to 1.
+
+    Returns
+    -------
+    tensor (..., n)
+        The logit hazards. The last is inf.
+    """
     later = _odds(log_pmf[..., :-1], log_tail_sums(log_pmf)[..., 1:])
     return pt.concatenate([later, pt.full_like(log_pmf[..., :1], np.inf)], axis=-1)
 
 
 @_checked
 def conditioned(logits: Tensor) -> Tensor:
-    """The law given that X lies on the grid of `logits`, which must start at 0."""
+    """Cut a distribution off at the end of its grid, so that the probabilities on the grid keep their ratios.
+
+    Parameters
+    ----------
+    logits : tensor (..., grid)
+        Logit hazards on a grid that starts at 0.
+
+    Returns
+    -------
+    tensor (..., grid)
+        The logit hazards given that X lies on the grid.
+    """
     return from_table(log_reach(logits) - pt.softplus(-logits))
 
 
 @_checked
 def table_mean(logits: Tensor) -> Tensor:
-    """The expected number of columns that an episode reaches, if the last holds for ever."""
+    """Give the mean dwell time that follows from a table of hazards whose last column holds for ever.
+
+    Parameters
+    ----------
+    logits : tensor (..., grid)
+        Logit hazards, with a column for each step of an episode.
+
+    Returns
+    -------
+    tensor (...)
+        The expected number of steps.
+    """
     reach = log_reach(logits)
     return pt.exp(reach).sum(axis=-1) + pt.exp(reach[..., -1] + pt.minimum(-logits[..., -1], 300))
 
 
 @_checked
 def keeping_mean(logits: Tensor, ages: Tensor, mean: Tensor) -> Tensor:
-    """`logits` (..., K, D) in which column `ages[k] - 1` starts the geometric tail that gives the law its `mean`.
+    """End a table of hazards with the geometric tail that gives the distribution its true mean.
 
-    With that tail an equilibrium start is exact for every sequence shorter than `ages`. A tail too light for
-    its part in the mean to be found by subtraction keeps the hazard that it has.
+    With that tail, an equilibrium start is exact for every sequence shorter than `ages`.
+
+    Parameters
+    ----------
+    logits : tensor (..., K, D)
+        The logit hazards of K states, with a column for each step of an episode.
+    ages : integers (K,)
+        The number of columns that each state uses. Column `ages[k] - 1` starts the tail.
+    mean : tensor (..., K)
+        The mean dwell time of each state, its minimum included.
+
+    Returns
+    -------
+    tensor (..., K, D)
+        The hazards, with that column changed. A tail that is too light for its part in the mean to be found by
+        subtraction keeps the hazard that it has.
     """
     column, last, reach = pt.arange(logits.shape[-1]), ages[:, None] - 1, log_reach(logits)
     beyond = mean[..., None] - pt.switch(column <= last, pt.exp(reach), 0.0).sum(axis=-1, keepdims=True)

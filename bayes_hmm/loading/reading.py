@@ -16,12 +16,12 @@ from bayes_hmm.arguments import checked, instance
 from bayes_hmm.arrays import CHAIN, DRAW
 from bayes_hmm.binding.pymc_graph import contents
 from bayes_hmm.data.formulas import relearning
-from bayes_hmm.emissions.base import Declared
 from bayes_hmm.fit import Fit
 from bayes_hmm.loading import format_1, format_1_options
 from bayes_hmm.loading.format_1_tables import upgraded_table
 from bayes_hmm.model import Model
 from bayes_hmm.own_models import from_pymc
+from bayes_hmm.parameters.declared import ParametricFamily
 from bayes_hmm.saving import netcdf, signatures
 from bayes_hmm.saving.encoding import HoldsOwnCode, decode, encode, public_name, unpack_table
 from bayes_hmm.saving.writing import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, TABLES, VERSION_KEY, as_path
@@ -66,19 +66,38 @@ def _open(path: Path) -> tuple[xr.DataTree, int]:
 
 @checked(model=instance("an HMM, an HSMM, a CTHMM or a pm.Model", Model, pm.Model))
 def load(path: str | os.PathLike[str], model: Model | pm.Model | None = None) -> Fit:
-    """A fit that `Fit.save` wrote, with all that its `idata` held. No code in the file is run.
+    """Read a fit that `Fit.save` wrote. No code in the file is run.
 
     Parameters
     ----------
     path : str or path
-    model : HMM, HSMM, CTHMM or PyMC model
-        A model that holds your own code (a PyMC model, a custom distribution or an unusual prior) is not in the
-        file, and must be handed back. It is refused unless it gives the log densities that the saved one gave.
+        The file.
+    model : HMM, HSMM, CTHMM or pymc.Model, optional
+        Needed if the model holds your own code: a PyMC model, your own distribution or an unusual prior. Such a model
+        is not in the file. It is refused unless it gives the log densities that the saved one gave.
+
+    Returns
+    -------
+    Fit
+        The fit, with all that its `idata` held.
 
     Raises
     ------
     ValueError
         If the file is damaged, of another kind or from a later release, or `model` is another model.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import bayes_hmm as bh
+    >>> data = bh.datasets.earthquakes()
+    >>> model = bh.HMM(2, {"count": bh.Poisson()})
+    >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/earthquakes.nc")
+    ...     loaded = bh.load(f"{folder}/earthquakes.nc")
+    >>> loaded.smooth().equals(fit.smooth())
+    True
     """
     tree, number = _open(path := as_path(path))
     try:
@@ -120,7 +139,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int)
     if "options" in record:
         fit = _of_pymc_model(given, record, groups, signature)
     else:
-        classes = _classes(Declared, Model)
+        classes = _classes(ParametricFamily, Model)
         classes = format_1_options.upgrading(classes) if number == 1 else classes
         model = _model(given, record, classes)
         tables = {name: unpack_table(stored[TABLES][name].values, rest) for name, rest in record["tables"].items()}

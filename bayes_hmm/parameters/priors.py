@@ -47,11 +47,31 @@ _NUMERIC = Rule(
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A PyMC family and its numbers, cut to the range from `lower` to `upper`.
+    """A prior as plain numbers, which can be cut to a range, printed and saved.
 
-    With a `basis`, the prior describes coordinates c and the parameter is c @ basis. The family "Sticky",
-    for transition matrices, gives the chance to leave a state a Beta(leave, stay) law and the destinations
-    a Dirichlet(to) law. A PyMC distribution that is not a listed family is kept whole, as `custom`.
+    A model's `priors=` takes these as well as a PyMC `.dist()`, and `Fit.priors` returns them.
+
+    Parameters
+    ----------
+    family : str
+        The name of a PyMC distribution: "Normal", "LogNormal", "HalfNormal", "StudentT", "HalfStudentT", "Cauchy",
+        "HalfCauchy", "Laplace", "Gamma", "InverseGamma", "Exponential", "Weibull", "Beta", "Uniform", "VonMises",
+        "Dirichlet" or "LKJ". "Sticky" is for a transition matrix: the chance to leave a state is Beta(leave, stay), and
+        the destination is Dirichlet(to).
+    numbers : dict
+        The parameters of the family by name. Each is a number, or has an entry for each state.
+    lower, upper : number, or one for each state, optional
+        The prior is cut to this range. By default it is not cut.
+    basis : square matrix, optional
+        With a basis, the prior describes coordinates c, and the parameter is c @ basis.
+    custom : PyMC .dist(), optional
+        A distribution that is not among the families above, kept whole. `Prior.of` sets it.
+
+    Examples
+    --------
+    >>> import bayes_hmm as bh
+    >>> bh.Prior("HalfNormal", {"sigma": 2}, lower=0.1)
+    HalfNormal(sigma=2) above 0.1
     """
 
     family: str
@@ -75,7 +95,18 @@ class Prior:
     @classmethod
     @in_double
     def of(cls, given: Any) -> "Prior":
-        """A user's prior: one of these, or a PyMC `.dist()`."""
+        """Read a PyMC distribution as a prior.
+
+        Parameters
+        ----------
+        given : PyMC .dist() or Prior
+            A distribution whose own parameters are numbers.
+
+        Returns
+        -------
+        Prior
+            The same distribution.
+        """
         if isinstance(given, Prior):
             return given
         node = getattr(given, "owner", None)
@@ -98,7 +129,7 @@ class Prior:
 
     @property
     def family_support(self) -> tuple[Any, Any]:
-        """The range before any cut."""
+        """The lower and upper ends of the family's range, before any cut."""
         if self.custom is not None or self.family == "Uniform":
             return self.lower, self.upper
         if self.family in ("Normal", "StudentT", "Cauchy", "Laplace", "VonMises"):
@@ -111,6 +142,20 @@ class Prior:
         return self.numbers["alpha"] if self.family == "Cauchy" else self.numbers.get("mu", 0.0)
 
     def dist(self, numbers: Mapping[str, Tensor], shape: tuple[int, ...]) -> Tensor:
+        """Make the family's PyMC distribution, before any cut.
+
+        Parameters
+        ----------
+        numbers : dict
+            The family's parameters by name, as numbers or tensors. A `custom` prior keeps its own.
+        shape : tuple of int
+            The shape of the variable.
+
+        Returns
+        -------
+        tensor
+            A PyMC `.dist()`.
+        """
         if self.custom is not None:
             return change_dist_size(self.custom, shape)
         return getattr(pm, self.family).dist(**numbers, shape=shape)

@@ -32,9 +32,22 @@ _CURVES = {"dwell_pmf": "probability", "dwell_density": "density", "dwell_surviv
 
 @checked(histogram=with_dims(more=1), densities=with_dims(STATE, more=1))
 def plot_emissions(histogram: xr.DataArray, densities: xr.DataArray, ax: Axes | None = None) -> Axes:
-    """Each state's part (value, state) of the density of a column, and their sum, over the data's `histogram`.
+    """Draw each state's part of the density of a column, and their sum, over a histogram of the data.
 
-    The histogram's one coordinate holds the centres of evenly spaced bins, or the labels of categories.
+    Parameters
+    ----------
+    histogram : xarray.DataArray
+        The heights of the bars. Its one coordinate holds the centres of evenly spaced bins, or the labels of
+        categories.
+    densities : xarray.DataArray
+        (value, state): each state's part of the density.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     ax, centres = axes_or_new(ax), histogram[histogram.dims[0]]
     densities = densities.transpose(STATE, ...)
@@ -66,7 +79,22 @@ def plot_emissions(histogram: xr.DataArray, densities: xr.DataArray, ax: Axes | 
 
 @checked(curve=with_dims(CHAIN, DRAW, STATE, "duration"))
 def plot_dwell(curve: xr.DataArray, ax: Axes | None = None, *, ci_prob: float = 0.89) -> Axes:
-    """A curve (chain, draw, state, duration) of `dwell_times()`: its median, in an equal-tailed band."""
+    """Draw a curve of the dwell times of each state: its median, in an equal-tailed band.
+
+    Parameters
+    ----------
+    curve : xarray.DataArray
+        (chain, draw, state, duration), such as `fit.dwell_times()["dwell_pmf"]`.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    ci_prob : float, default 0.89
+        The probability within the equal-tailed interval.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     ax, durations = axes_or_new(ax), curve["duration"]
     curves = curve.transpose(STATE, CHAIN, DRAW, "duration").values
     scales = []
@@ -86,7 +114,21 @@ def plot_dwell(curve: xr.DataArray, ax: Axes | None = None, *, ci_prob: float = 
 
 @checked(matrix=with_dims(CHAIN, DRAW, FROM_STATE, TO_STATE) | with_dims(FROM_STATE, TO_STATE))
 def plot_matrix(matrix: xr.DataArray, ax: Axes | None = None) -> Axes:
-    """The mean over draws of `dynamics()`. A cell has the colour of the state that it leads to."""
+    """Draw a matrix of moves. Each cell has the colour of the state that it leads to.
+
+    Parameters
+    ----------
+    matrix : xarray.DataArray
+        (from_state, to_state), or (chain, draw, from_state, to_state) as from `fit.dynamics()`, of which the mean over
+        draws is shown.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     from matplotlib.colors import to_rgba_array
 
     matrix = matrix.isel({TO_STATE: places("matrix", matrix.get_index(FROM_STATE), matrix.get_index(TO_STATE))})

@@ -35,7 +35,18 @@ def with_dims(*dims: str, more: int = 0) -> Rule:
 
 @checked(n_states=COUNT)
 def state_colours(n_states: int) -> list[str]:
-    """A colour-blind-safe colour for each state. They repeat after sixteen."""
+    """Give the colours that the states have in every figure. They are safe for colour-blind readers.
+
+    Parameters
+    ----------
+    n_states : int
+        The number of states.
+
+    Returns
+    -------
+    list of str
+        A colour for each state. They repeat after sixteen.
+    """
     return list(islice(cycle(_COLOURS), n_states))
 
 

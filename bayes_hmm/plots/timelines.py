@@ -23,10 +23,22 @@ _MOST_MARKED = 30
 
 @checked(values=instance("a Series or a DataArray", pd.Series, xr.DataArray), probabilities=with_dims(STATE, more=1))
 def plot_series(values: xr.DataArray | pd.Series, probabilities: xr.DataArray, ax: Axes | None = None) -> Axes:
-    """The values, each in the colour of its likeliest state under `probabilities` (row, state), such as `smooth()`.
+    """Draw a column of the data along its rows, with each value in the colour of its likeliest state.
 
-    Rows stand at the coordinate of `probabilities`. If that also has a `sequence` coordinate along its rows,
-    sequences that overlap in time are laid end to end. The values are matched to the rows by their labels.
+    Parameters
+    ----------
+    values : pandas.Series or xarray.DataArray
+        The values, which are matched to the rows by their labels.
+    probabilities : xarray.DataArray
+        (row, state), such as `fit.smooth()`. Rows stand at its coordinate. If it also has a `sequence` coordinate along
+        its rows, sequences that overlap in time are laid end to end.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
     """
     from matplotlib.colors import to_rgba_array
 
@@ -54,7 +66,20 @@ def plot_series(values: xr.DataArray | pd.Series, probabilities: xr.DataArray, a
 
 @checked(probabilities=with_dims(STATE, more=1))
 def plot_probabilities(probabilities: xr.DataArray, ax: Axes | None = None) -> Axes:
-    """State probabilities (row, state), stacked. Rows are placed as in `plot_series`, and averaged where they crowd."""
+    """Draw the probabilities of the states along the rows, stacked.
+
+    Parameters
+    ----------
+    probabilities : xarray.DataArray
+        (row, state), such as `fit.smooth()`. Rows are placed as in `plot_series`, and averaged where they crowd.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+    """
     ax, probabilities = axes_or_new(ax, 10, 1.8), probabilities.transpose(..., STATE)
     order, x, opens = _timeline(ax, probabilities)
     left, right = _extents(x, opens)

@@ -14,25 +14,25 @@ _PROBABILITIES = array_of("an array of probabilities", "biuf")
 
 @checked(p=_PROBABILITIES)
 def stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
-    """The permutations that bring every draw's state probabilities closest to their common mean.
+    """Find the permutations that bring every draw's state probabilities closest to their common mean.
 
     Parameters
     ----------
-    p
-        Probabilities (draw, obs, state), read as clipped to [1e-6, 1 - 1e-6] and renormalised.
-        Float32 and float64 arrays are not copied.
-    symmetry
-        The permutations that may be used; by default all.
+    p : array (draw, obs, state)
+        Probabilities, which are read as clipped to the range from 1e-6 to 1 - 1e-6 and renormalised. Float32 and
+        float64 arrays are not copied.
+    symmetry : Symmetry, optional
+        The permutations that may be used. By default, all.
 
     Returns
     -------
-    Integers (draw, state): ``result[d, k]`` is the original label that becomes ``k`` in draw ``d``.
+    numpy.ndarray
+        Integers (draw, state): `result[d, k]` is the original label that becomes k in draw d.
 
     Notes
     -----
-    The descent starts from the labels as given. That can stall, as when two chains with opposite labels
-    average to a flat mean, so a second descent starts from all draws aligned to one. It is used only if it
-    ends at a lower loss.
+    The descent starts from the labels as given. That can stall, as when two chains with opposite labels average to a
+    flat mean, so a second descent starts from all draws aligned to one. It is used only if it ends at a lower loss.
     """
     return _minimise(_probabilities(p), symmetry).permutations
 
@@ -47,9 +47,21 @@ def solve_stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Solution:
 
 @checked(p=_PROBABILITIES, target=_PROBABILITIES)
 def align(p: ArrayLike, target: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
-    """The permutations that bring ``p`` closest to fixed ``target`` probabilities (obs, state).
+    """Find the permutations that bring state probabilities closest to a fixed target, such as the truth.
 
-    ``p`` (draw, obs, state) gives (draw, state), and ``p`` (obs, state) gives (state,).
+    Parameters
+    ----------
+    p : array (draw, obs, state) or (obs, state)
+        The probabilities to relabel.
+    target : array (obs, state)
+        The probabilities to match.
+    symmetry : Symmetry, optional
+        The permutations that may be used. By default, all.
+
+    Returns
+    -------
+    numpy.ndarray
+        Integers (draw, state), or (state) if `p` has no draws. Entry k is the original label that becomes k.
     """
     p, target = np.asarray(p), np.asarray(target)
     if p.ndim not in (2, 3) or target.shape != p.shape[-2:]:

@@ -33,13 +33,35 @@ def as_permutations(permutations: ArrayLike) -> Ints:
 
 @checked(permutations=PERMUTATIONS)
 def invert(permutations: ArrayLike) -> Ints:
-    """The permutations that undo these: entry ``j`` is the new label of the original ``j``."""
+    """Give the permutations that undo these.
+
+    Parameters
+    ----------
+    permutations : integers (..., state)
+        Entry k is the original label that becomes k.
+
+    Returns
+    -------
+    numpy.ndarray
+        Integers of the same shape. Entry j is the new label of the original j.
+    """
     return np.argsort(as_permutations(permutations), axis=-1)
 
 
 @checked(first=PERMUTATIONS, then=PERMUTATIONS)
 def compose(first: ArrayLike, then: ArrayLike) -> Ints:
-    """The permutations that relabel by ``first`` and after that by ``then``. Leading axes broadcast."""
+    """Join two relabellings into one.
+
+    Parameters
+    ----------
+    first, then : integers (..., state)
+        The permutations, in the order in which they are applied. Their leading axes broadcast.
+
+    Returns
+    -------
+    numpy.ndarray
+        Integers (..., state) that relabel by `first` and after that by `then`.
+    """
     first, then = np.broadcast_arrays(as_permutations(first), as_permutations(then))
     return np.take_along_axis(first, then, axis=-1)
 
@@ -50,10 +72,21 @@ def compose(first: ArrayLike, then: ArrayLike) -> Ints:
     axes=_AXIS | list_of("a list of such numbers", _AXIS.holds, least=0),
 )
 def permute_array(values: ArrayLike, permutations: ArrayLike, axes: int | Sequence[int]) -> Array:
-    """Reorder the state ``axes`` of ``values``.
+    """Reorder the states in an array of draws.
 
-    ``permutations`` is (draw, state) for values that lead with a draw axis, (chain, draw, state) for values
-    that lead with both, or one (state,) for all. ``axes`` counts the leading axes too.
+    Parameters
+    ----------
+    values : array
+        The draws.
+    permutations : integers (state), (draw, state) or (chain, draw, state)
+        Entry k is the original label that becomes k. `values` must start with the same leading axes.
+    axes : int or list of int
+        The axes of `values` that run over states, counting the leading axes too.
+
+    Returns
+    -------
+    numpy.ndarray
+        The relabelled values, in the same shape.
     """
     values, permutations = np.asarray(values), as_permutations(permutations)
     *leading, n_states = permutations.shape
@@ -87,7 +120,20 @@ def as_labels(labels: ArrayLike, n_states: int) -> Array:
 
 @checked(labels=array_of("an array of whole numbers", "biuf"), permutations=PERMUTATIONS)
 def permute_labels(labels: ArrayLike, permutations: ArrayLike) -> Array:
-    """Rename sampled labels, whose leading axes are those of ``permutations``, to match permuted draws."""
+    """Rename sampled states, so that they match draws that were permuted.
+
+    Parameters
+    ----------
+    labels : array of whole numbers
+        States from 0, with the leading axes of `permutations`.
+    permutations : integers (..., state)
+        Entry k is the original label that becomes k.
+
+    Returns
+    -------
+    numpy.ndarray
+        The new labels, in the same shape.
+    """
     labels, new_label = np.asarray(labels), invert(permutations)
     *leading, n_states = new_label.shape
     if list(labels.shape[: len(leading)]) != leading:
@@ -98,9 +144,21 @@ def permute_labels(labels: ArrayLike, permutations: ArrayLike) -> Array:
 
 @checked(dataset=instance("an xarray Dataset", xr.Dataset), permutations=PERMUTATIONS, dims=DIMS)
 def permute(dataset: xr.Dataset, permutations: ArrayLike, dims: Sequence[str] = STATE_DIMS) -> xr.Dataset:
-    """Relabel every variable along each of its dimensions named in ``dims``. Coordinates stay in place.
+    """Reorder the states in every variable of a Dataset of draws.
 
-    ``permutations`` is (chain, draw, state), or one (state,) for all draws.
+    Parameters
+    ----------
+    dataset : xarray.Dataset
+        The draws.
+    permutations : integers (chain, draw, state), or (state) for all draws
+        Entry k is the original label that becomes k.
+    dims : str or list of str, default ("state", "from_state", "to_state")
+        The names of the dimensions that run over states.
+
+    Returns
+    -------
+    xarray.Dataset
+        The relabelled draws. The coordinates stay in place.
     """
     permutations = as_permutations(permutations)
     leading = () if permutations.ndim == 1 else (CHAIN, DRAW)

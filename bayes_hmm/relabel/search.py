@@ -16,19 +16,26 @@ MAX_COSETS = 720
 
 @checked(holds=Rule("a function of a permutation", callable), pattern=array_of("a square matrix of booleans", "biuf"))
 def find_symmetry(holds: Callable[[Ints], bool], pattern: ArrayLike) -> Symmetry:
-    """The group of permutations that keep ``pattern`` and pass ``holds``.
+    """Find which permutations of the states leave a posterior unchanged.
 
     Parameters
     ----------
-    holds
-        Tells whether a permutation (state,) leaves the log posterior unchanged. It is never asked about one
-        that breaks the pattern, or that follows from its earlier answers.
-    pattern
-        (state, state) booleans, true where a move is possible.
+    holds : function
+        Tells whether a permutation (state) leaves the log posterior unchanged. It is never asked about one that breaks
+        the pattern, or that follows from its earlier answers.
+    pattern : booleans (state, state)
+        True where a move is possible.
 
-    Symmetries that are no product of valid swaps, such as the rotations of a cycle, are sought only when some
-    move is impossible, and that search is capped. The result may thus be a subgroup of the true one, which is
-    safe: each of its members is a symmetry.
+    Returns
+    -------
+    Symmetry
+        The group of permutations that keep `pattern` and pass `holds`.
+
+    Notes
+    -----
+    Symmetries that are no product of valid swaps, such as the rotations of a cycle, are sought only when some move is
+    impossible, and that search is capped. The result may thus be a subgroup of the true one, which is safe: each of its
+    members is a symmetry.
     """
     moves = np.asarray(pattern, dtype=bool)
     if moves.ndim != 2 or moves.shape[0] != moves.shape[1] or moves.size == 0:

@@ -22,17 +22,21 @@ _LISTS = list_of(
 
 @dataclass(frozen=True)
 class Symmetry:
-    """A group of permutations of state labels.
+    """The permutations of the states that a relabelling may use. They form a group.
 
-    Attributes
+    `Fit.symmetry` gives that of a fit, and `Symmetry.full(n)` allows every permutation.
+
+    Parameters
     ----------
-    classes
-        A partition of the states. Those in one class are freely interchangeable.
-    cosets
-        The further symmetries, which carry whole classes onto one another: one permutation for each way of
-        doing so, the identity first. A cycle of states has classes of one and its rotations here.
+    classes : list of lists of int
+        Each state, by its number from 0, in exactly one class. Those in one class are freely interchangeable.
+    cosets : list of permutations, optional
+        The further symmetries, which carry whole classes onto one another: one permutation for each way of doing so.
+        They are stored with the identity first. A cycle of states has classes of one, and its rotations here.
 
-    Lists are accepted for both, so ``Symmetry(**json.loads(text))`` undoes ``json.dumps(asdict(symmetry))``.
+    Notes
+    -----
+    Both take plain lists, so `Symmetry(**json.loads(text))` undoes `json.dumps(asdict(symmetry))`.
     """
 
     classes: Sequence[Sequence[int]]
@@ -55,17 +59,40 @@ class Symmetry:
     @classmethod
     @checked(n_states=COUNT)
     def full(cls, n_states: int) -> Self:
-        """Every permutation of ``n_states`` states."""
+        """Allow every permutation.
+
+        Parameters
+        ----------
+        n_states : int
+            The number of states.
+
+        Returns
+        -------
+        Symmetry
+            The group in which all states are interchangeable.
+        """
         return cls([range(n_states)])
 
     @classmethod
     @checked(n_states=COUNT)
     def none(cls, n_states: int) -> Self:
-        """The identity alone."""
+        """Allow no relabelling.
+
+        Parameters
+        ----------
+        n_states : int
+            The number of states.
+
+        Returns
+        -------
+        Symmetry
+            The group that holds the identity alone.
+        """
         return cls([[state] for state in range(n_states)])
 
     @property
     def n_states(self) -> int:
+        """The number of states."""
         return sum(map(len, self.classes))
 
     @property
@@ -75,16 +102,41 @@ class Symmetry:
 
     @property
     def is_trivial(self) -> bool:
+        """Whether the identity is the only member, so that no state can be relabelled."""
         return self.size == 1
 
     @checked(permutation=PERMUTATIONS)
     def contains(self, permutation: ArrayLike) -> bool:
-        """Whether one permutation (state,) is a member."""
+        """Tell whether a permutation may be used.
+
+        Parameters
+        ----------
+        permutation : integers (state)
+            Entry k is the original label that becomes k.
+
+        Returns
+        -------
+        bool
+            Whether it is a member of the group.
+        """
         return self._coset_of(permutation) in self.cosets
 
     @checked(rng=instance("a NumPy Generator", np.random.Generator), n=COUNT)
     def random(self, rng: np.random.Generator, n: int) -> Ints:
-        """``n`` members drawn uniformly, (n, state)."""
+        """Draw members of the group, each with the same probability.
+
+        Parameters
+        ----------
+        rng : numpy.random.Generator
+            The source of randomness.
+        n : int
+            How many to draw.
+
+        Returns
+        -------
+        numpy.ndarray
+            Integers (n, state).
+        """
         permutations = np.array(self.cosets)[rng.integers(len(self.cosets), size=n)]
         for members in map(list, self.classes):
             permutations[:, members] = rng.permuted(permutations[:, members], axis=1)
@@ -92,9 +144,17 @@ class Symmetry:
 
     @checked(cost=array_of("numbers (draw, state, state)"))
     def best(self, cost: ArrayLike) -> Ints:
-        """Each draw's cheapest member, (draw, state), or the identity where that is as cheap.
+        """Find the cheapest member of the group for each draw.
 
-        ``cost[d, k, j]`` is the price in draw ``d`` of giving label ``k`` to the original ``j``.
+        Parameters
+        ----------
+        cost : array (draw, state, state)
+            `cost[d, k, j]` is the price in draw d of giving label k to the original j.
+
+        Returns
+        -------
+        numpy.ndarray
+            Integers (draw, state). A draw gets the identity if that is as cheap as any.
         """
         cost = np.asarray(cost, dtype=np.float64)
         n_states = self.n_states
@@ -119,9 +179,17 @@ class Symmetry:
 
     @checked(keys=array_of("numbers (state,) or (draw, state)", "biuf"))
     def ordering(self, keys: ArrayLike) -> Ints:
-        """The member that puts ``keys`` (state,) in the lexicographically smallest order, NaN last.
+        """Find the member of the group that sorts the states, as far as the group allows.
 
-        Keys (draw, state) give one member per draw. Ties keep their present order.
+        Parameters
+        ----------
+        keys : array (state) or (draw, state)
+            The numbers to sort by. NaN comes last, and ties keep their present order.
+
+        Returns
+        -------
+        numpy.ndarray
+            Integers in the shape of `keys`: the permutations that put them in the lexicographically smallest order.
         """
         keys = np.asarray(keys, dtype=np.float64)
         if keys.shape[-1:] != (self.n_states,):

@@ -40,13 +40,20 @@ _GRID_POINTS = 41
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Effects(Preformatted):
-    """Quantities against one covariate.
+    """The result of `Fit.effects`: the quantities that depend on one covariate, at several of its values.
 
     Attributes
     ----------
-    covariate : its name
-    draws : Dataset (chain, draw, at, ...), where `at` holds the covariate's values
-    held : the values of the other covariates. A group that is not among them has no effect of its own.
+    covariate : str
+        The name of the covariate.
+    draws : xarray.Dataset
+        Each quantity as (chain, draw, at, ...), where `at` holds the values of the covariate.
+    held : dict
+        The values of the other covariates. A group that is not among them has no effect of its own.
+    ci_prob : float
+        The probability within the intervals.
+    categorical : bool
+        Whether the values of the covariate are categories.
     """
 
     covariate: str
@@ -62,7 +69,7 @@ class Effects(Preformatted):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The median and interval of each quantity, such as transition[0, 1], at each value of the covariate."""
+        """A data frame with the median and interval of each quantity, such as `transition[0, 1]`, at each value."""
         parts = [
             summarise(self.draws.isel({AT: i}, drop=True), self.ci_prob, sampled=False)
             for i in range(self.draws.sizes[AT])
@@ -73,7 +80,20 @@ class Effects(Preformatted):
 
     @checked()
     def plot(self, var_names: Sequence[str] | str | None = None, axes: Sequence[Axes] | None = None) -> Figure:
-        """A panel for each quantity, or for those named, with medians and intervals."""
+        """Draw each quantity against the covariate, with its median and interval.
+
+        Parameters
+        ----------
+        var_names : str or list of str, optional
+            Which variables of `draws` to show. By default, all.
+        axes : list of matplotlib Axes, optional
+            One for each panel. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+        """
         bands = self._bands if var_names is None else select(self._bands, var_names)
         return plot_effects(bands, self.covariate, self.categorical, axes)
 

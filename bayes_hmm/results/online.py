@@ -78,10 +78,10 @@ class _Track:
 
 
 class OnlineFilter:
-    """P(state | rows so far), kept up to date for every sequence and every draw. `Fit.online` makes one.
+    """Keeps the probability of each state up to date as rows arrive, for every sequence. `Fit.online` makes one.
 
-    An update gives what `Fit.filter` gives for that row, and costs the same however many rows came before.
-    In an `HSMM` the cost follows the greatest age that an episode may have reached.
+    An update gives what `Fit.filter` gives for that row, and takes the same time however many rows came before. In an
+    `HSMM` the time follows the greatest length that the current episode may have reached.
     """
 
     def __init__(self, draws: Draws, history: Observed | None) -> None:
@@ -158,10 +158,23 @@ class OnlineFilter:
         return np.array(weights)
 
     def update(self, row: Mapping[Any, Any]) -> xr.DataArray:
-        """Take the next row of a sequence, and return P(state) there, averaged over draws.
+        """Take the next row of a sequence, and give the probability of each state there.
 
-        `row` has the model's columns, with None or NaN for a missing value; `known` may be left out. A new
-        sequence label starts a sequence, and letter case counts. After an error the filter is as it was.
+        Parameters
+        ----------
+        row : dict or Series
+            One value for each of the model's columns, with None or NaN for a missing one. The `known` column may be
+            left out. A new sequence label starts a sequence, and letter case counts.
+
+        Returns
+        -------
+        xarray.DataArray
+            (state), given the sequence's rows so far and averaged over draws.
+
+        Raises
+        ------
+        DataError
+            If the row cannot be used. The filter is then as it was before.
         """
         if not hasattr(row, "keys"):
             raise ValueError(f"row must map the columns {self._columns} to one value each, and not be {row!r}.")
@@ -189,7 +202,13 @@ class OnlineFilter:
         return xr.DataArray(probabilities, {STATE: self._bound.states}, STATE, "filtered")
 
     def forget(self, sequence: Any = 0) -> None:
-        """Drop a sequence, so that its next row starts it afresh."""
+        """Drop a sequence, so that its next row starts it afresh.
+
+        Parameters
+        ----------
+        sequence : label, default 0
+            Which sequence. The default is the only one of a model without a sequence column.
+        """
         if self._tracks.pop(self._label(sequence), None) is None:
             raise DataError(f"The filter is not following a sequence {sequence!r}, but {list(self._tracks)[:20]}.")
 

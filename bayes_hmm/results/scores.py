@@ -122,9 +122,16 @@ def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
 
 @dataclass(frozen=True)
 class FutureScore:
-    """`pointwise` is log p(y_t | earlier rows) under a posterior that has seen only those; `elpd` is its sum.
+    """The result of `Fit.leave_future_out`: how well the model forecasts one step ahead.
 
-    `se` is the standard error of `elpd`, which allows for the likeness of neighbouring rows.
+    Attributes
+    ----------
+    pointwise : pandas.Series
+        For each predicted row, log p(y | earlier rows) under a posterior that has seen only those.
+    refits : int
+        How many times the model was fitted.
+    se : float
+        The standard error of `elpd`. It allows for the dependence between neighbouring rows.
     """
 
     pointwise: pd.Series
@@ -133,6 +140,7 @@ class FutureScore:
 
     @property
     def elpd(self) -> float:
+        """The total score, which is the sum of `pointwise`. Higher is better."""
         return float(self.pointwise.sum())
 
     def __repr__(self) -> str:

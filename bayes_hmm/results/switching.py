@@ -34,20 +34,24 @@ AMBIGUOUS = 0.9
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Relabelling:
-    """What `relabel_draws` did.
+    """The result of `relabel_draws` or `Fit.relabel`: the relabelled draws, and a report on the switching.
 
     Attributes
     ----------
-    permutations
+    method : str
+        The method that was used.
+    permutations : xarray.DataArray
         (chain, draw, state): the original label that became each state.
-    draws
+    draws : DataTree, Dataset, DataArray or array
         The relabelled draws, in the form in which they were given.
-    losses
-        The method's loss, summed over draws, by iteration.
-    ambiguity
-        (chain, draw): a draw's loss over that of its best other permutation. 0 is clear-cut, 1 a toss-up.
-    before, after
+    losses : numpy.ndarray
+        The method's loss, summed over draws, at each iteration.
+    ambiguity : xarray.DataArray
+        (chain, draw): a draw's loss divided by that of its best other permutation. 0 is clear, and 1 is a tie.
+    before, after : xarray.Dataset
         The parameters that have a state dimension, as sampled and as relabelled.
+    dims : tuple of str
+        The names of the dimensions that run over states.
     """
 
     method: str
@@ -72,9 +76,9 @@ class Relabelling:
 
     @cached_property
     def convergence(self) -> pd.DataFrame:
-        """Each parameter's largest R-hat and smallest bulk ESS over its entries, before and after.
+        """A data frame with each parameter's largest R-hat and smallest bulk ESS, before and after relabelling.
 
-        R-hat is NaN for a single chain.
+        The columns are `r_hat_before`, `r_hat_after`, `ess_before` and `ess_after`. R-hat is NaN for a single chain.
         """
         columns = {}
         with np.errstate(divide="ignore", invalid="ignore"):  # entries that never vary have neither
@@ -86,10 +90,20 @@ class Relabelling:
         return pd.DataFrame(columns, dtype=float)
 
     def plot(self, parameter: str | None = None, axes: Sequence[Axes] | None = None) -> Figure:
-        """A parameter's traces before and after, above the permutations, on three axes.
+        """Draw a parameter's traces before and after relabelling, above the permutations.
 
-        The default is the parameter that best tells the states apart. A matrix over states shows its
-        diagonal, and a parameter with further dimensions its first entry.
+        Parameters
+        ----------
+        parameter : str, optional
+            By default, the parameter that best tells the states apart. A matrix over states shows its diagonal, and a
+            parameter with further dimensions its first entry.
+        axes : list of three matplotlib Axes, optional
+            By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
         """
         if not self.after:
             raise ValueError("The draws hold no parameter with a state dimension to plot.")
@@ -137,36 +151,51 @@ def relabel_draws(
     dims: str | Sequence[str] = STATE_DIMS,
     first_label: int = 0,
 ) -> Relabelling:
-    """Undo label switching in the draws of any model with interchangeable states or components.
+    """Undo label switching in the draws of any model with interchangeable states or components, from any sampler.
 
     Parameters
     ----------
-    draws
-        A DataTree, Dataset or DataArray with ``chain``, ``draw`` and a state dimension; or a bare array
-        (draw, state, ...) of one chain, whose second axis alone is permuted. In a tree, the groups that go
-        with the posterior's draws are relabelled too; prior and warm-up groups are not.
-    method
-        ``"stephens"`` needs ``probabilities``; ``"ecr"`` and ``"ecr_iterative"`` need ``labels``; ``"order"``
-        needs ``by``; ``"pivot"`` (pivotal reordering) needs nothing more. Each reads only its own, so the same
-        arguments can serve a comparison of methods.
-    probabilities
-        Each row's state probabilities: a variable's name, or an array ([chain,] draw, obs, state).
-    labels
-        Sampled states: an array ([chain,] draw, obs), or the names of one or more variables. Under every
-        method, named variables have their values renamed to match; ECR works on the first.
-    by
-        The parameter to order by, or those to match to the pivot (by default all): names, or an array
-        ([chain,] draw, state, ...). A matrix over states counts by its diagonal.
-    pivot
-        For ECR and pivotal reordering: a draw's index, counted through the chains in turn, or labels or
-        values to match, such as the truth. By default the draw of highest log density in ``sample_stats``,
-        or the first draw where that is not recorded.
-    symmetry
-        The permutations that may be used; by default all.
-    dims
+    draws : DataTree, Dataset, DataArray or array
+        Draws with `chain`, `draw` and a state dimension. A bare array is (draw, state, ...) of one chain, and only its
+        second axis is permuted. In a tree, the groups that go with the posterior's draws are relabelled too; prior and
+        warm-up groups are not.
+    method : "stephens", "ecr", "ecr_iterative", "pivot" or "order", default "stephens"
+        "stephens" needs `probabilities`, the two ECR methods need `labels`, and "order" needs `by`. "pivot", which is
+        pivotal reordering, needs nothing more. Each reads only its own, so the same arguments can serve a comparison of
+        methods.
+    probabilities : str or array ([chain,] draw, obs, state), optional
+        Each row's state probabilities, or the name of the variable that holds them.
+    labels : str, list of str or array ([chain,] draw, obs), optional
+        Sampled states, or the names of variables that hold them. Under every method, named variables have their values
+        renamed to match. ECR works on the first.
+    by : str, list of str or array ([chain,] draw, state, ...), optional
+        The parameter to order by, or those to match to the pivot, which by default are all. A matrix over states counts
+        by its diagonal.
+    pivot : int or array, optional
+        For ECR and pivotal reordering: a draw's index, counted through the chains in turn, or labels or values to
+        match, such as the truth. By default, the draw of highest log density in `sample_stats`, or the first draw if
+        that is not recorded.
+    symmetry : bh.relabel.Symmetry, optional
+        The permutations that may be used. By default, all.
+    dims : str or list of str, default ("state", "from_state", "to_state")
         The names of the dimensions that run over states.
-    first_label
-        The value of the first state in ``labels``: 1 for draws from Stan or R.
+    first_label : int, default 0
+        The value of the first state in `labels`. It is 1 for draws from Stan or R.
+
+    Returns
+    -------
+    Relabelling
+        The relabelled `draws` and their `permutations`, with a report on the switching and `plot()`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import bayes_hmm as bh
+    >>> means = np.array([[1.0, 5.1], [4.9, 1.2], [0.8, 5.0]])  # the labels switched in the second draw
+    >>> bh.relabel_draws(means, "pivot").draws
+    array([[1. , 5.1],
+           [1.2, 4.9],
+           [0.8, 5. ]])
     """
     source = DrawSource(draws, (dims,) if isinstance(dims, str) else tuple(dims))
     symmetry = symmetry_or_full(symmetry, source.n_states)
@@ -197,7 +226,19 @@ def relabel_draws(
 
 
 def agreement(results: Mapping[str, Relabelling | ArrayLike]) -> pd.DataFrame:
-    """The share of draws on which each two relabellings agree, up to one permutation common to all draws."""
+    """Compare relabellings of the same draws, such as those of different methods.
+
+    Parameters
+    ----------
+    results : dict
+        By name, each a `Relabelling` or an array of permutations.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row and a column for each name, with the share of draws on which the two agree. One permutation that is common
+        to all draws does not count as a difference.
+    """
     if not isinstance(results, Mapping):
         raise TypeError("results must be a dict of relabellings, or of their permutations, by name.")
     arrays = [as_permutations(r.permutations if isinstance(r, Relabelling) else r) for r in results.values()]

@@ -16,7 +16,7 @@ from pytensor.graph import Constant, Variable, ancestors
 
 from bayes_hmm.arrays import Array
 from bayes_hmm.dwell.laws import DwellLaw
-from bayes_hmm.emissions.custom import named_distribution
+from bayes_hmm.parameters.declared import named_distribution
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.results.draws import check_size
 

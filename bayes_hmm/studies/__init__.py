@@ -1,6 +1,6 @@
-"""Whatever fits many times: label-switching studies, calibration, and comparisons of models.
+"""Studies that fit many times: comparisons of models, calibration, and simulations of label switching.
 
-All take `random_seed`, `executor`, `checkpoint` and `progressbar`, which `Schedule` describes.
+Each can run its fits in parallel on an `executor`, and can go on from a `checkpoint` after an interruption.
 """
 
 from bayes_hmm.replicates import Schedule

@@ -36,10 +36,16 @@ _MODEL = instance("an HMM, an HSMM or a CTHMM", Model)
 
 @dataclass(frozen=True)
 class Calibration:
-    """`ranks` (replicate, quantity) counts the thinned draws below the truth, out of `n_draws`.
+    """The result of `calibrate`. If the computation is right, the ranks of the true values are uniform.
 
-    `ok` says that every quantity's ECDF stays inside a band that all of them together leave 5% of the time when
-    the computation is right. `errors` has each failed replicate's message.
+    Attributes
+    ----------
+    ranks : xarray.DataArray
+        (replicate, quantity): how many of the thinned draws lie below the true value.
+    n_draws : int
+        The number of thinned draws in each replicate.
+    errors : dict
+        The message of each replicate that failed, by its number.
     """
 
     ranks: xr.DataArray
@@ -69,16 +75,31 @@ class Calibration:
 
     @property
     def table(self) -> pd.DataFrame:
-        """Each quantity's p-value for uniform ranks, and whether it stays inside the band."""
+        """A data frame with each quantity's `p_value` for uniform ranks, and whether it stays `inside` the band."""
         p = (np.searchsorted(self._null, self._extremity(self._counts), side="right") + 1) / (_SIMULATIONS + 1)
         return pd.DataFrame({"p_value": p, "inside": p > _SIZE / len(p)}, self.ranks.indexes["quantity"])
 
     @property
     def ok(self) -> bool:
+        """Whether the cumulative distribution of every quantity's ranks stays inside the band.
+
+        When the computation is right, all of them together leave the band 5% of the time.
+        """
         return bool(self.table["inside"].all())
 
     def plot(self, axes: Any = None) -> "Figure":
-        """Each quantity's ECDF of ranks less the uniform's, in the band, on axes of its own."""
+        """Draw the cumulative distribution of each quantity's ranks, less the uniform one, within the band.
+
+        Parameters
+        ----------
+        axes : list of matplotlib Axes, optional
+            One for each quantity. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+        """
         n, tail = len(self.ranks), np.quantile(self._null, _SIZE / self.ranks.sizes["quantity"]) / 2
         lower, upper = stats.binom.ppf([[tail], [1 - tail]], n, self._levels) / n
         variables = {
@@ -146,20 +167,37 @@ def calibrate(
     checkpoint: str | os.PathLike[str] | None = None,
     progressbar: bool = True,
 ) -> Calibration:
-    """Draw parameters from the prior, simulate data, fit, and rank the truth, `replicates` times.
+    """Test that fitting a model gives the right posterior, by simulation-based calibration.
 
-    Only quantities that relabelling cannot change are ranked, and draws are never aligned to the truth.
+    Each replicate draws parameters from the prior, simulates data, fits them, and ranks the true values among 100
+    evenly spaced draws. Only quantities that relabelling cannot change are ranked, and the draws are never aligned to
+    the truth.
 
     Parameters
     ----------
-    like : data
-        Lends its sequences, times, covariates and missing cells. It also fixes any default priors, once.
-    simulate_from : model
+    model : HMM, HSMM or CTHMM
+        The model to test.
+    like : data frame
+        Lends its sequences, times, covariates and missing cells. It also sets any default priors, once.
+    replicates : int, default 200
+        The number of data sets to simulate and fit.
+    simulate_from : HMM, HSMM or CTHMM, optional
         Another model with the same parameters, to see whether a wrong likelihood or prior would be noticed.
-    fit_options : dict
-        `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit. 100 evenly spaced draws are ranked.
-    executor, checkpoint : optional
-        As in `label_switching`.
+    fit_options : dict, optional
+        Any of `draws`, `chains`, `tune`, `target_accept` and `starts`, for each fit.
+    random_seed : int or numpy.random.Generator, optional
+        Makes the result repeatable.
+    executor : concurrent.futures.Executor, optional
+        Runs the fits in parallel, such as a Dask client's `get_executor()`. It does not change the numbers.
+    checkpoint : str or path, optional
+        A folder that keeps each finished fit, so that the same call goes on where an interrupted one stopped.
+    progressbar : bool, default True
+        Whether to show progress.
+
+    Returns
+    -------
+    Calibration
+        The verdict `ok`, the `ranks`, a `table` of p-values, and `plot()`.
     """
     options = check_fit_options("fit_options", {} if fit_options is None else fit_options)
     source, fitted = (simulate_from or model)._prior_target(like, replicates), model._target(like).bound

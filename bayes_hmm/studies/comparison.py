@@ -124,23 +124,50 @@ def compare(
     checkpoint: str | os.PathLike[str] | None = None,
     progressbar: bool = True,
 ) -> pd.DataFrame:
-    """Predictive scores beside the duration check, a row for each model or posterior, best first.
+    """Compare models of the same data by how well they predict, and by the check of their durations.
 
-    Extra states absorb misfit such as outliers and wrong dwell laws, so read `durations_p` (small: the lengths of
-    runs are wrong) and `problems` (the diagnosis) before the scores. `loo_diff` is the score less the best one,
-    with a standard error that allows for autocorrelation, and `high_k` counts terms whose importance weights
-    cannot be trusted.
+    Extra states absorb misfit, such as outliers and wrong dwell distributions. So read `durations_p` and `problems`
+    before the scores.
 
     Parameters
     ----------
-    by : "row" or "sequence"
-        What LOO leaves out.
-    future : float
+    models : dict
+        By name, each a model or the result of its `fit`.
+    data : data frame, optional
+        The data, which models that are not yet fitted need.
+    by : "row" or "sequence", default "row"
+        What leave-one-out cross-validation (LOO) leaves out.
+    future : float, optional
         Also give leave-future-out scores, after this share of each sequence. They need several more fits.
-    fit_options : dict
-        `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit.
-    executor, checkpoint : optional
-        As in `label_switching`.
+    fit_options : dict, optional
+        Any of `draws`, `chains`, `tune`, `target_accept` and `starts`, for each fit.
+    random_seed : int or numpy.random.Generator, optional
+        Makes the result repeatable.
+    executor : concurrent.futures.Executor, optional
+        Runs the fits in parallel, such as a Dask client's `get_executor()`. It does not change the numbers.
+    checkpoint : str or path, optional
+        A folder that keeps each finished fit, so that the same call goes on where an interrupted one stopped.
+    progressbar : bool, default True
+        Whether to show progress.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each model, best first. `elpd_loo` is the score, and `loo_diff` is that less the best one, with a
+        standard error `loo_diff_se` that allows for autocorrelation. `p_loo` is the effective number of parameters, and
+        `high_k` counts the terms whose importance weights cannot be trusted. A small `durations_p` means that the
+        lengths of runs are wrong, and `problems` lists those of the diagnosis. With `future` there are also
+        `elpd_future`, which then sets the order, `future_diff` and `future_diff_se`.
+
+    Examples
+    --------
+    >>> import bayes_hmm as bh
+    >>> data = bh.datasets.earthquakes()
+    >>> model = bh.HMM(2, {"count": bh.Poisson()})
+    >>> models = {"two states": model, "one state": bh.HMM(1, {"count": bh.Poisson()})}
+    >>> table = bh.studies.compare(models, data, random_seed=1, progressbar=False)
+    >>> list(table.index)
+    ['two states', 'one state']
     """
     if not isinstance(models, Mapping) or not models or not all(isinstance(c, Model | Fit) for c in models.values()):
         raise TypeError("models must be a dict of models or fits by name.")

@@ -43,11 +43,16 @@ _METHODS = ("none", *METHODS)
 
 @dataclass(frozen=True)
 class Study:
-    """The scores of each method. `errors` has each failed replicate's message.
+    """The result of `label_switching`: how well each relabelling method recovers the truth.
 
-    `results` has `bias`, `rmse` and `coverage` (truth, length, algorithm, parameter), `misassignment` (truth, length,
-    algorithm) and `failures` (truth, length). The estimate is the posterior mean, or for a dwell time the median.
-    A draw is misassigned if its labels differ from those that bring its state probabilities closest to the truth's.
+    Attributes
+    ----------
+    results : xarray.Dataset
+        `bias`, `rmse` and `coverage` (truth, length, algorithm, parameter), `misassignment` (truth, length, algorithm)
+        and `failures` (truth, length). The estimate is the posterior mean, or for a dwell time the median. A draw is
+        misassigned if its labels differ from those that bring its state probabilities closest to the true ones.
+    errors : dict
+        The message of each replicate that failed, by its number.
     """
 
     results: xr.Dataset
@@ -69,12 +74,37 @@ class Study:
 
     @checked(parameter=PARAMETER)
     def table(self, parameter: str | None = None) -> pd.DataFrame:
-        """Misassignment, and a parameter's RMSE and coverage over the states. By default, the first parameter's."""
+        """Tabulate the share of misassigned draws, and one parameter's error and coverage over the states.
+
+        Parameters
+        ----------
+        parameter : str, optional
+            By default, the first parameter.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each (truth, length, algorithm), with the misassignment, the root mean squared error (RMSE) and
+            the coverage of the intervals.
+        """
         return self._averages(parameter).to_dataframe()
 
     @checked(parameter=PARAMETER)
     def plot(self, parameter: str | None = None, axes: Any = None) -> "Figure":
-        """`table` against the truths, on a row of three axes for each length."""
+        """Draw `table` against the truths.
+
+        Parameters
+        ----------
+        parameter : str, optional
+            By default, the first parameter.
+        axes : array of matplotlib Axes, optional
+            A row of three for each length. By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that was drawn on.
+        """
         return plot_study(self._averages(parameter), axes)
 
     def __repr__(self) -> str:
@@ -223,24 +253,44 @@ def label_switching(
     checkpoint: str | os.PathLike[str] | None = None,
     progressbar: bool = True,
 ) -> Study:
-    """For each truth and length: simulate, fit, force switching, and relabel by each method, `replicates` times.
+    """Compare relabelling methods on simulated data, where the right labels are known.
+
+    For each truth and length, a replicate simulates data, fits them, forces the labels to switch, and relabels the
+    draws by each method.
 
     Parameters
     ----------
-    truths : a fit from `model.fix`, or several by name
-    lengths : numbers of rows
-        An entry may instead be a list of sequence lengths, or a frame that lends its design.
-    methods : any of "none", "stephens", "ecr", "ecr_iterative", "pivot" and "order"
-    force : "draws", "starts" or None
+    truths : Fit or dict of them
+        The true parameters, from a model's `fix`, or several sets by name.
+    lengths : list
+        The sizes of the data. An entry is a number of rows, a list of sequence lengths, or a frame that lends its
+        sequences, times and covariates.
+    replicates : int, default 100
+        The number of data sets for each truth and length.
+    methods : list of str, optional
+        Any of "none", "stephens", "ecr", "ecr_iterative", "pivot" and "order". By default, all.
+    force : "draws", "starts" or None, default "draws"
         Permute every draw at random, or each chain as a permuted start would, or leave what the sampler gave.
-    by : parameter name
-        What "order" orders by. By default the model's `order_by`, or the first parameter with a number a state.
-    fit_options : dict
-        `draws`, `chains`, `tune`, `target_accept` and `starts` for each fit.
-    executor : a `concurrent.futures.Executor`, optional
-        Runs the replicates. The numbers follow from `random_seed` alone.
-    checkpoint : folder, optional
-        Keeps each finished replicate, so that the same call goes on where an interrupted one stopped.
+    by : str, optional
+        The parameter that "order" sorts by. By default the model's `order_by`, or else the first parameter with one
+        number for each state.
+    ci_prob : float, default 0.89
+        The probability within the equal-tailed interval.
+    fit_options : dict, optional
+        Any of `draws`, `chains`, `tune`, `target_accept` and `starts`, for each fit.
+    random_seed : int or numpy.random.Generator, optional
+        Makes the result repeatable.
+    executor : concurrent.futures.Executor, optional
+        Runs the fits in parallel, such as a Dask client's `get_executor()`. It does not change the numbers.
+    checkpoint : str or path, optional
+        A folder that keeps each finished fit, so that the same call goes on where an interrupted one stopped.
+    progressbar : bool, default True
+        Whether to show progress.
+
+    Returns
+    -------
+    Study
+        The bias, error, coverage and misassignment of each method, with `table()` and `plot()`.
     """
     named = dict(truths) if isinstance(truths, Mapping) else {"truth": truths}
     if not named or len(set(methods)) < len(methods):

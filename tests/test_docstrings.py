@@ -58,10 +58,10 @@ def described(thing, title):
 
 
 def arguments(thing):
-    if inspect.isclass(thing) and issubclass(thing, pm.Distribution):
-        return ["name", *arguments(thing.dist), "observed"]
+    is_pymc = inspect.isclass(thing) and issubclass(thing, pm.Distribution)
+    taken = inspect.signature(thing.__new__ if is_pymc else thing).parameters
     stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    return [stars.get(p.kind, "") + name for name, p in inspect.signature(thing).parameters.items() if name != "self"]
+    return [stars.get(p.kind, "") + name for name, p in taken.items() if name not in ("self", "cls")]
 
 
 PUBLIC = public()
@@ -79,6 +79,11 @@ def test_a_public_name_has_a_docstring_of_its_own(name):
 @pytest.mark.parametrize("name", FUNCTIONS + CONSTRUCTORS)
 def test_the_documented_parameters_are_the_arguments(name):
     assert sorted(described(PUBLIC[name], "Parameters")) == sorted(arguments(PUBLIC[name]))
+
+
+@pytest.mark.parametrize("name", [name for name in CONSTRUCTORS if issubclass(PUBLIC[name], pm.Distribution)])
+def test_a_pymc_distribution_documents_what_it_hands_to_its_dist(name):
+    assert [*described(PUBLIC[name], "Other Parameters"), "**kwargs"] == arguments(PUBLIC[name].dist)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -232,6 +232,15 @@ class HiddenMarkov(_ChainDistribution):
     ----------
     name : str
         The name of the variable in the PyMC model.
+    *args
+        `initial`, `transition` and `emission`, which are described below.
+    observed : array, data frame or pm.Data, optional
+        The N observations. NaN marks a missing one, which is summed out.
+    **kwargs
+        The parameters below by name, and PyMC's own options, such as `dims` and `shape`.
+
+    Other Parameters
+    ----------------
     initial : (K,) or (S, K)
         The distribution of the state at a sequence's first row, for K states and S sequences.
     transition : (K, K) or (M, K, K)
@@ -243,10 +252,6 @@ class HiddenMarkov(_ChainDistribution):
         The lengths of the sequences, which are laid end to end and sum to N. By default there is one sequence.
     index : (N,) integers, optional
         Each row's entry in a stack of M matrices. By default a stack has one entry for each row.
-    observed : array, data frame or pm.Data, optional
-        The N observations. NaN marks a missing one, which is summed out.
-    **kwargs
-        PyMC's other options, such as `dims` and `shape`.
     """
 
     chain_kind = MARKOV
@@ -298,6 +303,15 @@ class ContinuousHiddenMarkov(_ChainDistribution):
     ----------
     name : str
         The name of the variable in the PyMC model.
+    *args
+        `initial`, `generator`, `times` and `emission`, which are described below.
+    observed : array, data frame or pm.Data, optional
+        The N observations. NaN marks a missing one, which is summed out.
+    **kwargs
+        The parameters below by name, and PyMC's own options, such as `dims` and `shape`.
+
+    Other Parameters
+    ----------------
     initial : (K,) or (S, K)
         The distribution of the state at a sequence's first row, for K states and S sequences.
     generator : (K, K) or (M, K, K)
@@ -314,10 +328,6 @@ class ContinuousHiddenMarkov(_ChainDistribution):
     exact : (N,) booleans, optional
         True where a row's time is the moment at which its state was entered. Random draws are made at the given times,
         so they are refused if any row is exact.
-    observed : array, data frame or pm.Data, optional
-        The N observations. NaN marks a missing one, which is summed out.
-    **kwargs
-        PyMC's other options, such as `dims` and `shape`.
     """
 
     chain_kind = CONTINUOUS
@@ -382,6 +392,15 @@ class HiddenSemiMarkov(_ChainDistribution):
     ----------
     name : str
         The name of the variable in the PyMC model.
+    *args
+        `initial`, `jump`, `logit_hazard` and `emission`, which are described below.
+    observed : array, data frame or pm.Data, optional
+        The N observations. NaN marks a missing one, which is summed out.
+    **kwargs
+        The parameters below by name, and PyMC's own options, such as `dims` and `shape`.
+
+    Other Parameters
+    ----------------
     initial : (K,) or (S, K)
         The distribution of the state at a sequence's first row, for K states and S sequences.
     jump : (K, K) or (M, K, K)
@@ -403,10 +422,6 @@ class HiddenSemiMarkov(_ChainDistribution):
         Whether the last episode may go on, or ends with the sequence.
     ages : (K,) integers, optional
         State k uses only its first `ages[k]` columns of `logit_hazard`, the last of them as its tail.
-    observed : array, data frame or pm.Data, optional
-        The N observations. NaN marks a missing one, which is summed out.
-    **kwargs
-        PyMC's other options, such as `dims` and `shape`.
     """
 
     chain_kind = SEMI_MARKOV

@@ -44,7 +44,7 @@ def read_distribution(given: Any) -> tuple[Any, Any]:
     """A user's distribution, and what stands for it in a saved file: its name, if it is one of PyMC's."""
     distribution = named_distribution(given) if isinstance(given, str) else given
     if not callable(distribution):
-        raise TypeError(f"distribution must be a PyMC distribution such as pm.Wald, or a function, not {given!r}.")
+        raise TypeError(f"Custom needs a PyMC distribution such as pm.Wald, or a function, not {given!r}.")
     name = getattr(distribution, "__name__", "")
     return distribution, name if named_distribution(name) is distribution else distribution
 

@@ -1,6 +1,7 @@
 """What the three kinds of hidden chain have in common. Everything downstream is written against this."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,6 +20,14 @@ class HiddenChain(ABC):
 
     initial: Floats
     lengths: Ints
+    run_unit: ClassVar[str] = "steps"
+    run_note: ClassVar[str] = "Lengths are in steps; they describe decoded runs, not the hidden dwell times."
+    """How the check of durations should be read."""
+
+    @staticmethod
+    @abstractmethod
+    def remedy(only_too_varied: bool) -> str:
+        """What to try if the lengths of runs do not fit."""
 
     @property
     def starts(self) -> Ints:

@@ -43,6 +43,13 @@ class ContinuousChain(HiddenChain):
     times: Floats
     exact: Bools
 
+    run_unit = "visits"
+    run_note = "These are runs of equal labels on the visit grid, counted in visits: not physical sojourns."
+
+    @staticmethod
+    def remedy(only_too_varied: bool) -> str:
+        return "Try covariates in transitions=, or split a state into two stages."
+
     @property
     def _arrays(self) -> tuple[Floats, Ints, Ints, Floats, Bools]:
         return self.generator, self.lengths, self.index, self.times, self.exact

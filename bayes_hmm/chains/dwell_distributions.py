@@ -1,4 +1,4 @@
-"""Laws of the time spent in a state, for many draws at once. Leading axes are free; results add one last axis."""
+"""Distributions of the time spent in a state, for many draws at once. Results add one last axis to any others."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,7 @@ class DiscreteDwell:
     """
 
     logit_hazard: Floats
+    is_discrete = True
 
     @cached_property
     def _log_reach(self) -> Floats:
@@ -55,6 +56,10 @@ class DiscreteDwell:
         beyond = np.where(durations > ages, log_expit(-self.logit_hazard[..., -1:]), 0.0) * (durations - ages)
         return np.exp(self._log_reach[..., ages - 1] + beyond)
 
+    def lasting(self, start: float, end: float) -> Floats:
+        """P(D >= end | D >= start), where these are the durations at two rows that follow each other."""
+        return 1 - self.hazard(np.array([start]))[..., 0]
+
     def quantile(self, levels: Floats) -> Floats:
         """The least d with P(D <= d) >= level."""
         floor = np.log1p(-levels) + 1e-12
@@ -74,6 +79,7 @@ class ExponentialDwell:
     """The sojourn of a continuous-time chain that leaves at `rate`."""
 
     rate: Floats
+    is_discrete = False
 
     @property
     def mean(self) -> Floats:
@@ -89,6 +95,9 @@ class ExponentialDwell:
 
     def survival(self, durations: Floats) -> Floats:
         return np.exp(-self.rate[..., None] * durations)
+
+    def lasting(self, start: float, end: float) -> Floats:
+        return np.exp(-self.rate * (end - start))
 
     def quantile(self, levels: Floats) -> Floats:
         return -np.log1p(-levels) * self.mean[..., None]

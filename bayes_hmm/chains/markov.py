@@ -22,6 +22,12 @@ class MarkovChain(HiddenChain):
     lengths: Ints
     index: Ints
 
+    @staticmethod
+    def remedy(only_too_varied: bool) -> str:
+        if only_too_varied:
+            return "Try HSMM with a long-tailed dwell distribution, covariates in transitions=, or another state."
+        return "An HMM's dwell times are geometric: try HSMM with dwell=bh.dwell.NegativeBinomial()."
+
     @property
     def _arrays(self) -> tuple[Floats, Floats, Ints, Ints]:
         return self.initial, self.transition, self.lengths, self.index

@@ -44,6 +44,10 @@ class SemiMarkovChain(HiddenChain):
     ages: Ints
     edges: Ints
 
+    @staticmethod
+    def remedy(only_too_varied: bool) -> str:
+        return "Try another dwell distribution or a free hazard, covariates on the dwell, or another state."
+
     def __post_init__(self) -> None:
         if (np.diagonal(self.jump, axis1=-2, axis2=-1) > 0).any():
             raise ValueError("jump must have a zero diagonal: an episode ends in a change of state.")

@@ -17,8 +17,6 @@ from bayes_hmm.arguments import brief
 from bayes_hmm.arrays import STATE, Array, Floats, Ints, Seed
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.chains.base import HiddenChain
-from bayes_hmm.chains.continuous import ContinuousChain
-from bayes_hmm.chains.semi_markov import SemiMarkovChain
 from bayes_hmm.checks.discrepancy import PART, PARTS, STATISTIC, Check, bands, compare, replicates, widening
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.labels import factorize, match, match_rows
@@ -196,40 +194,26 @@ def check_durations(
     table, p_value = compare(real.reshape(n, -1), replicated.reshape(n, -1), index)
 
     ours, theirs = (_curves(reaching, exposure, edges) for reaching, exposure in (real_counts, replicated_counts))
-    kind = type(bound.evaluate(draws[0], observed)[0])
-    unit = {"units": "visits" if issubclass(kind, ContinuousChain) else "steps"}
+    hidden = bound.evaluate(draws[0], observed)[0]
+    unit = {"units": hidden.run_unit}
     curves = xr.Dataset(
         {name: ((STATE, DURATION, PART), bands(ours[name], theirs[name])) for name in ours},
         {STATE: labels, DURATION: (DURATION, edges[:-1], unit), "duration_end": (DURATION, edges[1:]), PART: PARTS},
     )
-    method = _method(kind, "your rule" if rule else _DECODERS[decoder][0])
-    return DurationCheck(table, p_value, n, "episode lengths", method, _advice(kind, table), curves)
-
-
-def _method(kind: type, decoder: str) -> str:
-    text = (
-        f"Real and replicated records were decoded alike, by {decoder}. In both, a run that is cut by a sequence's "
-        "edge counts at the length that was seen."
+    method = (
+        f"Real and replicated records were decoded alike, by {'your rule' if rule else _DECODERS[decoder][0]}. In "
+        f"both, a run that is cut by a sequence's edge counts at the length that was seen. {hidden.run_note}"
     )
-    if issubclass(kind, ContinuousChain):
-        return f"{text} These are runs of equal labels on the visit grid, counted in visits: not physical sojourns."
-    return f"{text} Lengths are in steps; they describe decoded runs, not the hidden dwell times."
+    return DurationCheck(table, p_value, n, "episode lengths", method, _advice(hidden, table), curves)
 
 
-def _advice(kind: type, table: pd.DataFrame) -> str:
+def _advice(hidden: HiddenChain, table: pd.DataFrame) -> str:
     cv = table.xs("cv", level=STATISTIC)
     regular, varied = ((cv["observed"] - cv[end]) * sign > 0 for end, sign in (("lower", -1), ("upper", 1)))
-    if issubclass(kind, ContinuousChain):
-        remedy = "Try covariates in transitions=, or split a state into two stages."
-    elif issubclass(kind, SemiMarkovChain):
-        remedy = "Try another dwell law or a free hazard, covariates on the dwell, or another state."
-    elif varied.any() and not regular.any():
-        remedy = "Try HSMM with a long-tailed dwell law, covariates in transitions=, or another state."
-    else:
-        remedy = "An HMM's dwell times are geometric: try HSMM with dwell=bh.dwell.NegativeBinomial()."
     shapes = [
         f"Runs of state {', '.join(map(str, cv.index[odd]))} vary {word} in length than the model expects."
         for odd, word in ((regular, "less"), (varied, "more"))
         if odd.any()
     ]
+    remedy = hidden.remedy(varied.any() and not regular.any())
     return " ".join([*shapes, remedy, "Wrong emissions also break up runs, so see check_observations() too."])

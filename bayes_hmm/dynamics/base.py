@@ -116,6 +116,10 @@ class Dynamics(ABC):
             inputs |= predictor.inputs(records, self.needed(name, records)) if predictor.design else {}
         return inputs
 
+    def durations(self, records: Records) -> Array:
+        """How long an episode that began at the first row has lasted at each row."""
+        return records.age + 1
+
     def cost(self, inputs: Mapping[str, Any]) -> float:
         """The work for one row, where each state of a plain hidden Markov model counts 1."""
         return len(self.pattern)

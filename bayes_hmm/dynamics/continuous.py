@@ -65,6 +65,9 @@ class ContinuousDynamics(Dynamics):
         chosen = np.where(moving.any(axis=1, keepdims=True), moving, possible)
         return chosen / np.maximum(chosen.sum(axis=1, keepdims=True), 1)  # type: ignore[no-any-return]
 
+    def durations(self, records: Records) -> Floats:
+        return Clock(records, self.unit).ages
+
     def cost(self, inputs: Mapping[str, Any]) -> float:
         return 3 * len(self.pattern)
 

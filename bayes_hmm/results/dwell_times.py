@@ -12,7 +12,7 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.binding.base import BoundModel
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.constant import ConstantDynamics
-from bayes_hmm.chains.dwell_distributions import DiscreteDwell, Dwell
+from bayes_hmm.chains.dwell_distributions import Dwell
 from bayes_hmm.data.frames import to_frame
 from bayes_hmm.parameters.labelled import as_dict, owned
 from bayes_hmm.results.draws import Draws, check_size
@@ -66,7 +66,7 @@ def _default_durations(law: Dwell) -> Floats:
     """A grid that reaches the 99th percentile of the longest-lived state in a typical draw."""
     typical = np.median(law.quantile(np.array([0.99])), axis=(0, 1))
     longest = typical[np.isfinite(typical)].max(initial=0) or 10.0
-    if not isinstance(law, DiscreteDwell):
+    if not law.is_discrete:
         return np.linspace(0, longest, _GRID_POINTS + 1)
     longest = min(max(longest, 20), 2.0**50)
     return np.unique(np.round(np.concatenate([np.arange(1, 21), np.linspace(1, longest, _GRID_POINTS)])))
@@ -76,7 +76,7 @@ def dwell_times(draws: Draws, at: Any, durations: Any, levels: Any, step: float)
     """`step` is the length of the model's own unit of time in the unit that results should have."""
     held_constant, coords = held_at(draws, at)
     law, coords = held_constant.dwell, coords | {"state": draws.bound.states}
-    discrete = isinstance(law, DiscreteDwell)
+    discrete = law.is_discrete
     grid = _default_durations(law) if durations is None else np.atleast_1d(durations) / step
     if discrete and np.allclose(grid, np.round(grid), rtol=1e-9):
         grid = np.round(grid)

@@ -16,13 +16,10 @@ from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE, Floats
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.constant import has_one_stationary_law
-from bayes_hmm.chains.dwell_distributions import DiscreteDwell
-from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.frames import to_frame
 from bayes_hmm.data.records import read_records
 from bayes_hmm.display import Preformatted
-from bayes_hmm.dynamics.continuous import ContinuousDynamics
 from bayes_hmm.errors import DataError
 from bayes_hmm.parameters.labelled import as_dict, owned
 from bayes_hmm.plots.effects import plot_effects
@@ -219,14 +216,8 @@ def dwell_survival(draws: Draws, path: Any) -> xr.DataArray:
         raise DataError("The path skips a step. It needs the covariates of every step.")
     frame = records.frame.iloc[records.frame_rows]
     check_size(8 * len(draws) * len(frame) * len(bound.states), "The survival curves")
-    durations = np.arange(1, len(frame) + 1)
-    if isinstance(dynamics, ContinuousDynamics):
-        durations = Clock(records, dynamics.unit).ages  # type: ignore[assignment]
-    stays = np.ones((*draws.shape, len(bound.states), len(frame)))
+    durations, stays = dynamics.durations(records), np.ones((*draws.shape, len(bound.states), len(frame)))
     for row in range(len(frame) - 1):
-        law = bound.held_constant(draws.values, frame.iloc[[row]]).dwell
-        if isinstance(law, DiscreteDwell):
-            stays[..., row + 1] = 1 - law.hazard(np.array([row + 1.0]))[:, :, 0, :, 0]
-        else:
-            stays[..., row + 1] = law.survival(np.diff(durations[row : row + 2]))[:, :, 0, :, 0]
+        held = bound.held_constant(draws.values, frame.iloc[[row]])
+        stays[..., row + 1] = held.dwell.lasting(*durations[row : row + 2].astype(float))[:, :, 0]
     return by_draw(stays.cumprod(axis=-1), draws, "dwell_survival", state=bound.states, **{DURATION: durations})

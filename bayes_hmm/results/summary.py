@@ -1,10 +1,8 @@
 """One row for each number in a posterior, with its interval and how well it was sampled."""
 
-import io
 import itertools
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -124,6 +122,6 @@ def sensitivity(
         {"entry": ((CHAIN, DRAW, "number"), values[..., varies])}, {dim: total[dim] for dim in (CHAIN, DRAW)}
     )
     tree = xr.DataTree.from_dict({"posterior": entries, "log_prior": log_prior, "log_likelihood": total.to_dataset()})
-    with warnings.catch_warnings(action="ignore", category=FutureWarning), redirect_stdout(io.StringIO()):
-        table = arviz_stats.psense_summary(tree)  # it prints advice, and uses a deprecated part of xarray
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        table = arviz_stats.psense_summary(tree)  # it uses a deprecated part of xarray
     return table.set_axis(np.array(labels)[varies])  # type: ignore[no-any-return]

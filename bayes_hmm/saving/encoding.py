@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable, Mapping, Set
 from dataclasses import fields
 from decimal import Decimal
+from types import FunctionType
 from typing import Any
 from uuid import UUID
 
@@ -16,7 +17,7 @@ from pytensor.graph import Constant, Variable, ancestors
 
 from bayes_hmm.arrays import Array
 from bayes_hmm.dwell.laws import DwellLaw
-from bayes_hmm.parameters.declared import named_distribution
+from bayes_hmm.parameters.declared import ParametricFamily, named_distribution
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.results.draws import check_size
 
@@ -41,6 +42,13 @@ def _content(own: Any) -> str:
     if isinstance(own, Variable):
         steps = [str(v.owner.op) for v in ancestors([own]) if v.owner]
         return str([steps, [np.asarray(v.data).tolist() for v in ancestors([own]) if isinstance(v, Constant)]])
+    if isinstance(own, ParametricFamily):  # a user's subclass
+        body = {
+            name: part
+            for name, part in vars(type(own)).items()
+            if isinstance(part, FunctionType) or name == "distribution"
+        }
+        return str([_name(own), encode([own.arguments(), body], _content)])
     if code := getattr(own, "__code__", None):
         captured = [cell.cell_contents for cell in own.__closure__ or ()]
         values = [*code.co_consts, *(own.__defaults__ or ()), *(own.__kwdefaults__ or {}).values(), *captured]

@@ -6,6 +6,9 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
 
 import bayes_hmm as bh
 from bayes_hmm._backend import lowering, rewrites, whole_arrays
@@ -34,6 +37,11 @@ def calls(n_rows: int) -> dict[str, Callable[[], object]]:
     for name, options in {"a gradient": {}, "one with a covariate": {"transitions": "~ x"}}.items():
         target = bh.HMM(4, {"y": bh.Normal()}, **options)._target(data)
         found[name] = partial(target.density(), target.start({"y_mu": 2.0 * np.arange(4)}))
+    mu, sigma, y = pt.dvectors(3)
+    rows = pm.logp(pm.Normal.dist(mu, sigma), y[:, None])
+    total = bh.likelihood.hmm_loglik(np.full(4, 0.25), 0.9 * np.eye(4) + 0.025, rows).sum()
+    own = pytensor.function([mu, sigma, y], [total, *pt.grad(total, [mu, sigma])])
+    found["one in your own model"] = partial(own, 2.0 * np.arange(4), np.ones(4), np.array(data["y"]))
     table = hazard_table.DwellTable([bh.dwell.Gamma()] * 2, pd.RangeIndex(2))
     found["a table of hazards"] = partial(table.evaluate, dict.fromkeys(table.parameters, np.full((50, 2), 9)), 50, 200)
     found["a table of hazards"]()

@@ -4,7 +4,6 @@ import json
 import random
 import re
 import shutil
-import sys
 import warnings
 from contextlib import suppress
 
@@ -15,17 +14,10 @@ import pymc as pm
 import pytest
 
 import bayes_hmm as bh
+from bayes_hmm.loading import reading
 from bayes_hmm.saving.encoding import decode, encode, pack_table, unpack_table
-from tests.support.canary import CANARY, _watchers, nothing_runs
+from tests.support.canary import CANARY, nothing_runs
 from tests.support.files import SAVED, VALUES, edited, resealed
-
-
-def _audit(event, arguments):
-    if _watchers and event in ("compile", "import", "open", "os.system", "subprocess.Popen", "pickle.find_class"):
-        _watchers[-1].extend([event] * (CANARY in str(arguments[0])))
-
-
-sys.addaudithook(_audit)
 
 
 def test_the_watch_sees_an_evaluation():
@@ -149,8 +141,8 @@ def places(value):
 
 @pytest.mark.parametrize("name", ["1-formulas", "2-hmm", "2-cthmm"])
 def test_a_description_changed_at_random_is_loaded_or_refused(name, path, monkeypatch):
-    tree, *rest = bh.loading._open(SAVED / f"format-{name}.nc")
-    monkeypatch.setattr(bh.loading, "_open", lambda _: (tree, *rest))
+    tree, *rest = reading._open(SAVED / f"format-{name}.nc")
+    monkeypatch.setattr(reading, "_open", lambda _: (tree, *rest))
     text, rng, loaded = tree.attrs["bayes_hmm_fit"], random.Random(0), 0
     for _ in range(TRIES := 100):
         record = json.loads(text)

@@ -114,13 +114,13 @@ class HSMM(DiscreteTimeModel):
         left = (self._allowed() & ~np.eye(len(states), dtype=bool)).any(axis=1)
         if len(laws) != len(states) or not all(isinstance(laws[k], DwellLaw) for k in np.flatnonzero(left)):
             raise TypeError(
-                "dwell must be a law such as bh.dwell.Poisson(), or a list or dict with one for each state that can "
-                f"be left, not {brief(self.dwell)}."
+                "dwell must be a distribution such as bh.dwell.Poisson(), or a list or dict with one for each state "
+                f"that can be left, not {brief(self.dwell)}."
             )
         if not isinstance(given, DwellLaw) and (idle := [k for k in np.flatnonzero(~left) if laws[k] is not None]):
             raise ValueError(
-                f"dwell has a law for state {states.tolist()[idle[0]]!r}, which allowed gives no way out. Leave it out "
-                "of a dict, or give it None in a list."
+                f"dwell has an entry for state {states.tolist()[idle[0]]!r}, which allowed gives no way out. Leave it "
+                "out of a dict, or give it None in a list."
             )
         return [law if leaves else None for law, leaves in zip(laws, left, strict=True)]
 

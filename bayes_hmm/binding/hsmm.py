@@ -70,8 +70,8 @@ class BoundHSMM(BoundParts):
         fewer = "round the dwell covariates so that fewer rows differ, " if self.dynamics.varying_hazards else ""
         return ValueError(
             f"Episodes are too long: they need more than {self.largest_limit(observed):,} ages. The limits are "
-            f"{MAX_AGES:,} ages and {MAX_HAZARDS:,} hazards in all. Use a longer step, {fewer}or a law with a "
-            "geometric tail or a maximum."
+            f"{MAX_AGES:,} ages and {MAX_HAZARDS:,} hazards in all. Use a longer step, {fewer}or a distribution "
+            "with a geometric tail or a maximum."
         )
 
     def at_limits(self, draw: Values, observed: Any, limits: Ints) -> tuple[SemiMarkovChain, Floats]:

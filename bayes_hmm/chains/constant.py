@@ -62,5 +62,5 @@ class ConstantDynamics:
     def stationary(self) -> Floats:
         """The long-run share of time in each state."""
         if not has_one_stationary_law((self.flows > 0).reshape(-1, *self.flows.shape[-2:]).any(axis=0)):
-            raise ValueError("There is no single stationary law: where the chain ends up depends on its path.")
+            raise ValueError("There is no single stationary distribution: where the chain ends depends on its path.")
         return np.maximum(np.linalg.solve(*balance_equations(self.flows, np))[..., 0], 0)

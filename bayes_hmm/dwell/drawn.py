@@ -75,7 +75,7 @@ class DrawnDwell(DiscreteDwell):
     def _limit_for(self, durations: Floats) -> int:
         longest = durations.max(initial=1) if self._table.limited.any() else 1
         if longest > MAX_AGES:
-            raise ValueError(f"A dwell law is tabulated up to {MAX_AGES:,} steps. Ask for shorter durations.")
+            raise ValueError(f"Dwell times are tabulated up to {MAX_AGES:,} steps. Ask for shorter durations.")
         return int(longest) + 1
 
     def hazard(self, durations: Floats) -> Floats:

@@ -72,7 +72,7 @@ class Dynamics(ABC):
         self._given_initial = None
         law = Simplex.over("initial", (STATE,), context.emitting)
         if self.stationary and not has_one_stationary_law(pattern):
-            raise ValueError("initial='stationary' needs allowed moves with a single long-run law; use 'estimate'.")
+            raise ValueError("initial='stationary' needs moves with a single long-run distribution; use 'estimate'.")
         if not isinstance(initial, str):
             self._given_initial = law.check(initial)[None]
         elif not self.stationary:

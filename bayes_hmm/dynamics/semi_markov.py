@@ -48,7 +48,7 @@ class SemiMarkovDynamics(Dynamics):
         if not all((jump.affected & effect.where).any() for effect in effects):
             raise ValueError(
                 "transitions acts on the choice of the next state, and names a move where there is no choice. For "
-                "covariates on when a state is left, give the dwell law a formula: bh.dwell.NegativeBinomial(mu='~ x')."
+                "covariates on when a state is left, give the dwell a formula: bh.dwell.NegativeBinomial(mu='~ x')."
             )
         self._add(replace(jump, scale=2.0 * len(allowed)), effects, context)
         self.table = DwellTable(laws, context.states)

@@ -90,7 +90,7 @@ def current_episode(draws: Draws, observed: Observed, rows: Any, horizon: int) -
         chosen = np.flatnonzero(records.is_last[places])
     elif not np.all(abs((chosen := np.atleast_1d(rows)) + 0.5) < len(places)):
         raise ValueError(f"rows must be positions in the data, from 0 to {len(places) - 1}, not {rows!r}.")
-    check_size(32 * len(chosen) * len(states) * (horizon + observed.inputs[LIMITS].max()), "The laws of the ages")
+    check_size(32 * len(chosen) * len(states) * (horizon + observed.inputs[LIMITS].max()), "The episodes' ages")
 
     def laws(draw: Draw) -> Floats:
         chain = cast(SemiMarkovChain, draw.hidden)

@@ -82,7 +82,7 @@ def dwell_times(draws: Draws, at: Any, durations: Any, levels: Any, step: float)
         grid = np.round(grid)
     levels = np.atleast_1d(np.asarray(levels, dtype=float))
     mean, variance = law.mean, law.variance
-    check_size(3 * mean.nbytes * len(grid), "The dwell laws")
+    check_size(3 * mean.nbytes * len(grid), "The dwell distributions")
     survival, hazard = law.survival(grid), law.hazard(grid) / (1 if discrete else step)
     along = coords | {DURATION: grid.astype(np.int64) if discrete and step == 1 else grid * step}
     with np.errstate(invalid="ignore"):

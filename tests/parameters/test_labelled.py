@@ -157,7 +157,7 @@ IDLE = {
     "no coefficient to share": lambda: plain(transitions={BOTH: "~ 1"}),
     "ties within groups": lambda: bh.Normal(shared={"mu": [STATES]}),
     "A formula acts in every state": lambda: bh.Normal(mu=["~ x", None]),
-    "dwell has a law for state 'high'": lambda: bh.HSMM(
+    "dwell has an entry for state 'high'": lambda: bh.HSMM(
         STATES, EMISSIONS, allowed=ONWARDS, dwell=[bh.dwell.Poisson()] * 2
     ),
     "y_sigma differs from what the model fixes": lambda: bh.HMM(STATES, {"y": bh.Normal(sigma=2)}).fix(**WHOLE),

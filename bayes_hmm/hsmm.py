@@ -71,8 +71,8 @@ class HSMM(DiscreteTimeModel):
         give it None in a list.
     start : "equilibrium", "entry" or column name, default "equilibrium"
         How long a sequence's first episode has lasted at its first row. "equilibrium" means that the record starts at a
-        random moment, and "entry" that the episode starts with it. A column holds the number of steps in the first row,
-        where 1 means entry.
+        random moment, and "entry" that the episode starts with it. If you know how many steps it has lasted, name a
+        column that holds this number in each sequence's first row. There, 1 means that the episode has just begun.
     end : "censored" or "complete", default "censored"
         Whether a sequence's last episode may go on, or ends with the last row.
 
@@ -101,7 +101,7 @@ class HSMM(DiscreteTimeModel):
         super().__post_init__()
 
     def _laws(self) -> list[DwellLaw | None]:
-        """Each state's law, or None if it is never left."""
+        """Each state's dwell distribution, or None if it is never left."""
         states, given = self._state_names, self.dwell
         if isinstance(given, Mapping):
             found = places("dwell", list(given), states).tolist()

@@ -187,7 +187,10 @@ class Model(Specification, Preformatted):
         random_seed: Seed = None,
         progressbar: bool | None = None,
     ) -> Fit:
-        """Find the maximum-likelihood estimate, by climbing from many starting points. Priors play no part.
+        """Find the maximum-likelihood estimate, by climbing from many starting points.
+
+        Priors play no part, except that a spread stays above its floor, so that no state shrinks onto one value.
+        Splines and random intercepts need `fit`.
 
         Parameters
         ----------
@@ -292,7 +295,7 @@ class Model(Specification, Preformatted):
         Parameters
         ----------
         data : data frame
-            Scales the default priors, and lends its sequences, times and covariates to simulations.
+            The default priors are scaled to it, and simulations get its sequences, times and covariates.
         draws : int, default 1000
             The number of draws.
         random_seed : int or numpy.random.Generator, optional

@@ -107,7 +107,7 @@ class BoundHSMM(BoundParts):
         self, draw: Values, observed: Observed, rng: np.random.Generator, *, chain: HiddenChain | None = None,
         new: Bools | None = None,
     ) -> tuple[Observed, Ints]:  # fmt: skip
-        """The path follows the whole law, and the replicate's limits grow to suit its own longest episodes."""
+        """The path follows the whole distribution, and the replicate's limits grow to suit its longest episodes."""
         whole = self._covering(draw, observed, np.inf)[0]
         replicate, path = super().replicate(draw, observed, rng, chain=whole, new=new)
         opens = np.flatnonzero((np.diff(path, prepend=-1) != 0) | (observed.records.age == 0))

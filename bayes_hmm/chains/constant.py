@@ -19,7 +19,7 @@ def has_one_stationary_law(pattern: Bools) -> bool:
 
 
 def balance_equations(flows: Any, xp: Any) -> tuple[Any, Any]:
-    """The matrices and columns that are solved by the law under which off-diagonal `flows` (..., K, K) balance.
+    """The linear equations for the distribution under which the off-diagonal `flows` (..., K, K) balance.
 
     The diagonal is never read, so no precision is lost when staying has a probability near 1. `xp` is NumPy or
     `pytensor.tensor`.

@@ -1,4 +1,4 @@
-"""The whole dwell laws of many draws. Each question tabulates as many ages as it needs, a few draws at a time."""
+"""The dwell distributions of many draws. Each question tabulates as many ages as it needs, a few draws at a time."""
 
 from collections.abc import Callable, Mapping
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""The dwell laws of all states, joined into named parameters and into one table of hazards.
+"""The dwell distributions of all states, joined into named parameters and into one table of hazards.
 
 A law without an end is tabulated up to an age limit. Limits go to states by the rank of their mean dwell and not
 by their labels, so a relabelled draw has the very same likelihood, and a chain may switch labels.
@@ -25,7 +25,7 @@ from bayes_hmm.parameters.predictors import Terms, identifier
 
 @dataclass(frozen=True)
 class Group:
-    """The states that have one law, and the model's name for each of its parameters."""
+    """The states that have one distribution, and the model's name for each of its parameters."""
 
     law: DwellLaw
     applies: Bools
@@ -37,7 +37,7 @@ class Group:
 
 
 class DwellTable:
-    """`laws` has None for a state that is never left. Tables with the same laws are equal."""
+    """`laws` has None for a state that is never left. Tables with the same distributions are equal."""
 
     def __init__(self, laws: Sequence[DwellLaw | None], states: pd.Index) -> None:
         self.laws, self._key = laws, (repr(laws), tuple(states))
@@ -58,7 +58,7 @@ class DwellTable:
         return isinstance(other, DwellTable) and self._key == other._key
 
     def _add(self, group: Group, key: str, first_state: str) -> None:
-        """Laws share a name where it is one number for each state, of one kind. Otherwise a state's name is added."""
+        """Parameters of one kind, with one number for each state, share a name. Otherwise a state's name is added."""
         parameter = group.law.parameter(key, group.applies)
         name, where = parameter.name, group.applies.reshape(-1, *[1] * (len(parameter.dims) - 1))
         if name in self.parameters and _kind(self.parameters[name]) == _kind(parameter) and parameter.dims == (STATE,):

@@ -40,12 +40,12 @@ class DwellLaw(ParametricFamily):
     """The base class of the dwell distributions, which say how many steps an episode lasts.
 
     Subclass it to add one of your own, or use `Custom` if PyMC has it. A subclass sets `roles` and defines `logits`. It
-    describes X, the dwell time less its `minimum`, which takes the values 0, 1, 2, ...
+    describes X, the dwell time minus its `minimum`, which takes the values 0, 1, 2, ...
 
     Parameters
     ----------
     minimum : int, default 1
-        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+        The shortest dwell time, in steps. The parameters describe the dwell time minus this.
     maximum : int, optional
         The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
     shared : list of str, optional
@@ -64,20 +64,23 @@ class DwellLaw(ParametricFamily):
         where x < 0. The grid is a new last axis after those of the parameters. `bh.likelihood.hazards` has functions
         that make them from a survival function or from probabilities.
     mean : method, optional
-        `mean(**parameters)` gives E[X] in PyTensor. Without it, the mean is summed from the hazards.
+        `mean(**parameters)` gives E[X] in PyTensor. Without it, the mean is summed from the hazards, which needs a
+        long table if episodes can be very long.
     square : method, optional
         `square(**parameters)` gives E[X^2] in NumPy, for the variance.
     counted : bool
-        Whether `square` is exact. If X is the whole part of a continuous variable, leave this False: `square` then need
-        only be right to within half a squared step.
+        Whether `square` is exact. If X is a continuous variable rounded down, leave this False. `square` may then be
+        wrong by up to half a squared step.
 
     Notes
     -----
-    A saved fit does not hold your class, so hand the model back to `load`.
+    If your `__init__` has options of its own, add them to the dict that the method `arguments` returns.
+
+    A saved fit does not hold your class, so load it with `bh.load(path, model=model)`.
 
     Examples
     --------
-    The whole part of a Rayleigh variable, whose hazard rises steadily:
+    A Rayleigh variable, rounded down. Its hazard rises steadily:
 
     >>> import bayes_hmm as bh
     >>> class Rayleigh(bh.dwell.DwellLaw):
@@ -112,7 +115,7 @@ class DwellLaw(ParametricFamily):
 
     @property
     def extent(self) -> int | None:
-        """The number of values of X that state the whole law, or None if that needs an age limit."""
+        """The number of values of X that state the whole distribution, or None if that needs an age limit."""
         return self.own_ages if self.maximum is None else self.maximum - self.minimum + 1
 
     def arguments(self) -> dict[str, Any]:
@@ -120,7 +123,7 @@ class DwellLaw(ParametricFamily):
         return super().arguments() | {name: end for name, end in ends.items() if end}
 
     def in_order(self, states: pd.Index, applies: Bools) -> Self:
-        """This law with its labelled values in the order of the states, and of the lengths."""
+        """This distribution with its labelled values in the order of the states, and of the lengths."""
 
         def axes(name: str) -> dict[str, Any]:
             parameter = self.parameter(name, applies)
@@ -149,7 +152,7 @@ class Geometric(DwellLaw):
     p : formula, number, list or dict, optional
         The probability that the episode ends at each step.
     minimum : int, default 1
-        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+        The shortest dwell time, in steps. The parameters describe the dwell time minus this.
     maximum : int, optional
         The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
     shared : list of str, optional
@@ -172,9 +175,9 @@ class Poisson(DwellLaw):
     Parameters
     ----------
     mu : formula, number, list or dict, optional
-        The mean of the dwell time less its minimum.
+        The mean of the dwell time minus its minimum.
     minimum : int, default 1
-        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+        The shortest dwell time, in steps. The parameters describe the dwell time minus this.
     maximum : int, optional
         The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
     shared : list of str, optional
@@ -198,11 +201,11 @@ class NegativeBinomial(DwellLaw):
     Parameters
     ----------
     mu : formula, number, list or dict, optional
-        The mean of the dwell time less its minimum.
+        The mean of the dwell time minus its minimum.
     alpha : formula, number, list or dict, optional
         The shape: the variance is mu + mu^2 / alpha. At 1 the distribution is geometric.
     minimum : int, default 1
-        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+        The shortest dwell time, in steps. The parameters describe the dwell time minus this.
     maximum : int, optional
         The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
     shared : list of str, optional
@@ -220,7 +223,7 @@ class NegativeBinomial(DwellLaw):
 
 
 class Gamma(DwellLaw):
-    """Gamma dwell times: the minimum, plus the whole part of a gamma variable.
+    """Gamma dwell times: the minimum, plus a gamma variable rounded down.
 
     Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
     covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
@@ -232,7 +235,7 @@ class Gamma(DwellLaw):
     sigma : formula, number, list or dict, optional
         Its standard deviation.
     minimum : int, default 1
-        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+        The shortest dwell time, in steps. The parameters describe the dwell time minus this.
     maximum : int, optional
         The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
     shared : list of str, optional
@@ -250,7 +253,7 @@ class Gamma(DwellLaw):
 
 
 class Weibull(DwellLaw):
-    """Weibull dwell times: the minimum, plus the whole part of a Weibull variable.
+    """Weibull dwell times: the minimum, plus a Weibull variable rounded down.
 
     Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
     covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
@@ -262,7 +265,7 @@ class Weibull(DwellLaw):
     alpha : formula, number, list or dict, optional
         Its shape. Above 1, an episode is more likely to end the longer it has lasted.
     minimum : int, default 1
-        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+        The shortest dwell time, in steps. The parameters describe the dwell time minus this.
     maximum : int, optional
         The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
     shared : list of str, optional
@@ -286,7 +289,7 @@ class Weibull(DwellLaw):
 
 
 class LogNormal(DwellLaw):
-    """Log-normal dwell times, which have a heavy tail: the minimum, plus the whole part of a log-normal variable.
+    """Log-normal dwell times, which have a heavy tail: the minimum, plus a log-normal variable rounded down.
 
     Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
     covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
@@ -298,7 +301,7 @@ class LogNormal(DwellLaw):
     sigma : formula, number, list or dict, optional
         The standard deviation of its logarithm.
     minimum : int, default 1
-        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+        The shortest dwell time, in steps. The parameters describe the dwell time minus this.
     maximum : int, optional
         The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
     shared : list of str, optional
@@ -445,17 +448,17 @@ class FreeHazard(_Free):
 
 
 class Custom(DwellLaw):
-    """Dwell times from any PyMC distribution, which describes the dwell time less its minimum.
+    """Dwell times from any PyMC distribution, which describes the dwell time minus its minimum.
 
     Parameters
     ----------
     distribution : PyMC distribution, its name, or function
-        One on 0, 1, 2, ..., or a continuous one with a `logcdf`, of which the whole part is taken. A function takes the
+        One on 0, 1, 2, ..., or a continuous one with a `logcdf`, which is rounded down. A function takes the
         parameters by name and returns a `.dist()`.
     priors : dict, optional
         A `.dist()` for each parameter that is estimated. Its range becomes that of the parameter.
     minimum : int, default 1
-        The shortest dwell time, in steps. The parameters describe the dwell time less this.
+        The shortest dwell time, in steps. The parameters describe the dwell time minus this.
     maximum : int, optional
         The longest dwell time. The probabilities up to it keep their ratios. By default there is none.
     shared : list of str, optional

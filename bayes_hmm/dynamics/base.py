@@ -1,4 +1,4 @@
-"""What the dynamics of every kind of model provide, and the law of the first state, which they share."""
+"""What the dynamics of every kind of model provide, and the distribution of the first state, which they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence

@@ -30,9 +30,9 @@ FIRST_LIMIT = 24
 
 
 class SemiMarkovDynamics(Dynamics):
-    """An episode lasts as its state's law says, and then `jump` picks another state.
+    """An episode lasts as its state's distribution says, and then `jump` picks another state.
 
-    The formulas of `jump` and of the laws share one list of distinct rows, the entries of the stacks.
+    The formulas of `jump` and of the distributions share one list of distinct rows, the entries of the stacks.
     """
 
     chain_kind = SEMI_MARKOV
@@ -63,7 +63,7 @@ class SemiMarkovDynamics(Dynamics):
 
     @property
     def structure(self) -> Hashable:
-        """It keeps a custom law's function alive, so that no other can take its address, which names it."""
+        """It keeps a custom distribution's function alive, so that no other can take its address, which names it."""
         return self.table
 
     def needed(self, name: str, records: Records) -> Bools:
@@ -123,7 +123,7 @@ class SemiMarkovDynamics(Dynamics):
         return semi_markov_arrays(None, initial, jump, logits, data["lengths"], index, start, self._end, ages)
 
     def _given_ages(self, initial: Tensor, logits: Tensor, ages: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """The laws of the first state and age, given the age.
+        """The distributions of the first state and age, given the age.
 
         A stationary law is weighted by each state's chance to reach that age. Any other loses the states that cannot.
         """

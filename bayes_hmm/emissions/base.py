@@ -77,7 +77,11 @@ class Emission(ParametricFamily):
     Notes
     -----
     If PyMC lacks the distribution, define the methods `logp(y, **parameters)` and `draw(**parameters)` in PyTensor, and
-    `cdf(y, **parameters)` for residuals. A saved fit does not hold your class, so hand the model back to `load`.
+    `cdf(y, **parameters)` for residuals.
+
+    If your `__init__` has options of its own, add them to the dict that the method `arguments` returns.
+
+    A saved fit does not hold your class, so load it with `bh.load(path, model=model)`.
 
     Examples
     --------

@@ -69,9 +69,10 @@ class Predicting(FitBase):
         n : int or list of int, optional
             The number of rows, or a number for each sequence.
         like : data frame, optional
-            Lends its sequences, times, covariates and missing cells. With neither this nor `n`, the fitted data do.
+            The new data get its sequences, times, covariates and missing cells. Without this or `n`, they get those of
+            the fitted data.
         follow_up : number, date or column name, optional
-            For a `CTHMM`, the planned end of follow-up. Lent data with deaths need it, here or in the model.
+            For a `CTHMM`, the planned end of follow-up. To copy data with deaths, give it here or in the model.
         random_seed : int or numpy.random.Generator, optional
             Makes the result repeatable.
 

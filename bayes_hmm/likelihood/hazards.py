@@ -1,6 +1,6 @@
 """From a dwell distribution to the `logit_hazard` of `hsmm_loglik`, for your own PyMC models.
 
-A distribution is that of X, the dwell time less its minimum, on 0, 1, 2, ... Most functions take a grid `x` of such
+A distribution is that of X, the dwell time minus its minimum, on 0, 1, 2, ... Most functions take a grid `x` of such
 values: consecutive integers along its last axis, such as `arange(1, n + 1) - minimum`. Parameters broadcast against its
 leading axes. The result is log(P(X = x) / P(X > x)) for the whole distribution, however short the grid, and -inf where
 x < 0.
@@ -156,7 +156,7 @@ def negative_binomial(x: Any, mu: Any, alpha: Any) -> Tensor:
 
 @_checked
 def gamma(x: Any, mu: Any, sigma: Any) -> Tensor:
-    """Give the hazards of the whole part of a gamma variable.
+    """Give the hazards of a gamma variable that is rounded down.
 
     Parameters
     ----------
@@ -176,7 +176,7 @@ def gamma(x: Any, mu: Any, sigma: Any) -> Tensor:
 
 @_checked
 def weibull(x: Any, alpha: Any, beta: Any) -> Tensor:
-    """Give the hazards of the whole part of a Weibull variable.
+    """Give the hazards of a Weibull variable that is rounded down.
 
     Parameters
     ----------
@@ -200,7 +200,7 @@ def weibull(x: Any, alpha: Any, beta: Any) -> Tensor:
 
 @_checked
 def log_normal(x: Any, mu: Any, sigma: Any) -> Tensor:
-    """Give the hazards of the whole part of a log-normal variable.
+    """Give the hazards of a log-normal variable that is rounded down.
 
     Parameters
     ----------
@@ -274,7 +274,7 @@ def from_log_pmf(x: Any, log_pmf: OnGrid) -> Tensor:
 
 
 def _floor_mean(mean: Tensor, sd: Tensor, log_survival: OnGrid, log_share_above: OnGrid) -> Tensor:
-    """The sum of P(Y > x) over x >= 1: term by term where the law is not smooth, and by its integral beyond.
+    """The sum of P(Y > x) over x >= 1: term by term where the distribution is not smooth, and by its integral beyond.
 
     `log_share_above(n)` is log(E[Y; Y > n] / E[Y]).
     """
@@ -287,7 +287,7 @@ def _floor_mean(mean: Tensor, sd: Tensor, log_survival: OnGrid, log_share_above:
 
 @_checked
 def gamma_mean(mu: Any, sigma: Any) -> Tensor:
-    """Give the mean of the whole part of a gamma variable.
+    """Give the mean of a gamma variable that is rounded down.
 
     Parameters
     ----------
@@ -308,7 +308,7 @@ def gamma_mean(mu: Any, sigma: Any) -> Tensor:
 
 @_checked
 def weibull_mean(alpha: Any, beta: Any) -> Tensor:
-    """Give the mean of the whole part of a Weibull variable.
+    """Give the mean of a Weibull variable that is rounded down.
 
     Parameters
     ----------
@@ -332,7 +332,7 @@ def weibull_mean(alpha: Any, beta: Any) -> Tensor:
 
 @_checked
 def log_normal_mean(mu: Any, sigma: Any) -> Tensor:
-    """Give the mean of the whole part of a log-normal variable.
+    """Give the mean of a log-normal variable that is rounded down.
 
     Parameters
     ----------

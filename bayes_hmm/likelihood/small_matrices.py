@@ -47,6 +47,6 @@ def softmax(logits: Tensor) -> Tensor:
 
 
 def stationary(flows: Tensor) -> Tensor:
-    """The laws (stack, K) under which the off-diagonal `flows` (stack, K, K) balance."""
+    """The distributions (stack, K) under which the off-diagonal `flows` (stack, K, K) balance."""
     matrices, columns = balance_equations(flows, pt)
     return pt.maximum(_Solve.apply(matrices, columns[..., 0]), 0)

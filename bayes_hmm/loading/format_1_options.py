@@ -51,7 +51,7 @@ def _are_states(labels: Any, states: pd.Index) -> bool:
 
 
 def _used_laws(dwell: Any, allowed: Any, states: pd.Index) -> Any:
-    """A state with no way out had its law ignored, and of two laws for one state the later held."""
+    """A state with no way out had its distribution ignored, and of two distributions for one state the later held."""
     moves = ~np.eye(len(states), dtype=bool) & (True if allowed is None else pair_mask(allowed, states, states))
     left = moves.any(axis=1)
     if not isinstance(dwell, Mapping):

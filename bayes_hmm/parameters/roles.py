@@ -104,7 +104,7 @@ def log_normal(median: float, sigma: float, lower: float = 0.0, upper: float = n
 def shape(
     median: float, sigma: float, guess: Callable[[Sample], Any], most: Callable[[Sample], float] = lambda _: np.inf
 ) -> Role:
-    """A positive parameter that has no units. Above `most` the law would be narrower than the data's resolution."""
+    """A positive parameter that has no units. Above `most` a state would be narrower than the data's resolution."""
     return Role(POSITIVE, lambda s: log_normal(median, sigma, upper=most(s)), guess)
 
 

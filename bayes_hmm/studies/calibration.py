@@ -88,7 +88,7 @@ class Calibration:
         return bool(self.table["inside"].all())
 
     def plot(self, axes: Any = None) -> "Figure":
-        """Draw the cumulative distribution of each quantity's ranks, less the uniform one, within the band.
+        """Draw the cumulative distribution of each quantity's ranks, minus the uniform one, within the band.
 
         Parameters
         ----------
@@ -178,7 +178,7 @@ def calibrate(
     model : HMM, HSMM or CTHMM
         The model to test.
     like : data frame
-        Lends its sequences, times, covariates and missing cells. It also sets any default priors, once.
+        Simulated data get its sequences, times, covariates and missing cells. It also sets any default priors, once.
     replicates : int, default 200
         The number of data sets to simulate and fit.
     simulate_from : HMM, HSMM or CTHMM, optional

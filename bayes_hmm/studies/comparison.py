@@ -153,7 +153,7 @@ def compare(
     Returns
     -------
     pandas.DataFrame
-        A row for each model, best first. `elpd_loo` is the score, and `loo_diff` is that less the best one, with a
+        A row for each model, best first. `elpd_loo` is the score, and `loo_diff` is that minus the best, with a
         standard error `loo_diff_se` that allows for autocorrelation. `p_loo` is the effective number of parameters, and
         `high_k` counts the terms whose importance weights cannot be trusted. A small `durations_p` means that the
         lengths of runs are wrong, and `problems` lists those of the diagnosis. With `future` there are also

@@ -263,8 +263,8 @@ def label_switching(
     truths : Fit or dict of them
         The true parameters, from a model's `fix`, or several sets by name.
     lengths : list
-        The sizes of the data. An entry is a number of rows, a list of sequence lengths, or a frame that lends its
-        sequences, times and covariates.
+        The sizes of the data. An entry is a number of rows, a list of sequence lengths, or a frame whose
+        sequences, times and covariates are reused.
     replicates : int, default 100
         The number of data sets for each truth and length.
     methods : list of str, optional

@@ -80,7 +80,8 @@ class BoundHSMM(BoundParts):
         chain, log_emission = super().evaluate(
             draw, with_limits(observed, limits.clip(max=self.largest_limit(observed)))
         )
-        return replace(chain, edges=chain.edges * [1, 0]) if observed.open_ended else chain, log_emission
+        start, _ = chain.edges
+        return replace(chain, edges=np.array([start, 0])) if observed.open_ended else chain, log_emission
 
     def evaluate(self, draw: Values, observed: Any) -> tuple[HiddenChain, Floats]:
         return self._covering(draw, observed, observed.unseen)

@@ -175,7 +175,8 @@ class SemiMarkovChain(HiddenChain):
         return super().ahead(log_emission, rows, steps, rng) if law is None else (law[rows], path)
 
     def simulate(self, rng: np.random.Generator) -> Ints:
-        if self.edges[1]:
+        _, complete_end = self.edges
+        if complete_end:
             return self.sample(np.zeros((self.lengths.sum(), len(self.initial[0]))), rng)
         return paths.simulate_path(*self._arrays, rng.random(self.lengths.sum()))
 

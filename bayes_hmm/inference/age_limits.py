@@ -3,6 +3,8 @@
 The search for peaks runs once, at short limits. After every enlargement the fit goes on from those peaks.
 """
 
+from contextlib import suppress
+
 import numpy as np
 import xarray as xr
 
@@ -50,7 +52,10 @@ def settled_peaks(target: Target, peaks: list[Peak], rng: np.random.Generator) -
         target, peaks = grown, _climbed(grown, peaks)
     nearby = peaks[0].x + 1.5 * rng.normal(size=(_NEARBY_POINTS, target.size)) @ Laplace.at(target, peaks[0]).axes
     plausible = [x for x in nearby if target.density()(x)[0] > peaks[0].height - 2 * target.size - CONTENDING]
-    return _grown(target, [target.constrain(x) for x in plausible], tolerance), peaks
+    for x in plausible:
+        with suppress(ValueError):  # only a peak or a real draw may refuse a fit for needing too many ages
+            target = _grown(target, [target.constrain(x)], tolerance)
+    return target, peaks
 
 
 def _served(target: Target, groups: dict[str, xr.Dataset], tolerance: float) -> Target:

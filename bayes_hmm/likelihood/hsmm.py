@@ -115,13 +115,14 @@ class Recursions:
             entries_of(logit_hazard, entries),
         )
         self.log_end, self.log_stay = _log_sigmoid(self.logits), _log_sigmoid(-self.logits)
-        self.log_edge = pt.switch((self.closes & pt.neq(edges[1], 0))[:, None, None], self.log_end, 0.0)
+        self.start, complete_end = edges[0], pt.neq(edges[1], 0)
+        self.log_edge = pt.switch((self.closes & complete_end)[:, None, None], self.log_end, 0.0)
 
-        self.initial, self.kind = entries_of(initial, numbers), edges[0]
+        self.initial = entries_of(initial, numbers)
         self.equilibrium = _log_equilibrium(entries_of(logit_hazard, entries[self.firsts]))
         self.given = pt.zeros_like(self.equilibrium) + entries_of(start_ages, numbers)
-        named = pt.switch(pt.eq(self.kind, ENTRY), pt.switch(age > 0, -np.inf, 0.0), self.equilibrium)
-        self.log_ages = pt.switch(pt.eq(self.kind, GIVEN), safe_log(self.given), named)
+        named = pt.switch(pt.eq(self.start, ENTRY), pt.switch(age > 0, -np.inf, 0.0), self.equilibrium)
+        self.log_ages = pt.switch(pt.eq(self.start, GIVEN), safe_log(self.given), named)
         log_start = (safe_log(self.initial)[:, :, None] + self.log_ages)[self.sequence]
 
         self.dynamics = [safe_log(self.jump), self.log_end, self.log_stay, self.log_edge]
@@ -152,8 +153,8 @@ class Recursions:
             self.initial: weight[:, 0] * slope(log_sum(self.log_ages + ahead[self.firsts], axis=2)),
             self.jump: by_row * ~self.closes[:, None, None] * pairs,
             self.logits: by_row * (slope(ending + leave[:, :, None]) - slope(ending + log_beta)),
-            self.given: weight * pt.eq(self.kind, GIVEN) * slope(opening),
-            self.equilibrium: weight * pt.eq(self.kind, EQUILIBRIUM) * slope(opening + self.log_ages),
+            self.given: weight * pt.eq(self.start, GIVEN) * slope(opening),
+            self.equilibrium: weight * pt.eq(self.start, EQUILIBRIUM) * slope(opening + self.log_ages),
         }
         smoothed = (by_row * slope(self.log_filter + log_beta)).sum(axis=2)
         return [smoothed, *pytensor.grad(None, self.parameters, known_grads=slopes)]

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from secrets import token_hex
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -66,6 +67,7 @@ class ParametricFamily:
     roles: dict[str, Any]
     _named_roles: ClassVar[dict[str, Role]]
     _keywords: list[str]
+    _token: str
 
     def __init_subclass__(cls) -> None:
         """Names of roles are read for the class, since an instance that held the roles could not be pickled."""
@@ -80,7 +82,7 @@ class ParametricFamily:
         if all(p.kind is not p.VAR_KEYWORD for p in taken):
             cls._require_known(keywords, [p.name for p in taken])
         family = super().__new__(cls)
-        family._keywords = list(keywords)
+        family._keywords, family._token = list(keywords), token_hex(4)
         return family
 
     def __init__(self, shared: Names, settings: dict[str, Any], further_names: Names = ()) -> None:
@@ -129,9 +131,9 @@ class ParametricFamily:
         return self.formulas | fixed | owned(self.labelled) | ({"shared": list(self.shared)} if self.shared else {})
 
     def __repr__(self) -> str:
-        """Compiled models are found again by this text, so a user's class is told apart from others of its name."""
+        """Compiled models are found again by this text, so each object of a user's class has a text of its own."""
         kind = type(self)
-        name = kind.__name__ if kind.__module__.startswith("bayes_hmm.") else f"<{kind.__name__} at {id(kind):#x}>"
+        name = kind.__name__ if kind.__module__.startswith("bayes_hmm.") else f"{kind.__name__}#{self._token}"
         return f"{name}({', '.join(f'{k}={v!r}' for k, v in self.arguments().items())})"
 
     def by_state(self, name: str, prefix: str, role: Role, sample: Sample, applies: Any) -> Parameter:

@@ -4,6 +4,7 @@ They are log densities and the like at stated points, so they are the same howev
 The points are part of the file format.
 """
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,11 +17,14 @@ from pytensor.graph import graph_replace
 from bayes_hmm._backend.compiled import interpreted
 from bayes_hmm._backend.pymc_internals import ParameterValueError
 from bayes_hmm.arrays import CHAIN, DRAW, Array
-from bayes_hmm.binding.base import BoundModel, Observed
+from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.pymc_graph import on_natural_values
-from bayes_hmm.dwell.laws import Custom as CustomDwell
-from bayes_hmm.emissions.custom import Custom
+from bayes_hmm.dwell.hazard_table import DwellTable
+from bayes_hmm.dwell.laws import DwellLaw
+from bayes_hmm.emissions.base import Emission
+from bayes_hmm.parameters.declared import ParametricFamily
 from bayes_hmm.parameters.priors import Prior
+from bayes_hmm.saving.encoding import encode, holds_own_code
 
 type Signature = dict[str, list[float]]
 
@@ -82,18 +86,19 @@ def _parts(value: Any) -> Iterator[Any]:
             yield from _parts(item)
 
 
-def _of_family(family: Custom | CustomDwell) -> list[float]:
+def _of_family(family: Emission) -> list[float]:
     parameters = {name: pt.dscalar() for name in family.roles}
-    if isinstance(family, Custom):
-        output = family.logp(
-            pt.as_tensor(_POINTS[np.broadcast_to(family.support.holds(_POINTS), _POINTS.shape)]), **parameters
-        )
-    else:
-        output = family.logits(np.arange(_AGES), **{name: value[None] for name, value in parameters.items()})
+    values = _POINTS[np.broadcast_to(family.support.holds(_POINTS), _POINTS.shape)]
+    output = family.logp(pt.as_tensor(values), **parameters)
     # Neighbouring sizes, and then the first parameter alone at each size, beside others that suit any role.
     points = [np.roll(_SIZES, -i)[np.arange(len(parameters)) % len(_SIZES)] for i in range(len(_SIZES))]
     points += [np.append(size, np.full(len(parameters) - 1, 0.6)) for size in _SIZES]
     return _at(interpreted(list(parameters.values()), [output]), points)
+
+
+def _of_dwell(table: DwellTable) -> list[float]:
+    points = [{k: p.constrain(np.full(p.size, u))[None] for k, p in table.parameters.items()} for u in (-1, 0.3, 2.5)]
+    return _at(table.evaluate, [(values, 1, _AGES) for values in points])
 
 
 def _of_prior(custom: Any) -> list[float]:
@@ -101,15 +106,19 @@ def _of_prior(custom: Any) -> list[float]:
     return _at(interpreted([y], [pm.logp(custom, pt.full(custom.shape, y))]), _POINTS[:, None])
 
 
-def of_own_parts(model: Any, bound: BoundModel, fitted: Observed | None, posterior: xr.Dataset) -> Signature:
+def of_own_parts(model: Any, bound: Any, fitted: Observed | None, posterior: xr.Dataset) -> Signature:
     """Custom families and priors at fixed points, and the emissions' log densities of the data at two draws."""
     signature: Signature = {}
     for part in _parts(model):
         if isinstance(part, Prior) and part.custom is not None:
             bounds = [*_digest(part.lower), *_digest(part.upper)]
             signature.setdefault("a prior", []).extend(_of_prior(part.custom) + bounds)
-        elif isinstance(part, Custom | CustomDwell) and part.roles:
-            signature.setdefault("a custom distribution", []).extend(_of_family(part))
+        elif isinstance(part, ParametricFamily) and holds_own_code(part):
+            numbers = signature.setdefault(f"a custom distribution with {json.dumps(encode(part.arguments()))}", [0])
+            if isinstance(part, DwellLaw):
+                numbers += _of_dwell(bound.dynamics.table)
+            elif isinstance(part, Emission) and Emission in type(part).__bases__:
+                numbers += _of_family(part)
     if fitted is not None:
         draws = few_draws(posterior, bound.variables)
         signature["the density of the data"] = [x for d in draws for x in _digest(bound.evaluate(d, fitted)[1])]

@@ -396,9 +396,7 @@ def test_simulated_paths_follow_each_rows_generator_until_the_end():
     assert_mean(path_statistics(chain.simulate_jumps(rng, 5), np.full(n, 5), 3), [early + late, *counts])
     assert_mean(path_statistics(chain.simulate_jumps(rng), np.full(n, 2), 3)[:, 0], early)
     assert_mean(np.eye(3)[chain.simulate(rng)[1::2]], expm(CYCLE)[0])
-    arrays = continuous_arrays(
-        2 * n, chain.initial, chain.generator, chain.times, chain.lengths, chain.index, chain.exact
-    )
+    arrays = continuous_arrays(2 * n, chain.initial, chain.generator, chain.times, chain.lengths, chain.index, None)
     _, path = CONTINUOUS.draw_path(pytensor.shared(rng), *arrays)
     assert_mean(np.eye(3)[path.eval()[1::2]], expm(CYCLE)[0])
     with pytest.raises(ValueError, match="until"):

@@ -50,3 +50,36 @@ def test_two_subclasses_of_one_name_do_not_share_a_compiled_model():
         mine = type("Mine", (bh.Emission,), {"distribution": distribution, "roles": {"mu": "location"}})
         fit = bh.HMM(2, {"y": mine()}).fix(initial=[1, 0], transition=[[0.9, 0.1], [0.2, 0.8]], y_mu=[0, 1])
         np.testing.assert_allclose(fit.log_likelihood({"y": [2.0]}).item(), reference.logpdf(2.0))
+
+
+class Scaled(bh.Emission):
+    roles = {"mu": "location"}
+
+    def __init__(self, sigma):
+        self.sigma = sigma
+        super().__init__()
+
+    def dist(self, mu):
+        return pm.Normal.dist(mu, self.sigma)
+
+
+def test_objects_of_one_subclass_do_not_share_a_compiled_model():
+    for sigma in (1.0, 3.0):
+        fit = bh.HMM(2, {"y": Scaled(sigma)}).fix(initial=[1, 0], transition=[[0.9, 0.1], [0.2, 0.8]], y_mu=[0, 1])
+        np.testing.assert_allclose(fit.log_likelihood({"y": [2.0]}).item(), stats.norm(0, sigma).logpdf(2.0))
+
+
+def with_own(power=2.0, sigma=1.0, **fixed):
+    def logits(self, x, scale):
+        return bh.likelihood.hazards.from_log_survival(x, lambda y: -((y / scale[..., None]) ** power))
+
+    mine = type("Mine", (bh.dwell.DwellLaw,), {"roles": {"scale": "size"}, "logits": logits})
+    return bh.HSMM(2, {"y": Scaled(sigma)}, dwell=mine(**fixed))
+
+
+def test_load_takes_back_only_the_subclasses_that_were_saved(tmp_path):
+    with_own().fix(initial=[1, 0], y_mu=[0, 1], dwell_scale=5).save(path := tmp_path / "fit.nc")
+    assert bh.load(path, model=with_own()).posterior["dwell_scale"].values.ravel().tolist() == [5, 5]
+    for other in (with_own(power=3.0), with_own(sigma=2.0), with_own(scale=[5, None])):
+        with pytest.raises(ValueError, match="not the model"):
+            bh.load(path, model=other)

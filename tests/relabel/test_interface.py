@@ -142,7 +142,7 @@ def test_figures_show_the_draws_and_keep_names_as_text():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"method": "magic"}, "choose from"),
+        ({"method": "magic"}, "method must be one of"),
         ({"probabilities": None}, "needs probabilities="),
         ({"method": "ecr", "labels": None}, "needs labels="),
         ({"method": "order", "by": None}, "needs by="),

@@ -107,7 +107,7 @@ def test_a_huge_search_is_capped_and_leaves_a_valid_subgroup():
     ("call", "message"),
     [
         (lambda: Symmetry([[0, 1], [1]]), "exactly once"),
-        (lambda: Symmetry.full(0), "exactly once"),
+        (lambda: Symmetry.full(0), "n_states must be a whole number"),
         (lambda: Symmetry([[0], [1], [2]], [[1, 2, 0]]), "closed under"),
         (lambda: Symmetry([[0, 1], [2]], [[0, 2, 1]]), "onto classes"),
         (lambda: Symmetry.full(2).contains([0, 1, 2]), "of 2 states"),

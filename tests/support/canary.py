@@ -23,4 +23,4 @@ def nothing_runs():
         yield
     finally:
         _watchers.pop()
-    assert events == []
+    assert events == [], events

@@ -28,3 +28,10 @@ def reference():
     if "BAYES_HMM_REFERENCE" not in os.environ:
         pytest.skip("set BAYES_HMM_REFERENCE to the folder of reference cases")
     return Reference(os.environ["BAYES_HMM_REFERENCE"])
+
+
+@pytest.fixture
+def cav(reference):
+    frame, spec = reference("cav")
+    columns = {"status": frame.state.where(frame.state == 4), "reading": frame.state.mask(frame.firstobs == 1)}
+    return frame.assign(**columns), spec["models"]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import bayes_hmm as bh
-from tests.support.cav import MODELS, cav  # noqa: F401
+from tests.support.cav import MODELS
 from tests.support.illness import Q, marked, observed, schedule
 
 CHAIN = dict(initial=[0.6, 0.4], transition=[[0.9, 0.1], [0.2, 0.8]])
@@ -109,7 +109,7 @@ def test_covariates_on_transitions_reach_the_counted_shares():
     np.testing.assert_allclose(fit.dynamics(at={"x": [0, 1]}).values[..., 1].ravel(), counted, atol=1e-3)
 
 
-def test_em_finds_msms_maximum_with_no_starting_values(cav):  # noqa: F811
+def test_em_finds_msms_maximum_with_no_starting_values(cav):
     fit = MODELS["misclassification"].fit_mle(cav[0], method="em", starts=3, random_seed=1)
     assert fit.log_likelihood().sum() == pytest.approx(cav[1]["misclassification"]["mle"]["loglik"], abs=1e-3)
 

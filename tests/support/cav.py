@@ -1,6 +1,4 @@
-"""The heart-transplant data, and msm's models of them."""
-
-import pytest
+"""msm's models of the heart-transplant data."""
 
 import bayes_hmm as bh
 
@@ -18,10 +16,3 @@ MODELS = {
         initial=[1, 0, 0, 0],
     ),
 }
-
-
-@pytest.fixture
-def cav(reference):
-    frame, spec = reference("cav")
-    columns = {"status": frame.state.where(frame.state == 4), "reading": frame.state.mask(frame.firstobs == 1)}
-    return frame.assign(**columns), spec["models"]

@@ -97,9 +97,9 @@ def density_is_right(fit, target, swap):
     x = target.unconstrain(one[0])
     likelihood, posterior = target.density(0.0), target.density()
     np.testing.assert_allclose(likelihood(x)[0], fit.log_likelihood(draws=1).sum(), rtol=0, atol=2e-3)
-    steps = 1e-3 * np.diag(target.steps)
+    steps = 1e-4 * np.diag(target.steps)  # short, so as not to straddle one of the Laplace's corners
     differences = [(posterior(x + step)[0] - posterior(x - step)[0]) / 2 for step in steps]
-    np.testing.assert_allclose(steps @ posterior(x)[1], differences, rtol=1e-4, atol=1e-8)
+    np.testing.assert_allclose(steps @ posterior(x)[1], differences, rtol=1e-4, atol=1e-9)
     swapped = target.permute(x, np.array(swap))
     assert not np.allclose(swapped, x)
     for density in (likelihood, posterior):

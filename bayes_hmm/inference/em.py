@@ -167,8 +167,8 @@ def improve(draws: Draws, observed: Observed, steps: int, tolerance: float) -> d
     }
 
 
-def climb_by_em(target: Target, x: Floats, steps: int = 2000, tolerance: float = 1e-7) -> Peak:
+def climb_by_em(target: Target, x: Floats, iterations: int = 2000, tolerance: float = 1e-7) -> Peak:
     """EM from a point of `target`. The peak's height is its log-likelihood."""
-    values, trace = _run(target.bound, target.observed, target.constrain(x), steps, tolerance)
+    values, trace = _run(target.bound, target.observed, target.constrain(x), iterations, tolerance)
     exact = target.unconstrain({name: np.where(v == 0, 1e-100, v) for name, v in values.items()})
     return Peak(np.where(np.isfinite(exact), exact, target.start(dict(values))), trace[-1])

@@ -66,7 +66,7 @@ class _Search:
         def point(number: int) -> Floats:
             return self._starts.start(number, generators[number]) if number else self._first
 
-        self.peaks = _ranked([*self.peaks, *self._climbed(numbers, point, "Searching for modes", shown)])
+        self.peaks = _ranked([*self.peaks, *self._climbed(numbers, point, "Searching for modes", shown, self._race)])
 
     def rearrange(self) -> None:
         """Try the moves from the highest peak, for as long as that is a new one."""
@@ -75,20 +75,20 @@ class _Search:
                 return
             self._rearranged, points = self.highest, [peak.x for peak in self.peaks]
             moves = list(Moves(self._starts, points, self._target.symmetry(points[0]), self._rng))
-            found = self._climbed(moves, lambda x: x, "Moving states", None)
+            found = self._climbed(moves, lambda x: x, "Moving states", None, race=True)
             self.peaks = _ranked([*self.peaks, *(replace(peak, starts=0) for peak in found)])
 
     def _climbed[T](
-        self, items: Sequence[T], point: Callable[[T], Floats], description: str, shown: bool | None
+        self, items: Sequence[T], point: Callable[[T], Floats], description: str, shown: bool | None, race: bool
     ) -> list[Peak]:
         """The peaks that the items' points lead to, but for those that lose the race."""
         target, climber, heavy = self._target, self._climber, self._target.is_heavy
-        options = {"iterations": _TRIAL_ITERATIONS} if self._race else {}
+        options = {"iterations": _TRIAL_ITERATIONS} if race else {}
         tops = each(
             lambda item: climber(target, point(item), **options), items, description, threads=heavy, shown=shown
         )
         found = _ranked(list(tops))
-        if not self._race or not found:
+        if not race or not found:
             return found
         needed = max(self.highest, found[0].height) - 2 * CONTENDING
         ahead = [peak for rank, peak in enumerate(found) if peak.height > needed or rank < (1 if self.peaks else 3)]

@@ -71,13 +71,9 @@ class Boundary:
         return cls(target, _unconstrained(target, estimate))
 
     @cached_property
-    def _units(self) -> Floats:
-        return np.concatenate([p.steps for p in self.target.bound.free])
-
-    @cached_property
     def _out(self) -> Floats:
         """How far each number lies from the middle of its range."""
-        return (self.x - self.target.start({})) / self._units
+        return (self.x - self.target.start({})) / self.target.per_row
 
     @cached_property
     def _owners(self) -> list[int]:
@@ -86,7 +82,7 @@ class Boundary:
     @cached_property
     def _escapes(self) -> list[_Escape]:
         """The directions without curvature, combined so that each moves few numbers, if a long move loses nothing."""
-        density, free = self.target.density(0.0, (self.x, np.diag(self._units))), self.target.bound.free
+        density, free = self.target.density(0.0, (self.x, np.diag(self.target.per_row))), self.target.bound.free
         moves = np.eye(self.target.size)[~self.target.periodic]
         hessian = np.array([density(-1e-4 * e)[1] - density(1e-4 * e)[1] for e in moves]).reshape(moves.shape) / 2e-4
         curvatures, vectors = np.linalg.eigh(moves @ hessian.T / 2 + hessian @ moves.T / 2)
@@ -123,7 +119,7 @@ class Boundary:
         moves, drops = [np.zeros(self.target.size)], [0.0]
         slope, step, left = -escape.direction, 1.0, abs(self._out[escape.pivot]) + _BEYOND
         while drops[-1] < _LARGEST_DROP and left > 0:
-            start = self.x + (moves[-1] + step * slope) * self._units
+            start = self.x + (moves[-1] + step * slope) * self.target.per_row
             peak = climb(self.target, start, axes=axes, prior_weight=0.0, tolerance=1e-5)
             rise = top - peak.height - drops[-1]
             if rise > 0.1 + drops[-1] / 2 and step > 0.05:
@@ -131,7 +127,7 @@ class Boundary:
                 continue
             if not np.isfinite(rise):
                 break
-            moves.append((peak.x - self.x) / self._units)
+            moves.append((peak.x - self.x) / self.target.per_row)
             drops.append(drops[-1] + max(rise, 0.0))
             slope, left = (moves[-1] - moves[-2]) / step, left - step
             step = min(2 * step if rise < 0.03 else step, max(left / 2, 1.0))
@@ -145,7 +141,7 @@ class Boundary:
         """
         if not self._escapes:
             return replicates
-        away = (_unconstrained(self.target, replicates)[0] - self.x) / self._units
+        away = (_unconstrained(self.target, replicates)[0] - self.x) / self.target.per_row
         for escape in self._escapes:
             away -= np.outer(away[:, escape.pivot] * escape.direction[escape.pivot], escape.direction)
         drawn = np.zeros_like(away)
@@ -159,13 +155,15 @@ class Boundary:
             wanted, done = move[:, escape.pivot], drawn[:, escape.pivot]  # an earlier escape may have gone part way
             rest = 1 - np.divide(done, wanted, out=np.ones(len(done)), where=wanted != 0)
             drawn += move * rest.clip(0, 1)[:, None]
-        return self.target.constrain((self.x + (away + drawn) * self._units)[None])
+        return self.target.constrain((self.x + (away + drawn) * self.target.per_row)[None])
 
     def open_ends(self, posterior: xr.Dataset) -> xr.Dataset:
         """For each coefficient that has one, whether its interval is open below and above, as (end, ...)."""
         ends = xr.Dataset()
         for escape, _, drops in self._profiles:
-            here, there = (self.target.constrain(self.x + far * escape.direction * self._units) for far in (0, 1))
+            here, there = (
+                self.target.constrain(self.x + far * escape.direction * self.target.per_row) for far in (0, 1)
+            )
             for p in (p for p in self.target.bound.free if is_coefficient(p.name)):
                 change = (there[p.name] - here[p.name]) / np.abs(p.constrain(p.steps)).clip(min=1e-300)
                 signs = np.array([change < -_INVOLVED, change > _INVOLVED])

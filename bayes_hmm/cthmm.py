@@ -13,6 +13,7 @@ from bayes_hmm.arrays import STATE, Bools
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.cthmm import BoundCTHMM, read_follow_up
 from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.data.clocks import Clocks
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.dynamics.continuous import ContinuousDynamics
 from bayes_hmm.fit import Fit
@@ -64,6 +65,12 @@ class CTHMM(Model):
         states rise with the location of the first emission.
     exogenous : list of column names, optional
         Use it if a check wrongly says that one of these covariates was computed from the observations.
+    clocks : list of column names, or dict, optional
+        Covariates that advance with time, such as age: by 1 in one unit of time, also between two rows.
+        A dict gives other rates, and a rate of 0 holds a covariate still. The column of a cyclic spline is a clock by
+        itself, if it goes round steadily in the data.
+    weights : column name, optional
+        How many sequences each one stands for. Its log-likelihood is multiplied by this number.
     unit : length of time, optional
         The unit of time of the rates, such as "days". Dates need it. For a numeric time column it says what the numbers
         count.
@@ -134,8 +141,13 @@ class CTHMM(Model):
 
     def _reader(self) -> Reader:
         others = (self.follow_up,) if isinstance(self.follow_up, str) else ()
+        clocks = Clocks(regular=False, unit=self.unit)
         return replace(
-            super()._reader(), regular=False, exact=tuple(self._state_names[~self._emitting()]), others=others
+            super()._reader(),
+            regular=False,
+            exact=tuple(self._state_names[~self._emitting()]),
+            others=others,
+            clocks=clocks,
         )
 
     def _dynamics(self, context: BindingContext) -> ContinuousDynamics:

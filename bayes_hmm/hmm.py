@@ -50,6 +50,12 @@ class HMM(DiscreteTimeModel):
         states rise with the location of the first emission.
     exogenous : list of column names, optional
         Use it if a check wrongly says that one of these covariates was computed from the observations.
+    clocks : list of column names, or dict, optional
+        Covariates that advance with time, such as age: by 1 in a step, or in one unit of a numeric time column.
+        A dict gives other rates, and a rate of 0 holds a covariate still. The column of a cyclic spline is a clock by
+        itself, if it goes round steadily in the data.
+    weights : column name, optional
+        How many sequences each one stands for. Its log-likelihood is multiplied by this number.
     step : number or length of time, optional
         The time from one row to the next, such as "30min". It needs `time`, from which it is read by default.
 

@@ -64,6 +64,12 @@ class HSMM(DiscreteTimeModel):
         states rise with the location of the first emission.
     exogenous : list of column names, optional
         Use it if a check wrongly says that one of these covariates was computed from the observations.
+    clocks : list of column names, or dict, optional
+        Covariates that advance with time, such as age: by 1 in a step, or in one unit of a numeric time column.
+        A dict gives other rates, and a rate of 0 holds a covariate still. The column of a cyclic spline is a clock by
+        itself, if it goes round steadily in the data.
+    weights : column name, optional
+        How many sequences each one stands for. Its log-likelihood is multiplied by this number.
     step : number or length of time, optional
         The time from one row to the next, such as "30min". It needs `time`, from which it is read by default.
     dwell : distribution from bh.dwell, or list or dict of them, default bh.dwell.NegativeBinomial()
@@ -124,8 +130,8 @@ class HSMM(DiscreteTimeModel):
             )
         return [law if leaves else None for law, leaves in zip(laws, left, strict=True)]
 
-    def _formulas(self) -> list[Any]:
-        return super()._formulas() + [text for law in self._laws() if law for text in law.formulas.values()]
+    def _formulas_of_dynamics(self) -> list[Any]:
+        return super()._formulas_of_dynamics() + [text for law in self._laws() if law for text in law.formulas.values()]
 
     def _reader(self) -> Reader:
         reader = super()._reader()

@@ -9,14 +9,28 @@ import numpy as np
 import pandas as pd
 
 from bayes_hmm._backend.linking import MAX_STATES
-from bayes_hmm.arguments import COLUMN, PARAMETER, Rule, dict_of, is_count, is_label, is_list, list_of, one_of
+from bayes_hmm.arguments import (
+    COLUMN,
+    PARAMETER,
+    Rule,
+    dict_of,
+    is_count,
+    is_label,
+    is_list,
+    is_number,
+    list_of,
+    one_of,
+)
 from bayes_hmm.arrays import STATE, Bools
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.parts import BoundParts, Description
+from bayes_hmm.data.clock_rates import learn_clocks
+from bayes_hmm.data.clocks import Clocks
 from bayes_hmm.data.expressions import uses_pi
-from bayes_hmm.data.formulas import is_new_fit, read_formula
+from bayes_hmm.data.formulas import Formula, is_new_fit, read_formula
 from bayes_hmm.data.frames import column_names
 from bayes_hmm.data.reader import Reader
+from bayes_hmm.data.records import Records
 from bayes_hmm.dynamics.base import Dynamics, Transitions, moves_named, transition_effects
 from bayes_hmm.emissions.base import Emission
 from bayes_hmm.emissions.known import Known
@@ -51,13 +65,15 @@ _INITIAL = Rule(
     lambda value: FORMULA.holds(value) or one_of("estimate", "stationary").holds(value),
 )
 _OPTIONS = {
-    **dict.fromkeys(("sequence", "time", "known"), COLUMN),
+    **dict.fromkeys(("sequence", "time", "known", "weights"), COLUMN),
     "codes": dict_of("a dict from values of the known column to lists of states", is_label, is_list),
     "allowed": list_of("a list of pairs of states, such as [('well', 'ill')]", _is_pair, least=0),
     "transitions": Rule("a formula such as '~ x'", FORMULA.holds)
     | dict_of("a dict of formulas by pair of states, or by tuple of pairs", _is_moves, FORMULA.holds),
     "order_by": PARAMETER,
     "exogenous": list_of("a list of covariates", is_label, least=0),
+    "clocks": list_of("a list of covariates", is_label, least=0)
+    | dict_of("a dict of their rates", is_label, lambda rate: is_number(rate) and np.isfinite(rate)),
 }
 
 
@@ -78,6 +94,8 @@ class Specification(ABC):
     priors: Mapping[str, Any] | None = None
     order_by: str | None = None
     exogenous: Sequence[Hashable] | None = None
+    clocks: Sequence[str] | Mapping[str, float] | None = None
+    weights: Hashable | None = None
 
     bound_class: ClassVar[type[BoundParts]] = BoundParts
     _rules: ClassVar[dict[str, Rule]] = _OPTIONS
@@ -93,6 +111,11 @@ class Specification(ABC):
         covariates = list(self._reader().covariates)
         if not {*(self.exogenous or ())} <= {*covariates}:
             raise ValueError(f"exogenous must be a list from the covariates {covariates}, not {self.exogenous!r}.")
+        in_formulas = list(dict.fromkeys(name for formula in self._read_formulas() for name in formula.columns))
+        if unused := [name for name in self.clocks or () if name not in in_formulas]:
+            raise ValueError(f"clocks names {unused[0]!r}, but the covariates in the formulas are {in_formulas}.")
+        if self.weights is not None and self.weights in (self.sequence, self.time, self.known, *self.emissions):
+            raise ValueError(f"weights must be a column of its own, and not {self.weights!r}.")
         for members in (self.codes or {}).values():
             places("codes", members, self._state_names)
         transition_effects(self.transitions, self._state_names, self._allowed())
@@ -104,7 +127,9 @@ class Specification(ABC):
             raise ValueError(f"states must be {_STATES.forms}, not a set, which has no order.")
         for name in (field.name for field in fields(self) if field.name not in ("initial", "priors")):
             value = getattr(self, name)
-            value = owned(as_dict(name, value) if name in ("emissions", "codes", "transitions", "dwell") else value)
+            value = owned(
+                as_dict(name, value) if name in ("emissions", "codes", "transitions", "dwell", "clocks") else value
+            )
             if name == "states" or (name in self._rules and value is not None):
                 self._rules.get(name, _STATES).check(name, value)
             object.__setattr__(self, name, {} if name == "emissions" and value is None else value)
@@ -138,26 +163,37 @@ class Specification(ABC):
     def _emitting(self) -> Bools:
         return np.ones(len(self._state_names), dtype=bool)
 
+    def _formulas_of_dynamics(self) -> list[Any]:
+        return list(self.transitions.values()) if isinstance(self.transitions, Mapping) else [self.transitions]
+
     def _formulas(self) -> list[Any]:
         """Every option that may hold a formula."""
-        moves = self.transitions.values() if isinstance(self.transitions, Mapping) else [self.transitions]
         emitted = [text for family in (self.emissions or {}).values() for text in family.formulas.values()]
         return [
-            *moves,
+            *self._formulas_of_dynamics(),
             *emitted,
             *([self.initial] if isinstance(self.initial, str) and "~" in self.initial else []),
         ]
 
+    def _read_formulas(self) -> list[Formula]:
+        return [read_formula(text) for text in self._formulas() if text is not None]
+
     def _reader(self) -> Reader:
         families = self.emissions or {}
-        covariates: list[Hashable] = [
-            name for text in self._formulas() if text is not None for name in read_formula(text).columns
-        ]
+        covariates: list[Hashable] = [name for formula in self._read_formulas() for name in formula.columns]
         covariates += [name for family in families.values() for name in family.extra_columns]
         emitted = tuple(name for column, family in families.items() for name in family.columns(column))
         if both := [name for name in covariates if name in emitted]:
             raise ValueError(f"{both[0]!r} is both observed and a covariate. Use ar=, or a shifted copy of the column.")
-        return Reader(emitted, tuple(dict.fromkeys(covariates)), self.sequence, self.time, self.known)
+        return Reader(
+            emitted, tuple(dict.fromkeys(covariates)), self.sequence, self.time, self.known, weights=self.weights
+        )
+
+    def _learn_clocks(self, reader: Reader, records: Records | None) -> Clocks:
+        declared = self.clocks if isinstance(self.clocks, Mapping) else dict.fromkeys(self.clocks or ())
+        moving = {name for text in self._formulas_of_dynamics() if text for name in read_formula(text).columns}
+        step = reader.grid.size if reader.grid is not None and reader.grid.scale == "number" else 1.0
+        return learn_clocks(reader.clocks, declared, self._read_formulas(), moving, records, step)
 
     @abstractmethod
     def _dynamics(self, context: BindingContext) -> Dynamics: ...
@@ -183,8 +219,12 @@ class Specification(ABC):
             self._require_no_pi(data := reader.frame(data))
             records, partial = (reader.read(data), False) if given is None else reader.read_design(data)
             reader = replace(reader, grid=records.grid)
+            if self.weights is not None and given is None:
+                records.column(self.weights)  # other data can do without it, but not those that are fitted
+        reader = replace(reader, clocks=self._learn_clocks(reader, records))
+        records = records and reader.clocks.filled(records)
         known = None if self.known is None else Known(self.known, self.codes or {}, states, emitting)
-        context = BindingContext(states, records, emitting, given, wild_in_centres)
+        context = BindingContext(states, records, emitting, given, wild_in_centres, reader.clocks)
         families = (self.emissions or {}).items()
         streams = [Stream(column, family.in_order(column, context), context) for column, family in families]
         graph_options = {k: v for k, v in self.arguments().items() if k not in ("priors", "order_by", "exogenous")}
@@ -204,7 +244,7 @@ class Specification(ABC):
         return bound, None if records is None or partial else bound.observe(records)
 
     def _require_no_pi(self, frame: pd.DataFrame) -> None:
-        terms = (term for text in self._formulas() if text is not None for term in read_formula(text).terms.values())
+        terms = (term for formula in self._read_formulas() for term in formula.terms.values())
         for factor in (f for term in terms for f in term.factors if uses_pi(f.value)):
             if "pi" in column_names(frame) and is_new_fit():
                 raise DataError(

@@ -21,13 +21,15 @@ type Values = Mapping[str, Floats]
 class Observed:
     """Data as a bound model has read them: each observed column in order, and the inputs of its graphs.
 
-    `new_groups` lists, by the name of a group effect's weights, the levels that the fit has not seen.
+    `new_groups` lists, by the name of a group effect's weights, the levels that the fit has not seen. `weights` says
+    how many sequences each one stands for, if that is not one.
     """
 
     records: Records
     values: dict[Hashable, Floats]
     inputs: dict[str, Array]
     new_groups: Mapping[str, list[Any]] = field(default_factory=dict)
+    weights: Floats | None = None
 
 
 class BoundModel(ABC):

@@ -16,9 +16,9 @@ from bayes_hmm.binding.base import BoundModel, Observed, Values
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.chains.continuous import ContinuousChain
-from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import MAX_ROWS, Records
+from bayes_hmm.data.timeline import Timeline
 from bayes_hmm.data.times import duration
 from bayes_hmm.dynamics.continuous import ContinuousDynamics
 from bayes_hmm.errors import DataError
@@ -47,8 +47,8 @@ class BoundCTHMM(BoundParts):
     dynamics: ContinuousDynamics
     follow_up: Any = None
 
-    def clock(self, observed: Observed) -> Clock:
-        return Clock(observed.records, self.dynamics.unit)
+    def timeline(self, observed: Observed) -> Timeline:
+        return Timeline(observed.records, self.dynamics.unit)
 
     def unit_length(self, unit: Any) -> float:
         if unit != "time" and self.dynamics.unit is None:
@@ -61,12 +61,6 @@ class BoundCTHMM(BoundParts):
             possible = self.known.possible(values[self.known.column][observed.records.starts])
             observed.inputs["first_law"] = self.dynamics.first_law(possible & self.known.emitting)
         return observed
-
-    def table(self, observed: Observed) -> pd.DataFrame:
-        table, records = super().table(observed), observed.records
-        if _is_column(self.follow_up) and self.reader.among(self.follow_up, records.frame.columns):
-            table[self.follow_up] = records.column(self.follow_up).array
-        return table
 
     def _final_states(self, observed: Observed) -> Bools:
         if self.known is None:
@@ -101,7 +95,7 @@ class BoundCTHMM(BoundParts):
         if _is_column(self.follow_up):
             by_sequence = records.column(self.follow_up).groupby(records.sequence_of_row[records.positions])
             given = by_sequence.last().iloc[dead].set_axis(records.frame.index[records.frame_rows[deaths]])
-        planned = self.clock(observed).read(given, dead)
+        planned = self.timeline(observed).read(given, dead)
         for row in deaths[planned < ages[deaths] * (1 - _ROUNDING)][:1]:
             raise DataError(f"follow_up ends before the death at {records.describe(row)}. Give a later end.")
         ends[dead] = np.maximum(planned, ends[dead])
@@ -142,14 +136,14 @@ class BoundCTHMM(BoundParts):
 
     def _rows(self, observed: Observed, rows: Ints, like: Ints, ages: Floats) -> Records:
         """Records with the design of `rows` and the readings of `like`, moved to `ages` where those are not NaN."""
-        records, table, clock = observed.records, self.table(observed), self.clock(observed)
+        records, table, timeline = observed.records, self.table(observed), self.timeline(observed)
         others = [name for name in records.frame.columns if folded(name) not in map(folded, table.columns)]
         table = pd.concat([records.frame[others].set_axis(table.index), table], axis=1).iloc[records.frame_rows]
         frame, sequences = table.iloc[rows].reset_index(drop=True), records.sequence_of_row[rows]
         extras = [name for stream in self.streams for name in stream.family.extra_columns]
         for name in (*self.reader.emitted, *extras, self.reader.known):
             frame[name] = table[name].array[like]
-        moved = clock.write(np.nan_to_num(ages), sequences)
+        moved = timeline.write(np.nan_to_num(ages), sequences)
         frame[self.reader.time] = times = moved.mask(np.isnan(ages), frame[self.reader.time])
         return Records(frame, None, np.bincount(sequences), records.sequences, times)
 

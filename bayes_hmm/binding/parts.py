@@ -20,8 +20,10 @@ from bayes_hmm.binding.base import BoundModel, Observed, Values
 from bayes_hmm.chains.base import NO_INDEX, HiddenChain
 from bayes_hmm.chains.constant import ConstantDynamics
 from bayes_hmm.chains.markov import MarkovChain
+from bayes_hmm.data.clock_rates import require_pace
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.records import Records, naming_rows
+from bayes_hmm.data.weights import read_weights
 from bayes_hmm.dynamics.base import Dynamics
 from bayes_hmm.emissions.known import Known
 from bayes_hmm.emissions.stream import Stream
@@ -96,7 +98,9 @@ class BoundParts(BoundModel):
         return {name: np.broadcast_to(v, lead + v.shape) for name, v in self.constants.items()} | dict(values)
 
     def read(self, data: Any) -> Observed:
-        return self.observe(self.reader.read(data))
+        records = self.reader.read(data)
+        require_pace(self.reader.clocks, records)
+        return self.observe(records)
 
     def observe(self, records: Records, new: Bools | None = None) -> Observed:
         """`new` marks rows that have no values yet and are about to get them."""
@@ -108,7 +112,8 @@ class BoundParts(BoundModel):
         for stream in self.streams:
             inputs |= stream.design_inputs(records, values[stream.column], new)
         unseen = {name.removesuffix("_new"): inputs.pop(name) for name in list(inputs) if name.endswith("_z_new")}
-        observed = self.with_values(Observed(records, {}, _arrays(inputs), unseen), values)
+        weights = read_weights(records, self.reader.weights) if self.reader.has(self.reader.weights, records) else None
+        observed = self.with_values(Observed(records, {}, _arrays(inputs), unseen, weights), values)
         if self.known is not None and new is not None:
             observed.inputs["known_log"][new] = 0.0
         return observed
@@ -144,14 +149,19 @@ class BoundParts(BoundModel):
 
     def inputs(self, observed: Observed) -> dict[str, Array]:
         """All that the PyMC model holds as data: the observations, the design and the priors' numbers."""
-        return observed.inputs | _arrays({name: v for p in self.free for name, v in p.numbers.items()})
+        weights = {} if observed.weights is None else {"sequence_weights": observed.weights}
+        return observed.inputs | _arrays(weights | {name: v for p in self.free for name, v in p.numbers.items()})
+
+    def _log_likelihood(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+        by_sequence = self.dynamics.chain_kind.loglik(*self._graph(values, data))
+        return (by_sequence * data["sequence_weights"] if "sequence_weights" in data else by_sequence).sum()
 
     @in_double
     def build(self, observed: Observed) -> pm.Model:
         with pm.Model(coords=self.coords, model=None) as model:
             data = {name: register_data(model, name, value) for name, value in self.inputs(observed).items()}
             values = self._constant_tensors | {p.name: p.declare(data) for p in self.free}
-            pm.Potential("log_likelihood", self.dynamics.chain_kind.loglik(*self._graph(values, data)).sum())
+            pm.Potential("log_likelihood", self._log_likelihood(values, data))
         return model
 
     @property

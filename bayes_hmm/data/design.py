@@ -12,7 +12,7 @@ from scipy.interpolate import BSpline
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.data.expressions import labels_compared
 from bayes_hmm.data.formulas import Formula, Spline, is_new_fit, most_terms
-from bayes_hmm.data.frames import is_number, numbers, refuse
+from bayes_hmm.data.frames import is_number, refuse
 from bayes_hmm.data.labels import encode, factorize, match
 from bayes_hmm.data.records import Records
 from bayes_hmm.data.terms import Columns
@@ -137,7 +137,7 @@ class Design:
         for name in self.formula.columns:
             column = records.column(name)
             if name not in self.levels:
-                values: Array = numbers(column)
+                values: Array = records.numbers(name)
             else:
                 known = self.levels[name].tolist()
                 if ids := name in self.formula.groups:
@@ -145,8 +145,8 @@ class Design:
                     unseen[name] = [x for x, at in zip(labels, match(labels, known, ids=True), strict=True) if at == -2]
                 remedy = "The fit has no effect for it: recode or drop it."
                 codes = encode(column, known + unseen.get(name, []), remedy, ids=ids)
-                values = np.where(codes < 0, np.nan, codes)
-            covariates[name] = values = _fill_skipped(records.arrange(values, np.nan), records)
+                values = records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
+            covariates[name] = values = _fill_skipped(values, records)
             if (lacking := needed & np.isnan(values)).any():
                 raise DataError(
                     f"Covariate {name!r} is missing at {records.describe(int(np.argmax(lacking)))}, where the "

@@ -162,7 +162,7 @@ def _is_condition(node: ast.expr) -> bool:
     return isinstance(node, ast.Compare) or isinstance(getattr(node, "op", None), _LOGICAL)
 
 
-def _operands(node: ast.expr) -> list[ast.expr]:
+def operands(node: ast.expr) -> list[ast.expr]:
     if isinstance(node, ast.Call):
         return node.args
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
@@ -172,32 +172,32 @@ def columns_of(node: ast.expr) -> list[str]:
     """The columns that an expression reads, the least nested first. One that cannot be computed is refused."""
     columns, queue = [], [(node, False)]
     for part, compared in queue:
-        operands = _operands(part)
+        parts = operands(part)
         if isinstance(part, ast.Name) and part.id != "pi":
             columns.append(part.id.strip("`"))
         if isinstance(part, ast.Constant) and not compared and not isinstance(part.value, int | float):
             raise ValueError(f"{part.value!r} can only be compared with a column, as in I(sex == 'f')")
-        if isinstance(getattr(part, "op", None), _LOGICAL) and not all(map(_is_condition, operands)):
+        if isinstance(getattr(part, "op", None), _LOGICAL) and not all(map(_is_condition, parts)):
             raise ValueError("&, |, ^ and ~ join conditions in brackets, as in I((x > 0) & (x < 5)). A power is x**2")
-        queue += [(operand, isinstance(part, ast.Compare)) for operand in operands]
+        queue += [(operand, isinstance(part, ast.Compare)) for operand in parts]
     return columns
 
 
 def adds_conditions(node: ast.expr) -> bool:
     """Whether true and false meet in a sum or under a minus, which NumPy and pandas read as "or" and "not"."""
     signed = (part for part in ast.walk(node) if isinstance(getattr(part, "op", None), ast.Add | ast.Sub | ast.USub))
-    return any(all(map(_is_true_or_false, _operands(part))) for part in signed)  # type: ignore[arg-type]
+    return any(all(map(_is_true_or_false, operands(part))) for part in signed)  # type: ignore[arg-type]
 
 
 def _is_true_or_false(node: ast.expr) -> bool:
     called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
     keeps = called in ("I", "abs") or isinstance(getattr(node, "op", None), ast.Mult)
-    return _is_condition(node) or (keeps and all(map(_is_true_or_false, _operands(node))))
+    return _is_condition(node) or (keeps and all(map(_is_true_or_false, operands(node))))
 
 
 def labels_compared(node: ast.expr) -> Iterator[tuple[str, Any]]:
     """Each column that is compared with a constant, and that constant."""
-    for sides in (_operands(part) for part in ast.walk(node) if isinstance(part, ast.Compare)):
+    for sides in (operands(part) for part in ast.walk(node) if isinstance(part, ast.Compare)):
         for column, label in (sides, sides[::-1]):
             if isinstance(column, ast.Name) and column.id != "pi" and isinstance(label, ast.Constant):
                 yield column.id.strip("`"), label.value
@@ -214,7 +214,7 @@ def compute(node: ast.expr, table: Mapping[str, Any]) -> Any:
     if isinstance(node, ast.Constant):
         return np.float64(node.value)  # type: ignore[arg-type]
     if isinstance(node, ast.Compare):
-        sides = (side.value if isinstance(side, ast.Constant) else compute(side, table) for side in _operands(node))
+        sides = (side.value if isinstance(side, ast.Constant) else compute(side, table) for side in operands(node))
         return _ACTIONS[type(node.ops[0])](*sides)
     action = FUNCTIONS[ast.unparse(node.func)] if isinstance(node, ast.Call) else _ACTIONS[type(node.op)]  # type: ignore[attr-defined]
-    return action(*(compute(operand, table) for operand in _operands(node)))
+    return action(*(compute(operand, table) for operand in operands(node)))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ import xarray as xr
 
 from bayes_hmm.arrays import Ints
 from bayes_hmm.data.calendars import require_counts, require_near
+from bayes_hmm.data.clocks import Clocks
 from bayes_hmm.data.frames import as_dataset, column_names, detached, find_column, folded, no_column, to_frame
 from bayes_hmm.data.labels import encode, match_rows
 from bayes_hmm.data.records import AS_READ, MAX_ROWS, Records, as_read, read_records, require_lengths
@@ -24,7 +25,7 @@ from bayes_hmm.errors import DataError
 class Reader:
     """`emitted` columns are ignored on rows where the `known` column names one of the `exact` states.
 
-    `others` are further columns that a model reads where they are present.
+    `weights` and the `others` are further columns that a model reads where they are present.
     """
 
     emitted: tuple[Hashable, ...]
@@ -36,6 +37,8 @@ class Reader:
     grid: Grid | None = None
     exact: tuple[Any, ...] = ()
     others: tuple[Hashable, ...] = ()
+    weights: Hashable | None = None
+    clocks: Clocks = field(default_factory=Clocks)
 
     @property
     def _observed(self) -> tuple[Hashable, ...]:
@@ -43,7 +46,8 @@ class Reader:
 
     @property
     def _names(self) -> list[Hashable]:
-        return [n for n in (self.sequence, self.time, *self.covariates, *self._observed, *self.others) if n is not None]
+        names = self.sequence, self.time, *self.covariates, *self._observed, *self.others, self.weights
+        return [name for name in names if name is not None]
 
     @cached_property
     def _twins(self) -> list[Hashable]:
@@ -54,6 +58,10 @@ class Reader:
     def among(self, name: Hashable, columns: Iterable[Hashable]) -> bool:
         """Whether one of the columns is the model's column `name`."""
         return name in list(columns) if name in self._twins else folded(name) in map(folded, columns)
+
+    def has(self, name: Hashable | None, records: Records) -> bool:
+        """Whether the model names a column that it can do without, and the records have it."""
+        return name is not None and self.among(name, column_names(records.frame))
 
     def frame(self, data: Any) -> pd.DataFrame:
         return self._frame(data, self._observed)
@@ -94,6 +102,7 @@ class Reader:
         if lacking := [name for name in self._twins if name not in column_names(frame)]:
             raise DataError(f"There is no column {lacking[0]!r}. The model reads {self._twins}, so case matters.")
         records = read_records(frame, self._observed, self.sequence, self.time, regular=self.regular, grid=self.grid)
+        records = self.clocks.filled(records)
         if not self.exact or not self.emitted:
             return records
         silent = match_rows(records.column(self.known), self.exact) >= 0
@@ -125,6 +134,9 @@ class Reader:
     def design(self, records: Records) -> dict[Hashable, Any]:
         """The columns that are not observations, in the order of the frame."""
         columns = {name: records.column(name).array for name in (self.sequence, *self.covariates) if name is not None}
+        columns |= {name: values[records.positions] for name, values in records.filled.items()}
+        optional = (name for name in (*self.others, self.weights) if self.has(name, records))
+        columns |= {name: records.column(name).array for name in optional if name not in columns}
         if AS_READ in records.frame and records.times is not None and records.times.dtype.kind not in "mM":
             columns[AS_READ] = records.frame[AS_READ].array
         return columns | ({} if records.times is None else {self.time: records.times.array[records.positions]})
@@ -138,7 +150,7 @@ class Reader:
     def blank(self, n: Any) -> pd.DataFrame:
         """One sequence of n rows, or several if n lists their lengths, one step or one unit of time apart."""
         lengths = require_lengths(n)
-        if needed := [name for name in self.covariates if name != self.sequence]:
+        if needed := [name for name in self.covariates if name not in (self.sequence, self.time)]:
             raise DataError(f"The model needs {needed} on every row, so pass like=, a frame that has them.")
         if len(lengths) > 1 and self.sequence is None:
             raise ValueError("Several sequences need a model with a sequence= column.")
@@ -156,7 +168,7 @@ class Reader:
         """The history `table` with the coming rows added, and those rows as (sequences, steps).
 
         `future` has the same rows for all sequences, or names the sequence of each. A covariate that it
-        leaves out is carried forward if it never changes within a sequence.
+        leaves out runs on if it is a clock, and is carried forward if it never changes within a sequence.
         """
         n_sequences = len(records.lengths)
         coming, owner = self._coming(records, steps, future)
@@ -168,6 +180,8 @@ class Reader:
         for name in self.covariates:
             if self.among(name, column_names(coming)):
                 added[name] = find_column(coming, name).array
+            elif name in self.clocks.running:
+                added[name] = np.nan
             elif table[name].groupby(records.sequence_of_row[records.positions]).nunique().max() <= 1:
                 added[name] = last[name]
             elif name != self.time:

@@ -1,8 +1,8 @@
 """A frame's rows put in the order that the algorithms need: sequence by sequence, in time."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,7 @@ class Records:
     """Concatenated sequences. A step that a regular series skipped is a row of its own, with nothing in it.
 
     `order[t]` is the row of `frame` that stands at row t, or -1 for a skipped step; None means all in order.
+    `filled` has the clocks with empty cells, in order and with those cells worked out.
     """
 
     frame: pd.DataFrame
@@ -35,6 +36,7 @@ class Records:
     sequences: pd.Index
     times: pd.Series | None = None
     grid: Grid | None = None
+    filled: Mapping[Any, Floats] = field(default_factory=dict)
 
     @cached_property
     def n_rows(self) -> int:
@@ -84,7 +86,7 @@ class Records:
         return find_column(self.frame, name)
 
     def numbers(self, name: Hashable) -> Floats:
-        return self.arrange(numbers(self.column(name)), np.nan)
+        return self.filled[name] if name in self.filled else self.arrange(numbers(self.column(name)), np.nan)
 
     def codes(self, name: Hashable, labels: Sequence[Any], remedy: str) -> Floats:
         """Each row's place among `labels`, with NaN where it is missing. `labels.decode` is the inverse."""

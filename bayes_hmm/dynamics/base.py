@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import STATE, Array, Bools, Floats
 from bayes_hmm.chains.constant import ConstantDynamics, has_one_stationary_law
+from bayes_hmm.data.clocks import Clock
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.records import Records
 from bayes_hmm.likelihood.kinds import ChainKind
@@ -68,6 +69,7 @@ class Dynamics(ABC):
 
     def __init__(self, context: BindingContext, pattern: Bools, initial: Any) -> None:
         self.pattern, self.predictors = pattern, dict[str, Predictor]()
+        self._clocks = context.clocks
         self.stationary = isinstance(initial, str) and initial == "stationary"
         self._given_initial = None
         law = Simplex.over("initial", (STATE,), context.emitting)
@@ -104,6 +106,16 @@ class Dynamics(ABC):
         """The columns that the moves and the dwell times depend on."""
         designs = [p.design for name, p in self.predictors.items() if name != "initial" and p.design is not None]
         return list(dict.fromkeys(column for design in designs for column in design.formula.columns))
+
+    @property
+    def clocks(self) -> dict[str, Clock]:
+        """Those of the `covariates` that advance with time."""
+        return {name: clock for name, clock in self._clocks.running.items() if name in self.covariates}
+
+    @property
+    def rising(self) -> tuple[str, ...]:
+        """Those of the `covariates` that advance with time in the data, although they are not clocks."""
+        return self._clocks.rising
 
     @property
     def varies(self) -> bool:

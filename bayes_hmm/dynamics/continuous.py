@@ -9,9 +9,9 @@ import pandas as pd
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import STATE, Bools, Floats
 from bayes_hmm.chains.constant import ConstantDynamics
-from bayes_hmm.data.clock import Clock
 from bayes_hmm.data.labels import match
 from bayes_hmm.data.records import Records
+from bayes_hmm.data.timeline import Timeline
 from bayes_hmm.dynamics.base import Dynamics, Transitions, count_moves, transition_effects
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.ctmc import CONTINUOUS, continuous_arrays
@@ -41,7 +41,7 @@ class ContinuousDynamics(Dynamics):
             self._table = {sequence: checked[tuple(row)] for sequence, row in initial.items()}
         as_input = self.conditional or self._table is not None
         super().__init__(context, moves, context.emitting / context.emitting.sum() if as_input else initial)
-        gaps = np.zeros(0) if context.records is None else Clock(context.records, unit).gaps
+        gaps = np.zeros(0) if context.records is None else Timeline(context.records, unit).gaps
         gap, span = 1.0, 1.0
         if context.records is not None and gaps.any():
             gap, span = float(np.median(gaps[gaps > 0])), gaps.sum() / (context.records.lengths > 1).sum()
@@ -51,7 +51,7 @@ class ContinuousDynamics(Dynamics):
         self._add(rates, transition_effects(transitions, context.states, moves), context)
 
     def inputs(self, records: Records) -> dict[str, Any]:
-        inputs = super().inputs(records) | {"ages": Clock(records, self.unit).ages}
+        inputs = super().inputs(records) | {"ages": Timeline(records, self.unit).ages}
         if self._table is not None:
             places = match(records.sequences.tolist(), list(self._table))
             if (places < 0).any():
@@ -66,7 +66,7 @@ class ContinuousDynamics(Dynamics):
         return chosen / np.maximum(chosen.sum(axis=1, keepdims=True), 1)  # type: ignore[no-any-return]
 
     def durations(self, records: Records) -> Floats:
-        return Clock(records, self.unit).ages
+        return Timeline(records, self.unit).ages
 
     def cost(self, inputs: Mapping[str, Any]) -> float:
         return 3 * len(self.pattern)
@@ -80,7 +80,7 @@ class ContinuousDynamics(Dynamics):
         return continuous_arrays(None, initial, stack, data["ages"], data["lengths"], index, data.get("known_exact"))
 
     def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
-        gaps = Clock(records, self.unit).gaps
+        gaps = Timeline(records, self.unit).gaps
         slower = rng.uniform(0.2, 1)  # labels guessed row by row switch more often than states do
         rates = slower * (count_moves(records, weights) + 1) / (gaps @ weights + 4 * gaps.mean())[:, None]
         return super().guess(records, weights, rng) | self.predictors["generator"].guess(rates)

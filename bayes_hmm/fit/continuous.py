@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arguments import FLAG, LABELS, TIMES, Rule, checked, is_label, list_of
+from bayes_hmm.arguments import FLAG, TIMES, Rule, checked, is_label, list_of
 from bayes_hmm.arrays import Seed
 from bayes_hmm.binding.cthmm import read_follow_up
 from bayes_hmm.checks.durations import DurationCheck, Statistics
 from bayes_hmm.checks.observations import ObservationCheck
 from bayes_hmm.fit import Fit
+from bayes_hmm.fit.projecting import Projecting
 from bayes_hmm.plots.prevalence import plot_prevalence
-from bayes_hmm.results import continuous_paths, continuous_rates
+from bayes_hmm.results import continuous_paths
 from bayes_hmm.results.effects import ratios
 from bayes_hmm.results.prevalence import prevalence
 
@@ -31,7 +32,7 @@ def _is_time(value: Any) -> bool:
 _MOMENTS = Rule("a time", _is_time) | list_of("a list of times", _is_time)
 
 
-class ContinuousFit(Fit):
+class ContinuousFit(Fit, Projecting):
     """The `Fit` of a `CTHMM`, with the results that only continuous time has. Times are in the model's unit.
 
     `dwell_times`, `occupancy`, `moves`, `switches` and `sample_jumps` describe the path itself, with the jumps that
@@ -190,89 +191,6 @@ class ContinuousFit(Fit):
             (chain, draw, from_state, to_state), summed over sequences.
         """
         return continuous_paths.moves(self._draws(draws), self._data(data))
-
-    @checked(times=TIMES)
-    def transition_probabilities(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
-        """Give the probability of being in each state after a time t, from each state: P(t) = exp(Q t).
-
-        Parameters
-        ----------
-        times : number or list of numbers
-            Lengths of time from the start, in the model's unit. One number gives no dimension `time`.
-        at : dict, Series or data frame, optional
-            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
-        draws : int, optional
-            Use at most this many draws, over all chains. By default, all.
-
-        Returns
-        -------
-        xarray.DataArray
-            (chain, draw, time, from_state, to_state).
-        """
-        return continuous_rates.transition_probabilities(self.dynamics(at=at, draws=draws), times)
-
-    @checked(times=TIMES)
-    def time_in_states(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
-        """Give the expected time spent in each state up to a time, from each starting state.
-
-        Parameters
-        ----------
-        times : number or list of numbers
-            Lengths of time from the start, in the model's unit. One number gives no dimension `time`.
-        at : dict, Series or data frame, optional
-            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
-        draws : int, optional
-            Use at most this many draws, over all chains. By default, all.
-
-        Returns
-        -------
-        xarray.DataArray
-            (chain, draw, time, start_state, state).
-        """
-        return continuous_rates.time_in_states(self.dynamics(at=at, draws=draws), times)
-
-    @checked(times=TIMES)
-    def jump_counts(self, times: Any, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
-        """Give the expected number of jumps of each kind up to a time, from each starting state.
-
-        Parameters
-        ----------
-        times : number or list of numbers
-            Lengths of time from the start, in the model's unit. One number gives no dimension `time`.
-        at : dict, Series or data frame, optional
-            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
-        draws : int, optional
-            Use at most this many draws, over all chains. By default, all.
-
-        Returns
-        -------
-        xarray.DataArray
-            (chain, draw, time, start_state, from_state, to_state).
-        """
-        return continuous_rates.jump_counts(self.dynamics(at=at, draws=draws), times)
-
-    @checked(target=LABELS, times=TIMES)
-    def first_passage(self, target: Any, times: Any = None, *, at: Any = None, draws: int | None = None) -> xr.Dataset:
-        """Describe the time until a state is first reached, such as the time to death.
-
-        Parameters
-        ----------
-        target : state or list of states
-            The time runs until any of these is occupied.
-        times : number or list of numbers, optional
-            Also give the chance of having reached the target by these times.
-        at : dict, Series or data frame, optional
-            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
-        draws : int, optional
-            Use at most this many draws, over all chains. By default, all.
-
-        Returns
-        -------
-        xarray.Dataset
-            `passage_mean` (chain, draw, start_state), which is infinite where the target may never be reached. With
-            `times`, also `passage_probability` (chain, draw, time, start_state).
-        """
-        return continuous_rates.first_passage(self.dynamics(at=at, draws=draws), target, times)
 
     def hazard_ratios(self, *, ci_prob: float = 0.89) -> pd.DataFrame:
         """Give the factor by which one unit of each term of `transitions` multiplies each rate.

@@ -26,7 +26,8 @@ class Target:
     @cached_property
     def _density(self) -> Density:
         shapes = [p.sampled_shape for p in self.bound.free]
-        return self.bound.compiled("density", lambda: Density(self.bound.build(self.observed), self._data, shapes))
+        key = "density", *self._data
+        return self.bound.compiled(key, lambda: Density(self.bound.build(self.observed), self._data, shapes))
 
     @cached_property
     def _prepared(self) -> list[Array]:

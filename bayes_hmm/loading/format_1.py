@@ -1,6 +1,7 @@
 """What a file of format 1 needs before it can be read as one of today's format."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,14 @@ def _with_formulas(value: Any, option: Any = None) -> Any:
     if isinstance(value, str) and value.lstrip().startswith("~") and option not in (None, "sequence", "time", "known"):
         return _respelled(value)
     return value
+
+
+def with_held_cycles(model: Any) -> Any:
+    """Format 1 held a cyclic spline's column between two rows, and in a stationary start. The likelihood still must."""
+    formulas = [read_formula(text) for text in model._formulas_of_dynamics() if text is not None]
+    held = {spline.column: 0 for formula in formulas for spline in formula.splines if spline.period}
+    changes = not model._reader().regular or (isinstance(model.initial, str) and model.initial == "stationary")
+    return replace(model, clocks=held) if held and changes else model
 
 
 def upgraded(tree: xr.DataTree, record: dict[str, Any]) -> tuple[xr.DataTree, dict[str, Any]]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.frames import is_number, label_order, lost_digits
 from bayes_hmm.data.labels import levels, match_rows, spellings, tidy
 from bayes_hmm.data.records import as_read
@@ -69,7 +68,7 @@ def upgraded_table(table: pd.DataFrame, model: Any, learned_from: pd.DataFrame |
         The upgraded table that gave the model its levels, if that is another one.
     """
     reader, table = model._reader(), table.copy(deep=False)
-    formulas = [read_formula(text) for text in model._formulas() if text is not None]
+    formulas = model._read_formulas()
     groups = {name for formula in formulas for name in formula.groups}
     learned = [name for name, f in model.emissions.items() if isinstance(f, Categorical) and f.categories is None]
     for name in table:

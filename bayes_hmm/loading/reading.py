@@ -142,6 +142,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int)
         classes = _classes(ParametricFamily, Model)
         classes = format_1_options.upgrading(classes) if number == 1 else classes
         model = _model(given, record, classes)
+        model = format_1.with_held_cycles(model) if number == 1 else model
         tables = {name: unpack_table(stored[TABLES][name].values, rest) for name, rest in record["tables"].items()}
         for name in sorted(tables, key=lambda name: name == "fitted") if number == 1 else ():
             tables[name] = upgraded_table(tables[name], model, tables.get("learned_from") if name == "fitted" else None)

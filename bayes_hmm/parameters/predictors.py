@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
+from bayes_hmm.data.clocks import Clocks
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.formulas import Formula
 from bayes_hmm.data.records import Records, read_records
@@ -31,6 +32,7 @@ class BindingContext:
     emitting: Bools
     given: Mapping[str, Any] | None = None
     wild_in_centres: bool = False
+    clocks: Clocks = field(default_factory=Clocks)
 
 
 @dataclass(frozen=True)

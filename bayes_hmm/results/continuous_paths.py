@@ -67,7 +67,7 @@ def smooth_at(draws: Draws, observed: Observed, times: Any) -> xr.DataArray:
     times = read_times(pd.Series(times if np.ndim(times) else [times], name="times"))
     check_size(8 * len(records.lengths) * len(times) * len(bound.states), "Probabilities at so many times")
     sequences, columns = np.indices(shape := (len(records.lengths), len(times))).reshape(2, -1)
-    ages = bound.clock(observed).read(times.iloc[columns], sequences).reshape(shape)
+    ages = bound.timeline(observed).read(times.iloc[columns], sequences).reshape(shape)
     refine = with_empty_rows(bound, observed, np.maximum(ages, 0))
 
     def smooth(draw: Draw) -> Floats:
@@ -92,7 +92,7 @@ def sample_jumps(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
             CHAIN: draws.coords[CHAIN][chain],
             DRAW: draws.coords[DRAW][draw],
             SEQUENCE: observed.records.sequences[sequences],
-            TIME: bound.clock(observed).write(ages, sequences),
+            TIME: bound.timeline(observed).write(ages, sequences),
             STATE: named(states, bound.states),
         }
     )

@@ -1,4 +1,4 @@
-"""The clock of a model in continuous time."""
+"""The time axis of a model in continuous time."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from bayes_hmm.errors import DataError
 
 
 @dataclass(frozen=True)
-class Clock:
+class Timeline:
     """Reads times as ages: how many `unit` have passed since a sequence's first row."""
 
     records: Records

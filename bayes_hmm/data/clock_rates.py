@@ -1,0 +1,200 @@
+"""Learning from the data how each covariate moves with time, and holding a model's clocks to that."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayes_hmm.arrays import Floats, Ints
+from bayes_hmm.data.clocks import Clock, Clocks
+from bayes_hmm.data.formulas import Formula, is_new_fit
+from bayes_hmm.data.frames import is_number, numbers
+from bayes_hmm.data.periods import common_period, periods_of
+from bayes_hmm.data.records import Records
+from bayes_hmm.data.times import duration
+from bayes_hmm.errors import DataError
+
+_CALENDAR_CYCLES = ("days", "weeks", "years")
+_DISAGREEMENT = 0.25
+"""The share by which a clock's rise may differ from what its rate says, besides rounding."""
+
+
+@dataclass(frozen=True)
+class _Readings:
+    """A covariate's values on the rows that have one, with their times and sequences."""
+
+    values: Floats
+    elapsed: Floats
+    sequence: Ints
+
+    @classmethod
+    def of(cls, name: str, records: Records, clocks: Clocks) -> "_Readings":
+        seen = ~np.isnan(values := records.arrange(numbers(records.column(name)), np.nan))
+        return cls(values[seen], clocks.elapsed(records)[seen], records.sequence_of_row[seen])
+
+    @cached_property
+    def _pairs(self) -> Ints:
+        """The readings that have another after them in their sequence."""
+        return np.flatnonzero(np.diff(self.sequence) == 0)
+
+    @cached_property
+    def rises(self) -> Floats:
+        return np.diff(self.values)[self._pairs]
+
+    @cached_property
+    def gaps(self) -> Floats:
+        return np.diff(self.elapsed)[self._pairs]
+
+    @cached_property
+    def rounding(self) -> float:
+        return next((size for size in (1, 0.1, 0.01) if np.allclose((self.values / size + 0.5) % 1, 0.5)), 0.0)
+
+    def turns(self, period: float) -> Floats:
+        """The rises, each the short way round."""
+        return (self.rises + period / 2) % period - period / 2
+
+    def scatter(self, rate: float, period: float) -> float:
+        """The circular variance of the values round those of a clock that is set afresh for each sequence."""
+        angles = 2 * np.pi * (self.values - rate * self.elapsed) / period
+        resultants = np.hypot(*(np.bincount(self.sequence, part(angles)) for part in (np.cos, np.sin)))
+        return float((len(angles) - resultants.sum()) / len(self.gaps))
+
+    def pace(self, period: float, likely: Sequence[float]) -> float | None:
+        """The rate at which the values go round, if they do so steadily. A `likely` rate that fits is preferred."""
+        if not self.rises.any():
+            return None
+        short, turns, still = self.gaps <= np.median(self.gaps), self.turns(period), self.scatter(0, period)
+        measured = turns[short].sum() / self.gaps[short].sum()
+
+        def fits(rate: float) -> bool:
+            backward = (turns * rate < 0) & (abs(rate) * self.gaps < period / 2)
+            near = abs(rate) * np.median(self.gaps) > period / 4 or abs(measured - rate) < _DISAGREEMENT * abs(rate)
+            return bool(near and backward.mean() <= 0.02 and self.scatter(rate, period) < min(0.05, still / 5))
+
+        rates = [rate for rate in (*likely, measured) if rate and fits(rate)]
+        close = [rate for rate in rates if abs(rate / rates[-1] - 1) < 0.02]
+        return float(close[0]) if close else None
+
+    def wrap(self, rate: float) -> float | None:
+        """The period, if the values fall only by whole turns of one that spans them."""
+        drops = (rate * self.gaps - self.rises)[self.rises * rate < 0] * np.sign(rate)
+        if len(drops) < 2:
+            return None
+        period = float(f"{np.median(drops[drops < 1.5 * drops.min()]):.9g}")
+        whole = np.isclose(drops / period, np.rint(drops / period), rtol=0, atol=1e-6)
+        return period if whole.mean() >= 0.9 and period >= np.ptp(self.values) else None
+
+    def contradicts(self, clock: Clock) -> float | None:
+        """The rate that the values show, if it is not the clock's. A fall, or a return to 0, sets the clock anew."""
+        rises = self.rises if clock.period is None else self.turns(clock.period)
+        if clock.period is None:
+            running = (rises * clock.rate >= 0) & (self.values[self._pairs + 1] != 0)
+        else:
+            running = abs(clock.rate) * self.gaps < clock.period / 2
+        rise, time = rises[running].sum(), self.gaps[running].sum()
+        slack = 1.5 * self.rounding * len(np.unique(self.sequence[self._pairs[running]])) ** 0.5
+        return (
+            float(rise / time)
+            if abs(rise - clock.rate * time) > _DISAGREEMENT * abs(clock.rate) * time + slack
+            else None
+        )
+
+    def rise_with_time(self) -> bool:
+        """Whether the values never fall, and rise in every sequence or else in step with time."""
+        if not self.rises.any() or self.rises.min() < 0 or len(np.unique(self.values)) <= 2:
+            return False
+        owners = np.unique(self.sequence[self._pairs], return_inverse=True)[1]
+        rises, spans = np.bincount(owners, self.rises), np.bincount(owners, self.gaps)
+        steady = spans * rises.sum() / spans.sum()
+        return bool(rises.all() or (np.abs(rises - steady) <= self.rounding + 0.05 * steady).mean() > 0.95)
+
+
+def _tick(records: Records | None, clocks: Clocks) -> float:
+    """A step, in the unit in which users state rates."""
+    grid = None if records is None else records.grid
+    return grid.size if clocks.regular and grid is not None and grid.scale == "number" else 1.0
+
+
+def _likely_rates(period: float, records: Records, clocks: Clocks, readings: _Readings) -> list[float]:
+    """One for one with time; a turn in a day, a week or a year; and a turn in a whole number of steps."""
+    rates, grid = [_tick(records, clocks)], records.grid
+    if clocks.regular and grid is not None and grid.scale != "number":
+        rates += [period * grid.length(unit) for unit in _CALENDAR_CYCLES]
+    elif clocks.unit is not None:
+        rates += [period * (duration(clocks.unit) / duration(unit)) for unit in _CALENDAR_CYCLES]
+    if clocks.regular and (turned := readings.turns(period)[readings.gaps == 1].sum()):
+        rates += [period / (np.rint(period * (readings.gaps == 1).sum() / turned) or np.inf)]
+    return rates
+
+
+def _learned(rate: float | None, uses: list[float | None], readings: _Readings, likely: list[float]) -> Clock:
+    """`rate` is the stated one, and `likely[0]` the one to take if the values do not tell."""
+    period, low = common_period(uses), readings.values.min(initial=np.inf)
+    if rate is None:
+        rate = (period and readings.pace(period, likely)) or likely[0]
+    if period is None or (None in uses and readings.values.max(initial=-np.inf) - low > period):
+        period = readings.wrap(rate)
+    from_zero = period is None or (low >= 0 and readings.values.max(initial=0) < period)
+    return Clock(rate, period, 0.0 if from_zero else float(low))
+
+
+def learn_clocks(
+    clocks: Clocks, declared: Mapping[str, float | None], formulas: Sequence[Formula], of_dynamics: Collection[str],
+    records: Records | None, step: float,
+) -> Clocks:  # fmt: skip
+    """The clocks that are `declared`, and those columns of cyclic splines that go round steadily in the data.
+
+    A declared rate of None is one for one with time, and 0 says that the column is no clock. `step` is the length of a
+    step on a numeric time column, if there are no records to say so.
+    """
+    running, rising, tick = {}, [], step if records is None else _tick(records, clocks)
+    labelled = {name for formula in formulas for name in (*formula.groups, *formula.categorical)}
+    cyclic = {spline.column for formula in formulas for spline in formula.splines if spline.period}
+    for name in dict.fromkeys(name for formula in formulas for name in formula.columns):
+        rate = declared.get(name)
+        if name in declared and rate != 0 and name in labelled:
+            raise ValueError(f"clocks names {name!r}, which is a group or stands in C(). A clock must be a number.")
+        if rate == 0 or name in labelled or not (name in declared or name in cyclic or name in of_dynamics):
+            continue
+        uses = periods_of(name, formulas)
+        if records is None:
+            if name in declared:
+                running[name] = Clock((rate or 1.0) * tick, None if None in uses else common_period(uses))
+            continue
+        if name not in declared and not is_number(records.column(name)):
+            continue
+        readings, period = _Readings.of(name, records, clocks), common_period(uses)
+        likely = _likely_rates(period, records, clocks, readings) if period else [tick]
+        turning = period is not None and readings.pace(period, likely) is not None
+        if name in declared or (name in cyclic and turning):
+            running[name] = _learned(rate and rate * tick, uses, readings, likely)
+        elif name in of_dynamics and (turning or readings.rise_with_time()):
+            rising.append(name)
+    learned = replace(clocks, running=running, rising=tuple(rising))
+    if records is not None and is_new_fit():
+        require_pace(learned, records)
+    return learned
+
+
+def require_pace(clocks: Clocks, records: Records) -> None:
+    """Refuse data in which a clock stands still, or runs at another rate than the model's."""
+    for name, clock in clocks.running.items():
+        if (shown := _Readings.of(name, records, clocks).contradicts(clock)) is None:
+            continue
+        tick = _tick(records, clocks)
+        per = (
+            "a step"
+            if clocks.regular and (records.grid is None or records.grid.scale != "number")
+            else "a unit of time"
+        )
+        found = f"{name!r} is a clock that rises by {clock.rate / tick:.4g} in {per}, but in these data it"
+        if shown == 0:
+            raise DataError(
+                f"{found} stands still. Give its value at each row's own time, or leave it empty after each sequence's "
+                "first row."
+            )
+        raise DataError(
+            f"{found} rises by {shown / tick:.4g}. Correct the column, or state its rate: "
+            f"clocks={{{name!r}: {shown / tick:.4g}}}."
+        )

@@ -1,6 +1,9 @@
 """The dynamics of a hidden Markov model in continuous time."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -9,14 +12,17 @@ import pandas as pd
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import STATE, Bools, Floats
 from bayes_hmm.chains.constant import ConstantDynamics
+from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.labels import match
+from bayes_hmm.data.mesh import Mesh
 from bayes_hmm.data.records import Records
 from bayes_hmm.data.timeline import Timeline
 from bayes_hmm.dynamics.base import Dynamics, Transitions, count_moves, transition_effects
+from bayes_hmm.dynamics.pieces import Course
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.ctmc import CONTINUOUS, continuous_arrays
 from bayes_hmm.likelihood.small_matrices import stationary
-from bayes_hmm.parameters.predictors import BindingContext
+from bayes_hmm.parameters.predictors import BindingContext, Predictor
 from bayes_hmm.parameters.rates import Rates
 from bayes_hmm.parameters.simplex import Simplex
 
@@ -48,7 +54,19 @@ class ContinuousDynamics(Dynamics):
         elif context.records is not None and context.given is None and moves.any():
             raise DataError("No sequence has a second row, so the data say nothing about the rates. Check sequence=.")
         rates = Rates.over("generator", moves, gap, span)
-        self._add(rates, transition_effects(transitions, context.states, moves), context)
+        effects = transition_effects(transitions, context.states, moves)
+        formula = reduce(or_, (effect.formula for effect in effects), read_formula("~ 1"))
+        self.course = Course(formula, {k: c for k, c in context.clocks.running.items() if k in formula.columns})
+        if self.course.clocks and context.records is not None:
+            through = replace(context, records=self.course.sampled(context.records, gaps))
+            self.predictors["generator"] = Predictor(rates, effects, through, None)
+        else:
+            self._add(rates, effects, context)
+
+    def mesh(self, records: Records) -> Mesh:
+        """A first mesh of the gaps between rows."""
+        rows = np.flatnonzero(~records.is_last)
+        return self.course.mesh(records, Mesh.of(rows, Timeline(records, self.unit).gaps[rows]))
 
     def inputs(self, records: Records) -> dict[str, Any]:
         inputs = super().inputs(records) | {"ages": Timeline(records, self.unit).ages}

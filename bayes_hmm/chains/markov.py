@@ -52,8 +52,8 @@ class MarkovChain(HiddenChain):
         arrays = self.initial, self.log_transition, self.lengths, self.index
         return loglik, log_passes(log_emission, *arrays, every, task, loglik)
 
-    def _backward(self, log_emission: Floats, task: int) -> tuple[Floats, Floats]:
-        weights = np.ones(len(self.lengths))
+    def _backward(self, log_emission: Floats, task: int, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        weights = np.ones(len(self.lengths)) if weights is None else weights
         loglik, rows, _, d_transition, _ = likelihood.passes(log_emission, *self._arrays, weights, task)
         return self._possible(log_emission, loglik, (rows, d_transition))
 
@@ -86,8 +86,8 @@ class MarkovChain(HiddenChain):
     def expected_moves(self, log_emission: Floats) -> Floats:
         return self.expected_statistics(log_emission)[1].sum(axis=0)
 
-    def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
-        moves = self.transition * self._backward(log_emission, GRADIENT)[1]
+    def expected_statistics(self, log_emission: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        moves = self.transition * self._backward(log_emission, GRADIENT, weights)[1]
         return moves.sum(axis=-1), moves
 
     def expected_log_moves(self, holding: Floats, moves: Floats) -> float:

@@ -15,6 +15,7 @@ from scipy.special import xlogy
 from bayes_hmm.arrays import Floats
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.binding.weights import row_weights, sequence_weights
 from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.data.records import naming_rows
 from bayes_hmm.emissions import families
@@ -36,7 +37,10 @@ _PLAIN_MEANS = (families.Poisson, families.Exponential, families.Bernoulli, fami
 
 @dataclass(frozen=True)
 class _Expected:
-    """Given the data: each row's state, and for each matrix of the stack the time in each state and the moves."""
+    """Given the data: each row's state, and for each matrix of the stack the time in each state and the moves.
+
+    All are multiplied by the weights of the sequences.
+    """
 
     states: Floats
     holding: Floats
@@ -72,7 +76,7 @@ def _chain_updates(bound: BoundParts, observed: Observed, values: Values, expect
         if name == "initial":
             updates[name] = _shares(p, values[name], expected.states[observed.records.starts])
         else:
-            updates[name] = bound.dynamics.best_moves(values[name], expected.holding[0], expected.moves[0])
+            updates[name] = bound.dynamics.best_moves(values[name], expected.holding.sum(0), expected.moves.sum(0))
     return updates
 
 
@@ -108,7 +112,7 @@ def _numerical_updates(
         raise ValueError(f"EM takes {MAX_NUMERICAL} parameters with no closed form, not {size}. Use fit_mle().")
     parameters = [replace(p, prior=Prior("Normal")) for p in parameters]  # a prior's bounds do not hold
     start = np.concatenate([p.start(values[p.name]) for p in parameters])
-    steps = np.concatenate([p.steps for p in parameters]) / observed.records.n_rows**0.5
+    steps = np.concatenate([p.steps for p in parameters]) / expected.states.sum() ** 0.5
     stops = np.cumsum([p.size for p in parameters])[:-1]
 
     def at(z: Floats) -> dict[str, Floats]:
@@ -130,12 +134,13 @@ def _iterate(bound: BoundParts, observed: Observed, values: Values) -> Iterator[
     """The given values and those after each step, with their log-likelihoods."""
     if penalised := [p.name for p in bound.free if p.penalised]:
         raise ValueError(f"EM cannot estimate splines or group effects ({penalised[0]}). Use fit().")
+    weights, by_row = sequence_weights(observed), row_weights(observed)[:, None]
     while True:
         chain, log_emission = bound.evaluate(values, observed)
-        yield values, float(chain.loglik(log_emission).sum())
+        yield values, float(chain.loglik(log_emission) @ weights)
         with naming_rows(observed.records):
-            holding, moves = chain.expected_statistics(log_emission)
-            expected = _Expected(chain.smooth(log_emission), holding, moves)
+            holding, moves = chain.expected_statistics(log_emission, *([] if observed.weights is None else [weights]))
+            expected = _Expected(by_row * chain.smooth(log_emission), holding, moves)
         complete = {**bound.constants, **values}
         updates = _chain_updates(bound, observed, complete, expected)
         for stream in bound.streams:

@@ -23,6 +23,7 @@ from bayes_hmm.arrays import (
     Seed,
 )
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.weights import row_weights, sequence_weights
 from bayes_hmm.data.labels import encode
 from bayes_hmm.data.records import Records
 from bayes_hmm.parameters.labelled import aligned, by_rows, nested, outline
@@ -52,7 +53,8 @@ def named(path: Array, states: pd.Index) -> Array:
 
 
 def log_likelihood(draws: Draws, observed: Observed) -> xr.DataArray:
-    values = draws.stack(lambda d: d.hidden.loglik(d.log_emission), observed, "Log-likelihoods")
+    weights = sequence_weights(observed)
+    values = draws.stack(lambda d: weights * d.hidden.loglik(d.log_emission), observed, "Log-likelihoods")
     return by_draw(values, draws, "log_likelihood", sequence=observed.records.sequences)
 
 
@@ -73,12 +75,20 @@ def pairwise(draws: Draws, observed: Observed) -> xr.DataArray:
 
 
 def occupancy(draws: Draws, observed: Observed) -> xr.DataArray:
-    values = draws.stack(lambda d: d.hidden.smooth(d.log_emission).sum(axis=0), observed, "Occupancy")
+    weights = row_weights(observed)
+    values = draws.stack(lambda d: weights @ d.hidden.smooth(d.log_emission), observed, "Occupancy")
     return by_draw(values, draws, "occupancy", state=draws.bound.states)
 
 
 def moves(draws: Draws, observed: Observed) -> xr.DataArray:
-    values = draws.stack(lambda d: d.hidden.expected_moves(d.log_emission), observed, "Expected moves")
+    weights = row_weights(observed)
+
+    def count(draw: Draw) -> Floats:
+        if observed.weights is None:
+            return draw.hidden.expected_moves(draw.log_emission)
+        return np.tensordot(weights, draw.hidden.pairwise(draw.log_emission), 1)
+
+    values = draws.stack(count, observed, "Expected moves")
     return by_draw(values, draws, "moves", from_state=draws.bound.states, to_state=draws.bound.states)
 
 

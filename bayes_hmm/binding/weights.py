@@ -1,0 +1,74 @@
+"""Data in which a sequence stands for several. A sum counts the weights, and whatever simulates spells out copies."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.arrays import Bools, Floats
+from bayes_hmm.binding.base import BoundModel, Observed
+from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.data.frames import folded
+from bayes_hmm.data.weights import MAX_COPIED_ROWS, copied
+from bayes_hmm.dynamics.semi_markov import LIMITS
+from bayes_hmm.errors import DataError
+
+
+def sequence_weights(observed: Observed) -> Floats:
+    return np.ones(len(observed.records.lengths)) if observed.weights is None else observed.weights
+
+
+def row_weights(observed: Observed) -> Floats:
+    return np.repeat(sequence_weights(observed), observed.records.lengths)
+
+
+def as_copies(bound: BoundModel, observed: Observed, name: str, *, new_ids: bool = False) -> Observed:
+    """The data with each sequence as many times as its weight says, for the job called `name`.
+
+    Copies keep their label in `records.sequences`. In the frame they have a weight of 1, and ids of their own unless
+    a formula reads the ids. A job that reads such a frame back needs `new_ids`.
+    """
+    return design_as_copies(bound, observed, None, name, new_ids=new_ids)[0]
+
+
+def design_as_copies(
+    bound: BoundModel, observed: Observed, new: Bools | None, name: str, *, new_ids: bool
+) -> tuple[Observed, Bools | None]:
+    """`as_copies`, with the rows that are `new`."""
+    if observed.weights is None or (observed.weights == 1).all():
+        return observed, new
+    assert isinstance(bound, BoundParts)
+    reader, weights = bound.reader, observed.weights
+    has_ids = reader.sequence is not None and not reader.among(reader.sequence, reader.covariates)
+    obstacle = _obstacle(observed, weights)
+    if new_ids and not has_ids:
+        obstacle = "those need ids of their own, in a sequence= column that no formula reads"
+    if reader.among(reader.weights, reader.covariates):
+        obstacle = "the weights are also a covariate, which should have a column of its own"
+    if obstacle:
+        raise DataError(
+            f"{name} makes a copy of a sequence for each unit of its weight, but {obstacle}. To count each sequence "
+            f"once, use data without the column {reader.weights!r}."
+        )
+    records, rows = copied(observed.records, np.rint(weights).astype(np.int64))
+    columns: dict[Any, Any] = {reader.weights: 1.0}
+    if has_ids:
+        labels = pd.Series(records.sequences.astype(str))
+        ids = labels + "#" + (labels.groupby(labels).cumcount() + 1).astype(str)
+        columns[reader.sequence] = pd.Categorical.from_codes(records.sequence_of_row[records.positions], pd.Index(ids))
+    spelling = {folded(column): column for column in records.frame.columns}
+    for column, values in columns.items():
+        records.frame[column if column in records.frame else spelling.get(folded(column), column)] = values
+    new = None if new is None else new[rows]
+    copies = bound.observe(records, new)
+    limits = {LIMITS: observed.inputs[LIMITS]} if LIMITS in observed.inputs else {}
+    return replace(copies, inputs=copies.inputs | limits, weights=None), new
+
+
+def _obstacle(observed: Observed, weights: Floats) -> str | None:
+    for number in np.flatnonzero(np.abs(weights - np.rint(weights)) > 1e-9 * weights)[:1]:
+        return f"sequence {observed.records.sequences[number]} has the weight {weights[number]:g}, which is not whole"
+    if (n_rows := weights @ observed.records.lengths) > MAX_COPIED_ROWS:
+        return f"that would make {n_rows:,.0f} rows, and the limit is {MAX_COPIED_ROWS:,}"
+    return None

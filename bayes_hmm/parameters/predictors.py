@@ -176,12 +176,16 @@ class Predictor:
         if self.design is None:
             return values[self.base.name][..., None]
         linear = self.base.link(values[self.base.name], xp)[..., None]
-        if self.design.terms:
+        return self.base.unlink(self.add_terms(linear, values, data, xp), xp)
+
+    def add_terms(self, linear: Any, values: Mapping[str, Any], data: Mapping[str, Any], xp: Any) -> Any:
+        """An intercept on the link scale, with a last axis of length 1, plus the terms at each distinct row."""
+        if self.design is not None and self.design.terms:
             linear = linear + xp.tensordot(values[f"{self.name}_coef"], data[f"{self.name}_x"], 1)
         for block in self._blocks:
             weights, x = values[f"{block}_sd"][..., None] * values[f"{block}_z"], data[f"{block}_x"]
             linear = linear + (weights[..., x] if x.ndim == 1 else xp.tensordot(weights, x, 1))
-        return self.base.unlink(linear, xp)
+        return linear
 
     def at(self, values: Mapping[str, Floats], covariates: pd.DataFrame | None) -> Floats:
         """The parameter (..., rows of `covariates`). A group that is not given is taken as average."""

@@ -16,7 +16,8 @@ from bayes_hmm.chains.continuous_logs import shares
 from bayes_hmm.chains.semi_markov import SemiMarkovChain
 from bayes_hmm.data.records import Records
 from bayes_hmm.dwell.laws import MAX_AGES
-from bayes_hmm.dynamics.semi_markov import ENTRY_OF_ROW, FIRST_AGES, LIMITS, SemiMarkovDynamics
+from bayes_hmm.dynamics.base import CYCLE_LENGTHS
+from bayes_hmm.dynamics.semi_markov import FIRST_AGES, LIMITS, SemiMarkovDynamics
 
 MAX_HAZARDS = 20_000_000
 _RARE = 1e-4
@@ -56,14 +57,17 @@ class BoundHSMM(BoundParts):
         """The limit from which a larger one changes nothing, if there is one."""
         dynamics = self.dynamics
         means_kept = all(law is None or law.extent or law.mean for law in dynamics.table.laws)
-        if dynamics.start == "equilibrium" and (dynamics.varying_hazards or not means_kept):
+        sees_tail = dynamics.start == "equilibrium" and (dynamics.varying_hazards or not means_kept)
+        if sees_tail or dynamics.starts_in_cycle:
             return np.inf
         first_age = np.max(observed.inputs.get(FIRST_AGES, 1))
         return int(first_age + observed.records.lengths.max() + observed.horizon)
 
     def largest_limit(self, observed: Observed) -> int:
         """The largest limit that is of use, and that memory allows."""
-        n_entries = observed.inputs[ENTRY_OF_ROW].max() + 1 if self.dynamics.varying_hazards else 1
+        varying = self.dynamics.varying_hazards
+        n_entries = len(observed.inputs[f"{varying[0]}_entries"]) if varying else 1
+        n_entries = max(n_entries, observed.inputs.get(CYCLE_LENGTHS, [1])[0])
         return int(min(self.exact_limit(observed), MAX_AGES, max(MAX_HAZARDS // (n_entries * len(self.states)), 2)))
 
     def too_long(self, observed: Observed) -> ValueError:

@@ -11,11 +11,16 @@ from bayes_hmm.chains.base import log
 from bayes_hmm.chains.dwell_distributions import DiscreteDwell, Dwell, ExponentialDwell
 
 
-def has_one_stationary_law(pattern: Bools) -> bool:
-    """Whether the possible moves leave just one set of states that cannot be left."""
-    n_classes, label = connected_components(pattern, connection="strong")
+def recurrent_states(pattern: Bools) -> Bools:
+    """The states that have a share in the long run, or none if the moves leave several sets that cannot be left."""
+    label = connected_components(pattern, connection="strong")[1]
     origins, destinations = (label[states] for states in np.nonzero(pattern))
-    return bool(n_classes - len(set(origins[origins != destinations])) == 1)
+    closed = ~np.isin(label, origins[origins != destinations])
+    return closed & (len(set(label[closed])) == 1)
+
+
+def has_one_stationary_law(pattern: Bools) -> bool:
+    return bool(recurrent_states(pattern).any())
 
 
 def balance_equations(flows: Any, xp: Any) -> tuple[Any, Any]:

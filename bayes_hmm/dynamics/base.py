@@ -13,6 +13,7 @@ from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import STATE, Array, Bools, Floats
 from bayes_hmm.chains.constant import ConstantDynamics, has_one_stationary_law
 from bayes_hmm.data.clocks import Clock
+from bayes_hmm.data.cycles import Cycles
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.records import Records
 from bayes_hmm.likelihood.kinds import ChainKind
@@ -22,6 +23,7 @@ from bayes_hmm.parameters.predictors import BindingContext, Predictor, Terms
 from bayes_hmm.parameters.simplex import Simplex
 
 type Transitions = str | Mapping[Any, str] | None
+CYCLE_LENGTHS, CYCLE_PLACES, CYCLE_START = "cycle_lengths", "cycle_places", "cycle_start_of_sequence"
 
 
 def moves_named(name: str, pairs: Sequence[Sequence[Any]], states: pd.Index) -> Bools:
@@ -113,6 +115,16 @@ class Dynamics(ABC):
         return {name: clock for name, clock in self._clocks.running.items() if name in self.covariates}
 
     @property
+    def periodic(self) -> dict[str, Clock]:
+        """Those of the `clocks` that go round."""
+        return {name: clock for name, clock in self.clocks.items() if clock.period}
+
+    @property
+    def starts_in_cycle(self) -> bool:
+        """Whether the first row's distribution depends on a whole cycle of steps, which `inputs` then adds."""
+        return False
+
+    @property
     def rising(self) -> tuple[str, ...]:
         """Those of the `covariates` that advance with time in the data, although they are not clocks."""
         return self._clocks.rising
@@ -123,10 +135,23 @@ class Dynamics(ABC):
         return any(p.design is not None for name, p in self.predictors.items() if name != "initial")
 
     def inputs(self, records: Records) -> dict[str, Any]:
+        """The steps of any cycles share the designs' distinct rows. `<name>_cycle` is their `<name>_row`."""
         inputs: dict[str, Any] = {"lengths": records.lengths, "starts": records.starts}
+        extended, n_rows = records, records.n_rows
+        if self.starts_in_cycle:
+            cycles = self._cycles(records)
+            extended, inputs[CYCLE_LENGTHS] = cycles.after(records), cycles.lengths
+            inputs[CYCLE_PLACES], inputs[CYCLE_START] = np.unique(cycles.place, return_inverse=True)
         for name, predictor in self.predictors.items():
-            inputs |= predictor.inputs(records, self.needed(name, records)) if predictor.design else {}
+            if predictor.design is not None:
+                rows = records if name == "initial" else extended
+                inputs |= predictor.inputs(rows, np.append(self.needed(name, records), rows.age[n_rows:] >= 0))
+                if rows is not records:
+                    inputs[f"{name}_row"], inputs[f"{name}_cycle"] = np.split(inputs[f"{name}_row"], [n_rows])
         return inputs
+
+    def _cycles(self, records: Records) -> Cycles:
+        return Cycles.of_first_rows(records, self.covariates, self.periodic)
 
     def durations(self, records: Records) -> Array:
         """How long an episode that began at the first row has lasted at each row."""

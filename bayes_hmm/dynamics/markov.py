@@ -11,7 +11,16 @@ from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import FROM_STATE, TO_STATE, Bools, Floats
 from bayes_hmm.chains.constant import ConstantDynamics
 from bayes_hmm.data.records import Records
-from bayes_hmm.dynamics.base import Dynamics, Transitions, count_moves, transition_effects
+from bayes_hmm.dynamics.base import (
+    CYCLE_LENGTHS,
+    CYCLE_PLACES,
+    CYCLE_START,
+    Dynamics,
+    Transitions,
+    count_moves,
+    transition_effects,
+)
+from bayes_hmm.likelihood.cycles import periodic_law
 from bayes_hmm.likelihood.hmm import MARKOV, markov_arrays
 from bayes_hmm.likelihood.small_matrices import stationary
 from bayes_hmm.parameters.predictors import BindingContext
@@ -29,9 +38,19 @@ class MarkovDynamics(Dynamics):
         matrix = replace(matrix, scale=2.0 * len(allowed))
         self._add(matrix, transition_effects(transitions, context.states, allowed), context)
 
+    @property
+    def starts_in_cycle(self) -> bool:
+        return self.stationary and bool(self.periodic)
+
     def arrays(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
         stack, index = self._stack("transition", values, data)
-        initial = stationary(self._first_rows(stack, index, data)) if self.stationary else self._initial(values, data)
+        if self.starts_in_cycle:
+            laws = periodic_law(stack, data["transition_cycle"], data[CYCLE_LENGTHS], data[CYCLE_PLACES])
+            initial = laws[data[CYCLE_START]]
+        elif self.stationary:
+            initial = stationary(self._first_rows(stack, index, data))
+        else:
+            initial = self._initial(values, data)
         return markov_arrays(None, initial, stack, data["lengths"], index)
 
     def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:

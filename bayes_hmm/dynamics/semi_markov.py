@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,24 @@ import pytensor.tensor as pt
 
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats, Ints
-from bayes_hmm.chains.constant import ConstantDynamics
+from bayes_hmm.chains.constant import ConstantDynamics, recurrent_states
+from bayes_hmm.data.cycles import Cycles, too_long
 from bayes_hmm.data.records import Records
 from bayes_hmm.dwell.drawn import DrawnDwell
 from bayes_hmm.dwell.hazard_table import DwellTable
 from bayes_hmm.dwell.laws import MAX_AGES, DwellLaw
-from bayes_hmm.dynamics.base import Dynamics, Transitions, count_moves, transition_effects
+from bayes_hmm.dynamics.base import (
+    CYCLE_LENGTHS,
+    CYCLE_PLACES,
+    CYCLE_START,
+    Dynamics,
+    Transitions,
+    count_moves,
+    transition_effects,
+)
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood import hazards
+from bayes_hmm.likelihood.cycles import periodic_ages
 from bayes_hmm.likelihood.hsmm import SEMI_MARKOV, semi_markov_arrays
 from bayes_hmm.likelihood.small_matrices import stationary
 from bayes_hmm.parameters.predictors import BindingContext
@@ -26,7 +37,10 @@ from bayes_hmm.parameters.simplex import Simplex
 
 NAMED_STARTS = ("equilibrium", "entry")
 LIMITS, FIRST_AGES, ENTRY_OF_ROW = "dwell_limits", "dwell_first_ages", "dwell_entry_of_row"
+ENTRY_OF_STEP = "dwell_entry_of_cycle_step"
 FIRST_LIMIT = 24
+_MOST_EXITS = 100_000_000
+"""A cycle needs a table of when episodes end, by state and by the phases of their first and last steps."""
 
 
 class SemiMarkovDynamics(Dynamics):
@@ -70,11 +84,38 @@ class SemiMarkovDynamics(Dynamics):
         """A last row's hazard says how long its episode will go on."""
         return np.ones(records.n_rows, dtype=bool) if name.startswith("dwell_") else super().needed(name, records)
 
+    @cached_property
+    def recurrent(self) -> Bools:
+        """The states whose episodes keep coming in the long run."""
+        return recurrent_states(self.pattern) & self.pattern.any(axis=1)  # type: ignore[no-any-return]
+
+    @property
+    def starts_in_cycle(self) -> bool:
+        return bool(self.periodic and (self.recurrent.any() if self.stationary else self.start == "equilibrium"))
+
+    def require_cycle(self, cycles: Cycles) -> Cycles:
+        if cycles.steps > (most := int((_MOST_EXITS / len(self.pattern)) ** 0.5)):
+            raise too_long(cycles.clocks, f"it repeats after {cycles.steps:,} steps, and this HSMM's limit is {most:,}")
+        return cycles
+
+    def _cycles(self, records: Records) -> Cycles:
+        """Given its age, the first episode began so many steps before the first row."""
+        cycles = self.require_cycle(super()._cycles(records))
+        if self.start in NAMED_STARTS:
+            return cycles
+        phase = cycles.place % cycles.steps
+        return replace(cycles, place=cycles.place - phase + (phase - self._first_ages(records) + 1) % cycles.steps)
+
     def inputs(self, records: Records) -> dict[str, Any]:
         inputs = super().inputs(records)
         if self._varying:
-            rows = np.stack([inputs.pop(f"{name}_row") for name in self._varying])
-            entries, inputs[ENTRY_OF_ROW] = np.unique(rows, axis=1, return_inverse=True)
+            parts = ("row", "cycle") if self.starts_in_cycle else ("row",)
+            rows = np.stack(
+                [np.concatenate([inputs.pop(f"{name}_{part}") for part in parts]) for name in self._varying]
+            )
+            entries, index = np.unique(rows, axis=1, return_inverse=True)
+            inputs[ENTRY_OF_ROW] = index[: records.n_rows]
+            inputs |= {ENTRY_OF_STEP: index[records.n_rows :]} if self.starts_in_cycle else {}
             inputs |= {f"{name}_entries": own for name, own in zip(self._varying, entries, strict=True)}
         oldest = 0
         if self.start not in NAMED_STARTS:
@@ -111,16 +152,32 @@ class SemiMarkovDynamics(Dynamics):
         def first(stack: Tensor, varies: Any) -> Tensor:
             return self._first_rows(stack, index if varies else None, data)
 
-        if self.stationary:
+        start: Any = self.start
+        if self.starts_in_cycle:
+            initial, start = self._in_cycle(logits, jump, ages, data)
+            initial = initial if self.stationary else self._initial(values, data)
+        elif self.stationary:
             flows = first(jump, "jump" in self._varying)
             lasting = first(mean, self.varying_hazards)[..., None]
             initial = stationary(flows / lasting if self.start == "equilibrium" else flows)
         else:
             initial = self._initial(values, data)
-        start: Any = self.start
-        if start not in NAMED_STARTS:
+        if self.start not in NAMED_STARTS and not self.starts_in_cycle:
             initial, start = self._given_ages(initial, first(logits, self.varying_hazards), ages, data[FIRST_AGES])
         return semi_markov_arrays(None, initial, jump, logits, data["lengths"], index, start, self._end, ages)
+
+    def _in_cycle(self, logits: Tensor, jump: Tensor, ages: Tensor, data: Mapping[str, Tensor]) -> tuple[Tensor, Any]:
+        """The periodically stationary distributions of the first state and of its age."""
+        entries, lengths, places = data[ENTRY_OF_STEP], data[CYCLE_LENGTHS], data[CYCLE_PLACES]
+        weights = periodic_ages(logits, jump, ages, self.recurrent, entries, lengths, places)[data[CYCLE_START]]
+        by_state = (weights.sum(axis=-1) if self.start == "equilibrium" else weights[..., 0]) + 1e-300
+        initial = by_state * self.recurrent / (by_state * self.recurrent).sum(axis=-1, keepdims=True)
+        if self.start in NAMED_STARTS:
+            return initial, weights / by_state[..., None] if self.start == "equilibrium" else self.start
+        first, since, steps = places[data[CYCLE_START]][:, None, None], pt.arange(logits.shape[-1]), lengths[0]
+        entry = pt.minimum(entries[first - first % steps + (first + since) % steps], logits.shape[0] - 1)
+        along = logits[entry, np.arange(len(self.pattern))[:, None], pt.minimum(since, ages[:, None] - 1)]
+        return self._given_ages(initial, along, pt.zeros_like(ages) + logits.shape[-1], data[FIRST_AGES])
 
     def _given_ages(self, initial: Tensor, logits: Tensor, ages: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
         """The distributions of the first state and age, given the age.

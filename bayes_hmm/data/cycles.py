@@ -1,0 +1,126 @@
+"""Whole turns of the periodic clocks, step by step, and the place in them at which each sequence starts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.arrays import Floats, Ints
+from bayes_hmm.data.clocks import Clock
+from bayes_hmm.data.records import Records
+from bayes_hmm.errors import DataError
+
+MAX_STEPS, MAX_ROWS = 100_000, 2_000_000
+_SLIP = 1e-6
+"""The share of a turn by which a clock may miss its start at the end of a cycle."""
+_DIGITS = 9
+
+
+def too_long(clocks: Mapping[str, Clock], problem: str) -> DataError:
+    turns = " and ".join(f"{name!r}, which turns in {clock.cycle:,.8g} steps" for name, clock in clocks.items())
+    slowest = max(clocks, key=lambda name: clocks[name].cycle or 0)
+    return DataError(
+        f"Cannot follow the cycle of {turns}: {problem}. To hold a slow clock at its first value, give the model "
+        f"clocks={{{slowest!r}: 0}}."
+    )
+
+
+def cycle_steps(clocks: Mapping[str, Clock]) -> int:
+    """The fewest steps after which all the clocks read the same again, such as 1,461 for a year of 365.25 days."""
+    turns = np.arange(1, MAX_STEPS + 1)[:, None] / np.array([clock.cycle for clock in clocks.values()])
+    whole = ((np.abs(turns - np.rint(turns)) < _SLIP) & (turns > 0.5)).all(axis=1)
+    if not whole.any():
+        raise too_long(clocks, f"it does not repeat within {MAX_STEPS:,} steps. A rounder period or rate may")
+    return int(whole.argmax()) + 1
+
+
+def readings(clock: Clock, start: Floats, elapsed: Floats) -> Floats:
+    """As `clock.after`, without the last digits, which could put 6:00 on the wrong side of I(hour >= 6)."""
+    return np.round(clock.after(start, elapsed), _DIGITS)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Cycles:
+    """Rows that differ only by whole steps of the `clocks` lie on one cycle, and share its work.
+
+    Each cycle has so many `steps`, the other covariates of its `source` row, and clocks that begin at its `origin`
+    (cycles, clocks). With the cycles laid end to end, each row has its `place`.
+    """
+
+    clocks: Mapping[str, Clock]
+    steps: int
+    source: Ints
+    origin: Floats
+    place: Ints
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, clocks: Mapping[str, Clock]) -> Self:
+        steps, periods = cycle_steps(clocks), np.array([clock.period for clock in clocks.values()])
+        starts, start_of_row = np.unique(table[list(clocks)].to_numpy(dtype=float), axis=0, return_inverse=True)
+        rates, scale = np.array([clock.rate for clock in clocks.values()]), 10**7
+
+        def keys(values: Floats) -> list[tuple[int, ...]]:
+            return list(map(tuple, (np.rint(np.nan_to_num(values / periods) * scale) % scale).tolist()))
+
+        def require_room(n_cycles: int) -> None:
+            if n_cycles * steps > MAX_ROWS:
+                raise too_long(
+                    clocks,
+                    f"it has {steps:,} steps and is needed {n_cycles:,} times or more, and the limit is {MAX_ROWS:,} "
+                    "steps in all. Round the covariates so that fewer starts differ",
+                )
+
+        met: dict[tuple[int, ...], tuple[int, int]] = {}
+        for number, key in enumerate(wanted := keys(starts)):
+            if key not in met:
+                require_room(len(met) // steps + 1)
+                turn = keys(starts[number] + rates * np.arange(steps)[:, None])
+                for phase, later in enumerate(turn):
+                    met.setdefault(later, (number, phase))
+        origin, phase = np.array([met[key] for key in wanted])[start_of_row].T
+        others = [pd.factorize(table[name])[0] for name in table if name not in clocks]
+        _, source, cycle = np.unique(np.column_stack([*others, origin]), True, True, axis=0)
+        require_room(len(source))
+        return cls(clocks, steps, source, starts[origin[source]], cycle * steps + phase)
+
+    @classmethod
+    def of_first_rows(cls, records: Records, covariates: Sequence[str], clocks: Mapping[str, Clock]) -> Self:
+        """The cycles on which the sequences start."""
+        rows = records.frame_rows[records.starts]
+        table = {
+            name: records.numbers(name)[records.starts]
+            if name in clocks or name in records.filled
+            else records.column(name).array[rows]
+            for name in covariates
+        }
+        return cls.of(pd.DataFrame(table), clocks)
+
+    @property
+    def lengths(self) -> Ints:
+        return np.full(len(self.source), self.steps)
+
+    def columns(self) -> dict[str, Floats]:
+        """Each clock at every step of the cycles."""
+        return {
+            name: readings(clock, origin[:, None], np.arange(self.steps, dtype=float)).ravel()
+            for (name, clock), origin in zip(self.clocks.items(), self.origin.T, strict=True)
+        }
+
+    def after(self, records: Records) -> Records:
+        """The records whose first rows gave these cycles, followed by each cycle as one more sequence."""
+        rows = np.append(np.arange(records.n_rows), np.repeat(records.starts[self.source], self.steps))
+        filled = {name: values[rows] for name, values in records.filled.items()}
+        for name, values in self.columns().items():
+            filled[name] = np.append(own := records.numbers(name), _as_in(own, values))
+        sequences = records.sequences.append(records.sequences[self.source])
+        lengths = np.append(records.lengths, self.lengths)
+        return replace(records, order=records.frame_rows[rows], lengths=lengths, sequences=sequences, filled=filled)
+
+
+def _as_in(data: Floats, values: Floats) -> Floats:
+    """The values, with the data's own last digits where they occur there, so that both share a row of the design."""
+    seen = np.unique(data)
+    nearest = seen[np.minimum(np.searchsorted(seen, values - 10.0**-_DIGITS), len(seen) - 1)]
+    return np.where(np.abs(nearest - values) <= 10.0**-_DIGITS, nearest, values)

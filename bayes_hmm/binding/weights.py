@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.arrays import Bools, Floats
+from bayes_hmm.arrays import Floats
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.frames import folded
@@ -29,15 +29,8 @@ def as_copies(bound: BoundModel, observed: Observed, name: str, *, new_ids: bool
     Copies keep their label in `records.sequences`. In the frame they have a weight of 1, and ids of their own unless
     a formula reads the ids. A job that reads such a frame back needs `new_ids`.
     """
-    return design_as_copies(bound, observed, None, name, new_ids=new_ids)[0]
-
-
-def design_as_copies(
-    bound: BoundModel, observed: Observed, new: Bools | None, name: str, *, new_ids: bool
-) -> tuple[Observed, Bools | None]:
-    """`as_copies`, with the rows that are `new`."""
     if observed.weights is None or (observed.weights == 1).all():
-        return observed, new
+        return observed
     assert isinstance(bound, BoundParts)
     reader, weights = bound.reader, observed.weights
     has_ids = reader.sequence is not None and not reader.among(reader.sequence, reader.covariates)
@@ -51,7 +44,7 @@ def design_as_copies(
             f"{name} makes a copy of a sequence for each unit of its weight, but {obstacle}. To count each sequence "
             f"once, use data without the column {reader.weights!r}."
         )
-    records, rows = copied(observed.records, np.rint(weights).astype(np.int64))
+    records = copied(observed.records, np.rint(weights).astype(np.int64))
     columns: dict[Any, Any] = {reader.weights: 1.0}
     if has_ids:
         labels = pd.Series(records.sequences.astype(str))
@@ -60,10 +53,18 @@ def design_as_copies(
     spelling = {folded(column): column for column in records.frame.columns}
     for column, values in columns.items():
         records.frame[column if column in records.frame else spelling.get(folded(column), column)] = values
-    new = None if new is None else new[rows]
-    copies = bound.observe(records, new)
+    copies = bound.observe(records)
     limits = {LIMITS: observed.inputs[LIMITS]} if LIMITS in observed.inputs else {}
-    return replace(copies, inputs=copies.inputs | limits, weights=None), new
+    return replace(copies, inputs=copies.inputs | limits, weights=None)
+
+
+def design_to_simulate(bound: BoundParts, n: Any, like: Any) -> tuple[Any, Any]:
+    """The `n` and `like` of a simulation, with the copies that the weights in `like` call for."""
+    if like is None:
+        return n, like
+    template, columns = bound.template(n, like)[0], bound.reader.frame(like).columns
+    copies = as_copies(bound, template, "simulate", new_ids=True).records.frame
+    return None, copies.drop(columns=[name for name in template.records.frame if name not in columns])
 
 
 def _obstacle(observed: Observed, weights: Floats) -> str | None:

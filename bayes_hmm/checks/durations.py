@@ -16,6 +16,7 @@ from bayes_hmm._backend.linking import MAX_STATES
 from bayes_hmm.arguments import brief
 from bayes_hmm.arrays import STATE, Array, Floats, Ints, Seed
 from bayes_hmm.binding.base import BoundModel, Observed
+from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.checks.discrepancy import PART, PARTS, STATISTIC, Check, bands, compare, replicates, widening
 from bayes_hmm.data.frames import folded
@@ -164,6 +165,7 @@ def check_durations(
         raise ValueError(f"decoder must be one of {list(_DECODERS)}, or a function from a data frame to states.")
     if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())) or {*statistics} & {*_NAMES}:
         raise ValueError(f"statistics must map names other than {_NAMES} to functions of an array of run lengths.")
+    observed = as_copies(bound, observed, "check_durations")
     rule = _Rule(decoder, bound, observed) if callable(decoder) else None
     labels = bound.states if rule is None else rule.labels
     edges = widening(int(observed.records.lengths.max()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,9 @@ import xarray as xr
 
 from bayes_hmm.arrays import Floats, Ints, Seed
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.checks.discrepancy import PART, PARTS, STATISTIC, Check, bands, compare, misfit, replicates, widening
+from bayes_hmm.checks.serial import BEYOND, autocorrelation, cycles
 from bayes_hmm.errors import DataError
 from bayes_hmm.plots.checks import plot_observation_check
 from bayes_hmm.results.columns import VALUE, Column, columns_of
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 _LEVELS = {"min": 0, "q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95, "max": 1}
 _TABLED_LAGS = (1, 2, 5, 10, 27, 97)
 _LONGEST_LAG = 100
+_LAGS_A_CYCLE = 24
 _MOST_CORRELATED = 10
 
 
@@ -43,7 +46,8 @@ class ObservationCheck(Check):
         The number of replicated records.
     curves : dict
         A Dataset for each column, with its `distribution` (value, part) and `autocorrelation` (lag, part). The parts
-        are the first four columns of `table`.
+        are the first four columns of `table`. The lags reach past the model's cycles, and past a day if the times are
+        dates.
     """
 
     curves: dict[Hashable, xr.Dataset]
@@ -64,23 +68,21 @@ class ObservationCheck(Check):
         return plot_observation_check(self.curves, axes)
 
 
-def autocorrelation(features: Floats, age: Ints, lags: Ints) -> Floats:
-    """Of vectors (rows, features), over the pairs of rows that are in one sequence and not missing.
-
-    Of a category's indicators this is the excess chance of a repeat, and of cosine and sine a circular correlation.
-    """
-    seen = ~np.isnan(features[:, 0])
-    centred = np.where(seen[:, None], features - features[seen].mean(axis=0), 0.0)
-    result = np.empty(len(lags))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for i, lag in enumerate(lags):
-            paired = seen[lag:] & seen[:-lag] & (age[lag:] >= lag)
-            later = centred[lag:] if paired.all() else centred[lag:] * paired[:, None]
-            result[i] = np.vdot(later, centred[:-lag]) / np.count_nonzero(paired)
-        return result / (np.vdot(centred, centred) / seen.sum())  # type: ignore[no-any-return]
+class _Lags(NamedTuple):
+    drawn: Ints
+    tabled: set[int]
 
 
-def _describe(column: Column, y: Floats, age: Ints, lags: Ints) -> tuple[dict[str, float], Floats, Floats]:
+def _lags(longest: int, periods: list[float]) -> _Lags:
+    """Short lags, and evenly spaced ones through each cycle. The table has half a turn of each, and a whole one."""
+    short = widening(min(max(longest // 4, 10), _LONGEST_LAG))[:-1]
+    turns = np.arange(1, BEYOND * _LAGS_A_CYCLE + 1) / _LAGS_A_CYCLE
+    drawn = np.union1d(short, np.ceil(np.outer(periods, turns) - 0.5).astype(np.int64))
+    tabled = {*np.intersect1d(short, _TABLED_LAGS), *np.ceil(np.outer(periods, [0.5, 1]) - 0.5).flat}
+    return _Lags(drawn[(drawn >= 1) & (drawn < longest)], {int(lag) for lag in tabled})
+
+
+def _describe(column: Column, y: Floats, age: Ints, lags: _Lags) -> tuple[dict[str, float], Floats, Floats]:
     """The statistics, the share in each bin and the autocorrelation of values that are not all missing."""
     seen = ~np.isnan(y)
     present = y[seen]
@@ -100,8 +102,8 @@ def _describe(column: Column, y: Floats, age: Ints, lags: Ints) -> tuple[dict[st
         quantiles = np.sort(present)[np.rint(np.multiply(list(_LEVELS.values()), len(present) - 1)).astype(int)]
         statistics = {"mean": present.mean(), "sd": present.std(), **dict(zip(_LEVELS, quantiles, strict=True))}
         statistics |= {} if column.smooth else {"zeros": np.mean(present == 0)}
-    correlations = autocorrelation(features, age, lags)
-    statistics |= {f"acf {lag}": r for lag, r in zip(lags, correlations, strict=True) if lag in _TABLED_LAGS}
+    correlations = autocorrelation(features, age, lags.drawn)
+    statistics |= {f"acf {lag}": r for lag, r in zip(lags.drawn, correlations, strict=True) if lag in lags.tabled}
     return statistics, shares, correlations
 
 
@@ -112,13 +114,13 @@ def _correlation(x: Floats, y: Floats) -> float:
         return float(x @ y / np.sqrt(x @ x) / np.sqrt(y @ y))
 
 
-def _measure(observed: Observed, columns: list[Column], lags: Ints) -> tuple[dict[Any, float], list[Any]]:
+def _measure(observed: Observed, columns: list[Column], lags: _Lags) -> tuple[dict[Any, float], list[Any]]:
     """Statistics by (column, name), and each column's two curves."""
     statistics: dict[Any, float] = {}
     values, curves = [column.of(observed.values) for column in columns], []
     for column, y in zip(columns, values, strict=True):
         if np.isnan(y).all():  # a replicate in which nobody lived to be measured
-            curves.append([np.full(column.n_bins, np.nan), np.full(len(lags), np.nan)])
+            curves.append([np.full(column.n_bins, np.nan), np.full(len(lags.drawn), np.nan)])
             continue
         own, *curve = _describe(column, y, observed.records.age, lags)
         statistics |= {(column.name, name): value for name, value in own.items()}
@@ -130,11 +132,11 @@ def _measure(observed: Observed, columns: list[Column], lags: Ints) -> tuple[dic
 
 
 def check_observations(draws: Draws, observed: Observed, n: int, seed: Seed) -> ObservationCheck:
+    observed = as_copies(draws.bound, observed, "check_observations")
     columns = columns_of(draws.bound, observed)
     if not columns:
         raise DataError("There are no emitted values to check. For states that are known, use check_durations().")
-    longest = int(observed.records.lengths.max())
-    lags = widening(min(max(longest // 4, 10), longest - 1, _LONGEST_LAG))[:-1]
+    lags = _lags(int(observed.records.lengths.max()), cycles(draws.bound, observed))
     real, real_curves = _measure(observed, columns, lags)
     measured = replicates(
         draws, observed, n, lambda _, r, __: _measure(r, columns, lags), "Checking observations", seed
@@ -157,7 +159,7 @@ def check_observations(draws: Draws, observed: Observed, n: int, seed: Seed) -> 
             bins = {VALUE: column.labels[: len(shares)]}
         curves[column.name] = xr.Dataset(
             {"distribution": ((VALUE, PART), shares), "autocorrelation": (("lag", PART), correlations)},
-            bins | {"lag": lags, PART: PARTS},
+            bins | {"lag": lags.drawn, PART: PARTS},
         )
     method = "The autocorrelation (acf) at a lag uses the pairs of rows that are in one sequence and not missing."
     return ObservationCheck(table, p_value, n, "observations", method, _advice(table), curves)

@@ -8,6 +8,7 @@ from scipy import stats
 
 from bayes_hmm.arrays import Floats
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.weights import row_weights
 from bayes_hmm.checks.diagnosis import Finding
 from bayes_hmm.checks.residuals import residuals
 from bayes_hmm.results.draws import Draw, Draws
@@ -28,25 +29,29 @@ def state_findings(draws: Draws, observed: Observed) -> Iterator[Finding]:
         return
     draws = draws.thin(int(np.clip(_WORK // (n_rows * len(states) ** 2), 8, 200)))
     average, occupancy, distance = np.zeros((n_rows, len(states))), [], []
-    for smoothed, apart in draws.map(_describe, observed, "Diagnosing"):
+    weights = row_weights(observed)
+    for smoothed, apart in draws.map(lambda draw: _describe(draw, weights), observed, "Diagnosing"):
         average += smoothed / len(draws)
-        occupancy.append(smoothed.sum(axis=0))
+        occupancy.append(weights @ smoothed)
         distance.append(apart)
     rows = np.median(occupancy, axis=0)
     outliers = dict(_outliers(draws, observed, average))
     yield from outliers.values()
-    if spare := [found for k, *found in _spare(states, average, rows, np.array(distance)) if k not in outliers]:
+    idle = _spare(states, average, rows, weights.sum(), np.array(distance))
+    if spare := [found for k, *found in idle if k not in outliers]:
         advice = "Deal with the outlying values first, and fit again." if outliers else _advice(draws, observed)
         yield from (Finding(kind, message, advice) for kind, message in spare)
     yield from _ties(draws, observed, average)
 
 
-def _spare(states: pd.Index, average: Floats, rows: Floats, distance: Floats) -> Iterator[tuple[int, str, str]]:
+def _spare(
+    states: pd.Index, average: Floats, rows: Floats, total: float, distance: Floats
+) -> Iterator[tuple[int, str, str]]:
     """The states that the fit makes no use of, each with the kind of finding and its message."""
     unused = (average.max(axis=0) < 0.5) | ((rows < 1) & (average.max(axis=0) < 0.9))
-    for k in np.flatnonzero(unused & (len(average) > 2 * len(states))):
+    for k in np.flatnonzero(unused & (total > 2 * len(states))):
         message = (
-            f"State {states[k]} is unused: it holds about {rows[k]:.0f} of the {len(average)} rows, and none of them "
+            f"State {states[k]} is unused: it holds about {rows[k]:.0f} of the {total:.0f} rows, and none of them "
             "clearly. Its parameters reflect the prior or copy another state's."
         )
         yield int(k), "unused_state", message
@@ -66,7 +71,7 @@ def _advice(draws: Draws, observed: Observed) -> str:
     """A spare state is one too many only if the others explain the data. If they do not, it had work to do."""
     try:
         found = residuals(draws.thin(8), observed, 0)
-    except (ValueError, NotImplementedError):  # these emissions have no residuals
+    except (ValueError, NotImplementedError):  # these emissions, or these weights, have no residuals
         return "Fit again with more starts. If no higher mode turns up, these data do not need the state."
     for column, z in found.values.items():
         z, lag_1 = z.dropna(), found.autocorrelation.loc[1, column]
@@ -85,8 +90,9 @@ def _advice(draws: Draws, observed: Observed) -> str:
 
 def _outliers(draws: Draws, observed: Observed, average: Floats) -> Iterator[tuple[int, Finding]]:
     """The states that hold nothing but a few rows which no other state could have produced."""
-    bound, held = draws.bound, (average > 0.5).sum(axis=0)
-    few = (held >= 1) & (held <= min(_FEW_ROWS, len(average) / 20)) & (average.sum(axis=0) < held + 2)
+    bound, weights = draws.bound, row_weights(observed)
+    held = weights @ (average > 0.5)
+    few = (held > 0) & (held <= min(_FEW_ROWS, weights.sum() / 20)) & (weights @ average < held + 2)
     for k in np.flatnonzero(few):
         rows = np.flatnonzero(average[:, k] > 0.5)
         log_emission = bound.evaluate(draws[0], observed)[1][rows]
@@ -103,11 +109,11 @@ def _outliers(draws: Draws, observed: Observed, average: Floats) -> Iterator[tup
             yield int(k), finding
 
 
-def _describe(draw: Draw) -> tuple[Floats, Floats]:
+def _describe(draw: Draw, weights: Floats) -> tuple[Floats, Floats]:
     """The smoother, and how far apart each two states' emissions are on the rows that they hold."""
     smoothed = draw.hidden.smooth(draw.log_emission)
     some = slice(None, None, 1 + len(smoothed) // _ROWS_COMPARED)
-    p, log_emission = smoothed[some], draw.log_emission[some]
+    p, log_emission = weights[some, None] * smoothed[some], draw.log_emission[some]
     p = p * (log_emission != 0).any(axis=1, keepdims=True)
     with np.errstate(invalid="ignore"):
         contrast = np.array(
@@ -121,17 +127,19 @@ def _describe(draw: Draw) -> tuple[Floats, Floats]:
 
 
 def _ties(draws: Draws, observed: Observed, smoothed: Floats) -> Iterator[Finding]:
+    counted = row_weights(observed)[:, None] * smoothed
     for column in draws.bound.continuous:
         y = observed.values[column]
         seen = ~np.isnan(y)
-        distinct, codes, counts = np.unique(y[seen], return_inverse=True, return_counts=True)
-        for state, weights in zip(draws.bound.states, smoothed[seen].T, strict=True):
+        distinct, codes = np.unique(y[seen], return_inverse=True)
+        counts = np.bincount(codes, row_weights(observed)[seen])
+        for state, weights in zip(draws.bound.states, counted[seen].T, strict=True):
             held = np.bincount(codes, weights, len(distinct))
             if held.max(initial=0) > max(2.5, 0.9 * held.sum()):
                 top = np.argmax(held)
                 yield Finding(
                     "tied_values",
-                    f"State {state} has collapsed onto the {counts[top]} tied values of {column!r} that equal "
+                    f"State {state} has collapsed onto the {counts[top]:.0f} tied values of {column!r} that equal "
                     f"{distinct[top]:g}, so its spread is set by the prior and not by the data.",
                     "If they code for missing, make them NaN; if they are real, use a Hurdle or a discrete emission.",
                 )

@@ -10,6 +10,8 @@ from scipy.special import ndtri
 
 from bayes_hmm.arrays import Floats, Seed
 from bayes_hmm.binding.base import BoundModel, Observed
+from bayes_hmm.binding.weights import as_copies
+from bayes_hmm.checks.serial import BEYOND, at_every_lag, cycles
 from bayes_hmm.plots.calibration import plot_residuals
 from bayes_hmm.results.draws import Draw, Draws
 from bayes_hmm.results.states import row_labels
@@ -27,13 +29,16 @@ class Residuals:
     Attributes
     ----------
     values : pandas.DataFrame
-        A column for each observed one, with your rows in their order. It is NaN where a value is missing.
+        A column for each observed one, with your rows in their order. It is NaN where a value is missing. With
+        `weights`, a row comes once for each copy of its sequence.
     autocorrelation : pandas.DataFrame
-        The same columns, with a row for each lag from 1 to 20.
+        The same columns, with a row for each lag from 1 to 20. The lags go further where that is needed to reach past
+        the model's longest cycle, or past a day if the times are dates.
     """
 
     values: pd.DataFrame
     autocorrelation: pd.DataFrame
+    _pairs: pd.DataFrame
 
     def plot(self, axes: Any = None) -> "Figure":
         """Draw a QQ plot and the autocorrelations of each column, with pointwise 95% bands.
@@ -48,7 +53,7 @@ class Residuals:
         matplotlib.figure.Figure
             The figure that was drawn on.
         """
-        return plot_residuals(self.values, self.autocorrelation, axes)
+        return plot_residuals(self.values, self.autocorrelation, self._pairs, axes)
 
     def __repr__(self) -> str:
         table = self.values.agg(["count", "mean", "std", "skew", "kurt"]).T.assign(lag_1=self.autocorrelation.loc[1])
@@ -72,6 +77,7 @@ def _ends(bound: BoundModel, name: Hashable, y: Floats) -> tuple[Floats, ...]:
 
 def residuals(draws: Draws, observed: Observed, seed: Seed) -> Residuals:
     """The normal quantile of P(Y_t <= y_t | earlier rows), drawn evenly across the jump where y_t has mass."""
+    observed = as_copies(draws.bound, observed, "residuals")
     bound, records, rng = draws.bound, observed.records, np.random.default_rng(seed)
     columns = [name for name in bound.emitted if observed.values[name].ndim == 1]
     if not columns:
@@ -96,7 +102,8 @@ def residuals(draws: Draws, observed: Observed, seed: Seed) -> Residuals:
     low, high = draws.mean(probabilities, observed, "Residuals").transpose(1, 2, 0)
     z = ndtri(np.clip(low + rng.random(low.shape) * (high - low), 1e-16, 1 - 1e-16))
     z[~np.column_stack([scored[name] for name in columns])] = np.nan
-    ordered = pd.DataFrame(z, columns=columns)
-    lags = {lag: ordered.corrwith(ordered.groupby(records.sequence_of_row).shift(lag)) for lag in range(1, _LAGS + 1)}
+    reach = min(int(np.ceil(BEYOND * max(cycles(bound, observed), default=0))), int(records.lengths.max()) - 1)
+    lags = pd.RangeIndex(1, max(_LAGS, reach) + 1, name="lag")
+    correlations, pairs = np.transpose([at_every_lag(column, records, len(lags)) for column in z.T], (1, 2, 0))
     values = pd.DataFrame(z[records.positions], row_labels(records), columns)
-    return Residuals(values, pd.DataFrame(lags).T.rename_axis("lag"))
+    return Residuals(values, pd.DataFrame(correlations, lags, columns), pd.DataFrame(pairs, lags, columns))

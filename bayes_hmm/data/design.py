@@ -148,10 +148,7 @@ class Design:
                 values = records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
             covariates[name] = values = _fill_skipped(values, records)
             if (lacking := needed & np.isnan(values)).any():
-                raise DataError(
-                    f"Covariate {name!r} is missing at {records.describe(int(np.argmax(lacking)))}, where the "
-                    "model needs it. Supply a row with its value, or start a new sequence there."
-                )
+                raise _missing(name, values, lacking, records)
         return covariates, [unseen[name] for name in self.formula.groups]
 
     def _table(self, covariates: dict[str, Floats], rows: Any) -> dict[str, Any]:
@@ -189,6 +186,28 @@ class Design:
             [covariates[name][rows].astype(np.int64) for name in self.formula.groups],
             unseen,
         )
+
+
+def _missing(name: str, values: Floats, lacking: Bools, records: Records) -> DataError:
+    """The error for a covariate that some sequences never give, or else for one that is `lacking` at some rows."""
+    given = np.logical_or.reduceat(~np.isnan(values), records.starts)
+    without = np.flatnonzero(np.logical_or.reduceat(lacking, records.starts) & ~given)
+    if len(without) and len(given) > 1:
+        shown = ", ".join([*map(str, records.sequences[without[:5]]), *["..."] * (len(without) > 5)])
+        return DataError(
+            f"Covariate {name!r} is missing for {len(without):,} of the {len(given):,} sequences ({shown}), on all "
+            "their rows. Impute it several times, fit the model to each completed data set, and join the fits with "
+            "bh.pool. Or drop those sequences, which can bias the result."
+        )
+    row = int(np.argmax(lacking))
+    partly = (
+        " It is given on only some rows of that sequence: if it does not change, repeat it on all of them. Otherwise"
+    )
+    return DataError(
+        f"Covariate {name!r} is missing at {records.describe(row)}, where the model needs it."
+        f"{partly + ' supply' if given[records.sequence_of_row[row]] else ' Supply'} a row with its value, or start a "
+        "new sequence there."
+    )
 
 
 def _refuse_quantities(column: pd.Series, levels: pd.Index) -> None:

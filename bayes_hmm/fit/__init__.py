@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from bayes_hmm.arrays import CHAIN, DRAW, OBS, Seed
+from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.display import Preformatted
 from bayes_hmm.fit.checking import Checking
 from bayes_hmm.fit.decoding import Decoding
@@ -22,6 +24,7 @@ from bayes_hmm.fit.refitting import Refitting
 from bayes_hmm.fit.scoring import Scoring
 from bayes_hmm.parameters.predictors import identifier
 from bayes_hmm.results.overview import overview
+from bayes_hmm.results.scores import pointwise
 from bayes_hmm.results.summary import select, summarise
 from bayes_hmm.saving.writing import ROOT, save
 
@@ -122,6 +125,9 @@ class Fit(Decoding, Describing, Predicting, Checking, Scoring, Labels, Refitting
         It has `posterior`, the sampler's statistics and `observed_data`. Its `log_likelihood` is by sequence, and is
         absent if there is one sequence or the table would be huge. `to_arviz` gives what ArviZ's predictive checks and
         prior sensitivity need.
+
+        With `weights`, `log_likelihood` has an entry for each copy of a sequence, so that `az.loo` leaves out one copy.
+        It is absent if a weight is not whole.
         """
         groups = dict(self._groups)
         if self._fitted is not None:
@@ -129,8 +135,12 @@ class Fit(Decoding, Describing, Predicting, Checking, Scoring, Labels, Refitting
             single = {identifier(name): y for name, y in self._fitted.values.items() if y.ndim == 1}
             columns = {name: (OBS, y[records.positions].copy()) for name, y in single.items()}
             groups["observed_data"] = xr.Dataset({f"{k}_value" if k == OBS else k: v for k, v in columns.items()})
-            if len(records.lengths) > 1 and len(records.lengths) * len(self._all_draws) <= _MOST_STORED_TERMS:
-                groups["log_likelihood"] = self.log_likelihood().to_dataset()
+            counts = sequence_weights(self._fitted)
+            if not (counts % 1).any() and 1 < counts.sum() <= _MOST_STORED_TERMS / len(self._all_draws):
+                copies = np.repeat(np.arange(len(counts)), counts.astype(np.int64))
+                groups["log_likelihood"] = pointwise(self._all_draws, self._fitted, "sequence")[
+                    ..., copies
+                ].to_dataset()
         return xr.DataTree.from_dict(groups)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.arrays import SEQUENCE, Seed
+from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.checks.convergence import sampling_findings
 from bayes_hmm.checks.diagnosis import Diagnosis
 from bayes_hmm.checks.durations import DurationCheck, Statistics, check_durations
@@ -175,7 +176,8 @@ class Checking(FitBase):
             `posterior`, `sample_stats` and `log_prior` are there too.
         """
         self._require("posterior", "to_arviz")
-        bound, observed = self._bound_parts, self._data()
+        bound = self._bound_parts
+        observed = as_copies(bound, self._data(), "to_arviz")
         require_exogenous(bound, observed, "leaving a value out")
         kept = self._draws(max(MOST_TERMS // 4 // observed.records.n_rows, 400) if draws is None else draws)
         groups = predictive_groups(kept, observed, random_seed)

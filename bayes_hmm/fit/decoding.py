@@ -241,7 +241,8 @@ class Decoding(FitBase):
         pandas.DataFrame
             A row for each episode, with its `chain`, `draw`, `sequence`, `state`, `start` and `length`. `start` is a
             time, or the row's label if there is no time column. `length` is in steps, or in visits for a `CTHMM`.
-            `censored_left` and `censored_right` mark episodes that touch an edge of their sequence.
+            `censored_left` and `censored_right` mark episodes that touch an edge of their sequence. With `weights`,
+            each `copy` of a sequence has its own path.
         """
         return episodes(self._draws(draws), self._data(data), random_seed)
 

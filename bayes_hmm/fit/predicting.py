@@ -9,6 +9,8 @@ import xarray as xr
 from bayes_hmm.arguments import COUNT, checked
 from bayes_hmm.arrays import Seed
 from bayes_hmm.binding.cthmm import following
+from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.binding.weights import design_to_simulate
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.results import forecasts
 
@@ -79,7 +81,8 @@ class Predicting(FitBase):
         Returns
         -------
         pandas.DataFrame
-            A frame that `fit` accepts, with the true states in the column `hidden_state`.
+            A frame that `fit` accepts, with the true states in the column `hidden_state`. With `weights`, a
+            sequence is simulated as many times as its weight says, under ids such as "7#1" and with a weight of 1.
 
         Examples
         --------
@@ -94,4 +97,9 @@ class Predicting(FitBase):
         draws = replace(self._all_draws, bound=following(self._bound, follow_up))
         if n is None and like is None:
             like = draws.bound.table(self._data())
-        return forecasts.simulate(draws, n, like, random_seed)
+        if not isinstance(bound := draws.bound, BoundParts) or bound.reader.weights is None:
+            return forecasts.simulate(draws, n, like, random_seed)
+        frame = forecasts.simulate(draws, *design_to_simulate(bound, n, like), random_seed)
+        if not bound.reader.among(bound.reader.weights, frame.columns):
+            frame[bound.reader.weights] = 1.0
+        return frame

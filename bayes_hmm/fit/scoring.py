@@ -9,6 +9,7 @@ import xarray as xr
 from bayes_hmm.arguments import SHARE, checked, one_of
 from bayes_hmm.arrays import Seed
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.weights import as_copies, row_weights
 from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.nuts import SamplerOptions
@@ -30,7 +31,8 @@ class Scoring(FitBase):
         Returns
         -------
         xarray.DataArray
-            (chain, draw, sequence). It is -inf for a sequence that is impossible.
+            (chain, draw, sequence). It is -inf for a sequence that is impossible. With `weights`, each is multiplied by
+            its sequence's weight, so their sum is the log-likelihood that is fitted.
         """
         return states.log_likelihood(self._draws(draws), self._data(data))
 
@@ -57,6 +59,8 @@ class Scoring(FitBase):
         -----
         By row, `se` allows for the dependence between rows. So does the error of a difference in `bh.studies.compare`,
         but not the `dse` of `az.compare`.
+
+        With `weights`, one copy of a row or of a sequence is left out, and `elpd_i` has an entry for each copy.
 
         Examples
         --------
@@ -115,7 +119,8 @@ class Scoring(FitBase):
             The total `elpd`, its standard error `se`, and each row's score.
         """
         settings = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
-        observed, rng = self._data(), np.random.default_rng(random_seed)
+        observed = as_copies(self._bound, self._data(), "leave_future_out", new_ids=True)
+        rng = np.random.default_rng(random_seed)
         table = self._bound_parts.reader.columns(observed.records)
 
         def refit(rows: Any) -> tuple[Draws, Observed]:
@@ -130,10 +135,12 @@ class Scoring(FitBase):
         Returns
         -------
         pandas.Series
-            `log_likelihood`, the number of free `parameters`, `aic` and `bic`. BIC counts the observed rows.
+            `log_likelihood`, the number of free `parameters`, `aic` and `bic`. BIC counts the observed rows, each as
+            many times as its sequence's weight says.
         """
         self._require("mle", "information_criteria")
         size = sum(p.size - p.redundant for p in self._bound_parts.free)
-        loglik, rows = float(self.log_likelihood().sum()), scores.scored_rows(self._all_draws, self._data()).sum()
+        rows = row_weights(self._data()) @ scores.scored_rows(self._all_draws, self._data())
+        loglik = float(self.log_likelihood().sum())
         criteria = {"aic": 2 * size - 2 * loglik, "bic": np.log(rows) * size - 2 * loglik}
         return pd.Series({"log_likelihood": loglik, "parameters": size} | criteria)

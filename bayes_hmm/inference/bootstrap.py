@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.inference.boundary import Boundary
 from bayes_hmm.inference.labelled_draws import posterior_dataset
@@ -48,9 +49,8 @@ def bootstrap(
     require_exogenous(bound, observed, "the bootstrap")
     follow_up = getattr(bound, "follow_up", None)
     identity = fingerprint("bootstrap", model, bound.table(observed), draws.values, starts, follow_up)
-    outcomes, failures = run_replicates(
-        _Refit(model, bound, observed, draws[0], symmetry, starts), n, "Bootstrapping", identity, schedule
-    )
+    refit = _Refit(model, bound, as_copies(bound, observed, "The bootstrap"), draws[0], symmetry, starts)
+    outcomes, failures = run_replicates(refit, n, "Bootstrapping", identity, schedule)
     values = {name: np.array([outcome[name] for outcome in outcomes.values()])[None] for name in bound.variables}
     boundary = Boundary.at(Target(bound, observed), draws[0])
     posterior = posterior_dataset(bound, boundary.spread(values))

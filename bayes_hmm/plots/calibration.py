@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BAND = {"color": "0.88", "linewidth": 0}
-_MOST_POINTS = 2000
+_MOST_POINTS, _MOST_BARS = 2000, 80
 
 
-def plot_residuals(values: pd.DataFrame, autocorrelation: pd.DataFrame, axes: Any = None) -> "Figure":
-    """For each column, on a row of two axes: a normal QQ plot, and the autocorrelation by lag."""
+def plot_residuals(
+    values: pd.DataFrame, autocorrelation: pd.DataFrame, pairs: pd.DataFrame, axes: Any = None
+) -> "Figure":
+    """For each column, on a row of two axes: a normal QQ plot, and the autocorrelation of so many `pairs` by lag."""
     grid, [colour] = grid_of(axes, values.shape[1], 2, squarish=True), state_colours(1)
     for (name, column), (left, right) in zip(values.items(), grid, strict=True):
         z = np.sort(column.dropna().to_numpy())
@@ -27,10 +29,24 @@ def plot_residuals(values: pd.DataFrame, autocorrelation: pd.DataFrame, axes: An
         left.fill_between(expected, *stats.norm.ppf(stats.beta.ppf([[0.025], [0.975]], ranks, n + 1 - ranks)), **_BAND)
         left.plot(expected, z[ranks - 1], ".", color=colour, markersize=3)
         left.set(xlabel="normal quantile", ylabel=literal(f"residual of {name}"))
-        right.axhspan(-1.96 / n**0.5, 1.96 / n**0.5, **_BAND)
-        right.vlines(autocorrelation.index, 0, autocorrelation[name], color=colour, linewidth=2)
-        right.set(xlabel="lag", ylabel="autocorrelation", xticks=autocorrelation.index[4::5])
+        _plot_autocorrelation(right, autocorrelation[name], pairs[name], colour)
     return figure_of(grid[0, 0])
+
+
+def _plot_autocorrelation(ax: Any, correlations: pd.Series, pairs: pd.Series, colour: str) -> None:
+    """A bar for each lag, or a line through many. The wide band of lags with few pairs may leave the frame."""
+    lags, limit = correlations.index.to_numpy(), (1.96 / pairs.where(pairs > 0) ** 0.5).to_numpy()
+    if len(lags) <= _MOST_BARS:
+        ax.vlines(lags, 0, correlations, color=colour, linewidth=min(2, 80 / len(lags)))
+    else:
+        ax.plot(lags, correlations, color=colour, linewidth=0.7)
+    edges, band = np.repeat(lags, 2) + np.tile([-0.5, 0.5], len(lags)), np.repeat(limit, 2)
+    ax.fill_between(edges, -band, band, zorder=0, **_BAND)
+    if (ample := (pairs >= pairs.max() / 16).to_numpy() & correlations.notna().to_numpy()).any():
+        top = 1.1 * max(limit[ample].max(), correlations[ample].abs().max())
+        ax.set_ylim(-top, top)
+    ax.locator_params(axis="x", integer=True)
+    ax.set(xlabel="lag (rows)", ylabel="autocorrelation", xlim=(0, len(lags) + 1))
 
 
 def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":

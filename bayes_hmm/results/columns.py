@@ -51,9 +51,10 @@ class Column:
         places = (y - self.edges[0]) / (self.edges[-1] - self.edges[0]) * n
         return np.where((places >= 0) & (y <= self.edges[-1]), np.minimum(places, n - 1), n).astype(np.int64)
 
-    def shares(self, y: Floats) -> Floats:
+    def shares(self, y: Floats, weights: Floats | None = None) -> Floats:
         """The share of the values, none of them missing, in each bin."""
-        return np.bincount(self.bins(y), minlength=self.n_bins + 1)[:-1] / len(y)
+        counts = np.bincount(self.bins(y), weights, self.n_bins + 1)
+        return counts[:-1] / counts.sum()  # type: ignore[no-any-return]
 
 
 def columns_of(bound: BoundModel, observed: Observed) -> list[Column]:

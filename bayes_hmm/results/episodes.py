@@ -7,7 +7,9 @@ import pandas as pd
 
 from bayes_hmm.arrays import CHAIN, DRAW, SEQUENCE, STATE, Ints, Seed
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.data.records import Records
+from bayes_hmm.data.weights import repeated
 from bayes_hmm.kernels.runs import cut_runs
 from bayes_hmm.results.draws import Draws, check_size
 from bayes_hmm.results.states import named
@@ -29,7 +31,8 @@ def find_runs(path: Ints, starts: Ints) -> Runs:
 
 
 def episodes(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
-    """The runs of one sampled path for each draw."""
+    """The runs of one sampled path for each draw, and for each copy of a sequence."""
+    weights, observed = observed.weights, as_copies(draws.bound, observed, "episodes")
     records, found, total = observed.records, [], 0
     paths = draws.map(
         lambda d: find_runs(d.hidden.sample(d.log_emission, d.rng), records.starts), observed, "Episodes", seed
@@ -40,11 +43,14 @@ def episodes(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
         check_size(_BYTES_AN_EPISODE * total / len(found) * len(draws), "The table of episodes")
     state, start, length = map(np.concatenate, zip(*found, strict=True))
     chain, draw = np.divmod(np.repeat(np.arange(len(draws)), [len(runs.state) for runs in found]), draws.shape[1])
+    sequence = records.sequence_of_row[start]
+    copy = {} if weights is None else {"copy": repeated(np.rint(weights).astype(np.int64))[1][sequence] + 1}
     return pd.DataFrame(
         {
             CHAIN: draws.coords[CHAIN][chain],
             DRAW: draws.coords[DRAW][draw],
-            SEQUENCE: records.sequences[records.sequence_of_row[start]],
+            SEQUENCE: records.sequences[sequence],
+            **copy,
             STATE: named(state, draws.bound.states),
             "start": row_places(records)[start],
             "length": length,

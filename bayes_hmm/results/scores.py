@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,14 @@ from scipy.special import logsumexp
 
 from bayes_hmm.arrays import CHAIN, DRAW, OBS, Bools, Floats, Ints
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.weights import row_weights, sequence_weights
 from bayes_hmm.chains.base import log
-from bayes_hmm.data.records import Records
+from bayes_hmm.data.weights import MAX_COPIED_ROWS, repeated
+from bayes_hmm.errors import DataError
 from bayes_hmm.kernels.rows import scale_emissions
 from bayes_hmm.results.draws import Draw, Draws
 from bayes_hmm.results.lagged_terms import lagged_terms
-from bayes_hmm.results.states import by_draw, log_likelihood, row_labels
+from bayes_hmm.results.states import by_draw, row_labels
 
 MOST_TERMS = 50_000_000
 
@@ -42,18 +44,44 @@ def scored_rows(draws: Draws, observed: Observed) -> Bools:
     return scored  # type: ignore[no-any-return]
 
 
-def time_order(records: Records, kept: Bools) -> Ints:
-    """What puts the terms of the `kept` rows, which come in the caller's order, in order of sequence and time."""
-    return np.argsort(np.arange(records.n_rows)[records.positions][kept[records.positions]])
+@dataclass(frozen=True)
+class Entries:
+    """The entries of a pointwise score: one for each copy of a row or of a sequence, in the caller's order.
+
+    Each is a `share` of the term numbered `term`, since a weight that is not whole is split into equal parts below 1.
+    `order` puts the entries of rows in order of sequence, copy and time.
+    """
+
+    term: Ints
+    share: Floats
+    order: Ints | None
+
+    @classmethod
+    def of(cls, observed: Observed, kept: Bools | None = None) -> Self:
+        """For the `kept` rows, or else for the sequences."""
+        records = observed.records
+        rows = None if kept is None else np.arange(records.n_rows)[records.positions][kept[records.positions]]
+        weights = sequence_weights(observed) if rows is None else row_weights(observed)[rows]
+        counts = np.ceil(weights * (1 - 1e-9))
+        if counts.sum() > max(MAX_COPIED_ROWS, len(counts)):
+            raise DataError(
+                f"With its weights, the score would have {counts.sum():,.0f} terms, and the limit is "
+                f"{MAX_COPIED_ROWS:,}. Compare the results of fit_mle by information_criteria()."
+            )
+        term, copy = repeated(counts.astype(np.int64))
+        order = None if rows is None else np.lexsort((rows[term], copy, records.sequence_of_row[rows[term]]))
+        return cls(term, (weights / counts)[term], order)
 
 
-def sum_error(terms: Floats, order: Ints | None = None) -> float:
+def sum_error(terms: Floats, order: Ints | None = None, share: Floats | None = None) -> float:
     """The standard error of the sum of terms that are independent or, if they have an `order`, a time series.
 
     Autocovariances are summed until a pair of them is not positive (Geyer's initial positive sequence). With the
-    sequences laid end to end, they also take in whatever the rows of one sequence have in common.
+    sequences laid end to end, they also take in whatever the rows of one sequence have in common. A term that is
+    a `share` of a whole one counts as that share of a case.
     """
-    centred = (terms if order is None else terms[order]) - terms.mean()
+    share = np.ones(len(terms)) if share is None else share
+    centred = ((terms - share * terms.sum() / share.sum()) / np.sqrt(share))[slice(None) if order is None else order]
     n, total = len(centred), float(centred @ centred)
     if order is None or n < 4 or not total > 0:
         return float(np.sqrt(total))
@@ -85,10 +113,12 @@ def leave_out_terms(draws: Draws, observed: Observed) -> Callable[[Draw], Floats
 
 
 def pointwise(draws: Draws, observed: Observed, by: str) -> xr.DataArray:
+    """The term of one copy of each row or sequence."""
     if by == "sequence":
-        if len(observed.records.lengths) < 2:
+        if len(observed.records.lengths) < 2 and sequence_weights(observed)[0] <= 1:
             raise ValueError("There is one sequence, so none can be left out. Use by='row'.")
-        return log_likelihood(draws, observed)
+        values = draws.stack(lambda draw: draw.hidden.loglik(draw.log_emission), observed, "Log-likelihoods")
+        return by_draw(values, draws, "log_likelihood", sequence=observed.records.sequences)
     records, terms = observed.records, leave_out_terms(draws, observed)
     kept = scored_rows(draws, observed)[records.positions]
     rows = np.arange(records.n_rows)[records.positions][kept]
@@ -102,17 +132,24 @@ def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
     if not thinned:
         units = observed.records.n_rows if by == "row" else len(observed.records.lengths)
         draws = draws.thin(max(MOST_TERMS // units, 400))
+    entries = Entries.of(observed, scored_rows(draws, observed) if by == "row" else None)
     terms = pointwise(draws, observed, by)
+    counts = np.bincount(entries.term)
+    terms = terms * entries.share[np.cumsum(counts) - 1]
     # A term that no parameter affects needs no reweighting, but smoothing its weights would divide by zero.
     terms = terms + 1e-12 * xr.DataArray(np.random.default_rng(0).random(draws.shape), dims=(CHAIN, DRAW))
-    total = terms.sum(terms.dims[2:])
+    total = terms.dot(xr.DataArray(counts, dims=terms.dims[2:]))
     efficiency = float(arviz_stats.ess(total, method="mean")) / len(draws)
     tree = xr.DataTree.from_dict(
         {"posterior": total.to_dataset(name="total"), "log_likelihood": terms.to_dataset(name="y")}
     )
     result = arviz_stats.loo(tree, pointwise=True, reff=min(efficiency, 1.0))
-    if by == "row":
-        result.se = sum_error(result.elpd_i.values, time_order(observed.records, scored_rows(draws, observed)))
+    if observed.weights is not None:  # the copies of a term have one score, which was worked out once
+        fitted = logsumexp(terms.values, axis=(0, 1)) - np.log(len(draws))
+        result.elpd_i, result.pareto_k = result.elpd_i[entries.term], result.pareto_k[entries.term]
+        result.elpd, result.n_data_points, result.log_weights = float(result.elpd_i.sum()), len(entries.term), None
+        result.p = float(fitted @ counts) - result.elpd
+    result.se = sum_error(result.elpd_i.values, entries.order, entries.share)
     return result
 
 
@@ -172,4 +209,4 @@ def leave_future_out(
     by_row = np.full(records.n_rows, np.nan)
     by_row[coming] = scores
     terms = pd.Series(by_row[records.positions], row_labels(records), name="elpd").dropna()
-    return FutureScore(terms, refits, sum_error(terms.to_numpy(), time_order(records, ~np.isnan(by_row))))
+    return FutureScore(terms, refits, sum_error(terms.to_numpy(), Entries.of(observed, ~np.isnan(by_row)).order))

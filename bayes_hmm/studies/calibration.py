@@ -16,6 +16,7 @@ from bayes_hmm.arguments import check_fit_options, checked, instance
 from bayes_hmm.arrays import STATE, Floats, Seed
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.inference.labelled_draws import posterior_dataset
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.prior_draws import draw_prior
@@ -209,7 +210,8 @@ def calibrate(
     starts = options.pop("starts", None)
     plan = Schedule(random_seed, executor, checkpoint, progressbar)
     truths = draw_prior(source, replicates, np.random.default_rng(plan.random_seed).spawn(1)[0])  # compiles once
-    job = _Replicate(source.bound, source.observed, truths, model, fitted, SamplerOptions(**options), starts)
+    design = as_copies(source.bound, source.observed, "Calibration", new_ids=True)
+    job = _Replicate(source.bound, design, truths, model, fitted, SamplerOptions(**options), starts)
     outcomes, errors = run_replicates(job, replicates, "Calibrating", identity, plan)
     first = next(iter(outcomes.values()))
     coords = {"replicate": list(outcomes), "quantity": first["names"]}

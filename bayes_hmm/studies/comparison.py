@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from bayes_hmm.arguments import SHARE, check_fit_options, checked, one_of
-from bayes_hmm.arrays import Ints, Seed
+from bayes_hmm.arrays import Seed
+from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.errors import DataError
 from bayes_hmm.fit import Fit
 from bayes_hmm.model import Model
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
-from bayes_hmm.results.scores import scored_rows, sum_error, time_order
+from bayes_hmm.results.scores import Entries, scored_rows, sum_error
 from bayes_hmm.results.states import row_labels
 from bayes_hmm.saving.encoding import fingerprint
 
@@ -34,8 +35,11 @@ class _Judge:
         fit = candidate if isinstance(candidate, Fit) else candidate._refit(self.data, rng, **self.settings)
         observed, problems = fit._data(), [finding.kind for finding in fit.diagnose() if finding.problem]
         records = observed.records
-        scored = scored_rows(fit._draws(), observed)[records.positions]
-        units = row_labels(records)[scored] if self.by == "row" else records.sequences
+        scored = scored_rows(fit._draws(), observed)
+        entries = Entries.of(observed, scored if self.by == "row" else None)
+        units = (row_labels(records)[scored[records.positions]] if self.by == "row" else records.sequences)[
+            entries.term
+        ]
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # the table counts high Pareto k
                 loo = fit.loo(self.by)
@@ -52,6 +56,7 @@ class _Judge:
         totals = [np.nansum(y) if name in emitted else np.isfinite(y).sum() for name, y in observed.values.items()]
         outcome = {
             "loo": terms,
+            "loo_share": entries.share,
             "units": np.array(units, dtype=str),
             "data": np.sort(totals),
             "p_loo": np.array(p_loo),
@@ -59,20 +64,20 @@ class _Judge:
             "durations_p": np.array(durations),
             "problems": np.array(", ".join(dict.fromkeys(problems))),
         }
-        if self.by == "row":
-            outcome["loo_order"] = _time_order(fit, 0.0)
+        if entries.order is not None:
+            outcome["loo_order"] = entries.order
         if self.future is not None:
             outcome["future"] = fit.leave_future_out(self.future, random_seed=rng, **self.settings).pointwise.to_numpy()
             outcome["future_order"] = _time_order(fit, self.future)
         return outcome
 
 
-def _time_order(fit: Fit, start: float) -> Ints:
+def _time_order(fit: Fit, start: float) -> Any:
     """What puts the terms of the rows after the share `start` of each sequence, as scores give them, in order."""
     observed = fit._data()
     records = observed.records
     kept = scored_rows(fit._draws(), observed) & (records.age / records.lengths[records.sequence_of_row] >= start)
-    return time_order(records, kept)
+    return Entries.of(observed, kept).order
 
 
 def _identity(candidate: Model | Fit, data: Any) -> list[Any]:
@@ -82,17 +87,18 @@ def _identity(candidate: Model | Fit, data: Any) -> list[Any]:
 
 
 def _was_fitted_to(fit: Fit, data: Any) -> bool:
-    fitted, given = fit._data().values, fit._data(data).values
-    return all(np.array_equal(y, given[name], equal_nan=True) for name, y in fitted.items())
+    fitted, given = fit._data(), fit._data(data)
+    same = all(np.array_equal(y, given.values[name], equal_nan=True) for name, y in fitted.values.items())
+    return same and np.array_equal(sequence_weights(fitted), sequence_weights(given))
 
 
 def _check_same_data(outcomes: Mapping[Any, Outcome]) -> None:
     (first, expected), *others = outcomes.items()
     for name, outcome in others:
-        if not all(np.array_equal(outcome[key], expected[key]) for key in ("units", "data")):
+        if not all(np.array_equal(outcome[key], expected[key]) for key in ("units", "data", "loo_share")):
             raise DataError(
-                f"{name!r} scores other rows or columns than {first!r}, so they cannot be compared. "
-                "With ar=p, the first p rows have no score."
+                f"{name!r} scores other rows or columns than {first!r}, or with other weights, so they cannot be "
+                "compared. With ar=p, the first p rows have no score."
             )
 
 
@@ -103,7 +109,7 @@ def _table(outcomes: Mapping[int, Outcome], scores: list[str]) -> pd.DataFrame:
         differences = terms - terms[np.nan_to_num(terms.sum(axis=1), nan=-np.inf).argmax()]
         table[f"elpd_{score}"], table[f"{score}_diff"] = terms.sum(axis=1), differences.sum(axis=1)
         table[f"{score}_diff_se"] = [
-            sum_error(row, outcome.get(f"{score}_order"))
+            sum_error(row, outcome.get(f"{score}_order"), outcome.get(f"{score}_share"))
             for row, outcome in zip(differences, outcomes.values(), strict=True)
         ]
     for column in ("p_loo", "high_k", "durations_p", "problems"):

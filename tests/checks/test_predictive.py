@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import bayes_hmm as bh
 from bayes_hmm.checks.discrepancy import joint_p_value, p_values
-from bayes_hmm.checks.observations import autocorrelation
+from bayes_hmm.checks.serial import autocorrelation
 
 VALUES = dict(initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.1, 0.9]], y_mu=[0, 3], y_sigma=[1, 1])
 

@@ -225,3 +225,12 @@ def test_a_move_that_its_own_rows_value_drives_is_not_checked_unless_declared_ex
     assert check(exogenous=["x"]).n_replicates == 20
     with pytest.raises(ValueError, match="exogenous must be a list from the covariates"):
         check(exogenous=["z"])
+
+
+def test_a_missing_covariate_is_told_from_one_that_is_given_on_some_rows():
+    data = pd.DataFrame({"id": np.repeat(range(9), 3), "x": np.repeat(np.arange(9.0), 3), "y": range(27)})
+    model = bh.HMM(2, {"y": bh.Normal()}, sequence="id", transitions="~ x")
+    with pytest.raises(bh.DataError, match=r"'x' is missing for 2 of the 9 sequences \(1, 4\).*bh\.pool"):
+        model.describe(data.assign(x=data["x"].mask(data["id"].isin([1, 4]))))
+    with pytest.raises(bh.DataError, match=r"'x' is missing at row 1 \(sequence 0\).*only some rows"):
+        model.describe(data.assign(x=data["x"].where(data.index % 3 == 0)))

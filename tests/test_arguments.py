@@ -51,7 +51,7 @@ WRONG = {
     **each("progressbar log", FLAG),
     **each("method end force by decoder parameter covariate distribution support family", WORD),
     **each("sequence time known start weights timing", COLUMN),
-    **each("data like future", TABLE),
+    **each("data like future over", TABLE),
     **each("transition generator jump logit_hazard log_emission lengths index ages recorded", ARRAY),
     **each("x mu sigma alpha beta mean logits", ARRAY),
     **each("var_names columns sequences panels target", NAMES),
@@ -101,6 +101,7 @@ WRONG = {
 }
 
 
+PROJECTIONS = ("transition_probabilities", "time_in_states", "jump_counts", "first_passage", "life_expectancy")
 COVARIATES = ("effects", "odds_ratios")
 METHODS = {"mle": ("bootstrap", "information_criteria"), "posterior": ("loo", "prior_sensitivity")}
 ARRAYS = {"initial": [0.5, 0.5], "transition": MATRIX, "generator": [[-1.0, 1], [1, -1]], "jump": [[0.0, 1], [1, 0]]}
@@ -182,8 +183,14 @@ ARGUMENTS = [
     if p.name != "self" and p.kind is not p.VAR_KEYWORD
 ]
 SPECIAL = {
-    **{(f"CTHMM.{name}", "times"): TIMES for name in ("transition_probabilities", "time_in_states", "jump_counts")},
-    **{(f"CTHMM.{name}", "times"): TIMES for name in ("first_passage", "prevalence", "plot_prevalence")},
+    **{(f"HMM.{name}", "times"): [*TIMES, 1.5] for name in PROJECTIONS},
+    **{(f"HMM.{name}", "start"): [True, ["low"], NAN, "lo", {"low": 2}, {"low": "1"}] for name in PROJECTIONS},
+    **{(f"CTHMM.{name}", "times"): TIMES for name in ("prevalence", "plot_prevalence")},
+    **{
+        (name, argument): [True, 3, "a.csv", [1.0], {"z": [1]}]
+        for name, argument in ARGUMENTS
+        if argument == "path" and (name, "over") in ARGUMENTS
+    },
     ("HMM.leave_future_out", "start"): SHARE,
     ("HMM.simulate", "n"): [True, 0, -1, 2.5, "3", NAN],
     ("HMM.relabel", "by"): [True, 3, {"a": 1}],

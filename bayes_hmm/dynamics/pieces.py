@@ -39,10 +39,15 @@ class Pieces:
     data: dict[str, Any]
 
 
+def blended(near: Any, far: Any, xp: Any) -> Any:
+    """Pieces' rates, from those at their near and far points. No rate falls below half the nearer."""
+    return xp.maximum(near + _BEYOND * (near - far), near / 2)
+
+
 def mixed(near: Any, far: Any, xp: Any) -> Any:
-    """Pieces' generators (..., K, K), from those at their near and far points. No rate falls below half the nearer."""
+    """Pieces' generators (..., K, K), from those at their near and far points."""
     identity = xp.eye(near.shape[-1])
-    rates = xp.maximum(near + _BEYOND * (near - far), near / 2) * (1 - identity)
+    rates = blended(near, far, xp) * (1 - identity)
     return rates - identity * rates.sum(axis=-1, keepdims=True)
 
 

@@ -15,7 +15,6 @@ from bayes_hmm.binding.cthmm import read_follow_up
 from bayes_hmm.checks.durations import DurationCheck, Statistics
 from bayes_hmm.checks.observations import ObservationCheck
 from bayes_hmm.fit import Fit
-from bayes_hmm.fit.projecting import Projecting
 from bayes_hmm.plots.prevalence import plot_prevalence
 from bayes_hmm.results import continuous_paths
 from bayes_hmm.results.effects import ratios
@@ -32,7 +31,7 @@ def _is_time(value: Any) -> bool:
 _MOMENTS = Rule("a time", _is_time) | list_of("a list of times", _is_time)
 
 
-class ContinuousFit(Fit, Projecting):
+class ContinuousFit(Fit):
     """The `Fit` of a `CTHMM`, with the results that only continuous time has. Times are in the model's unit.
 
     `dwell_times`, `occupancy`, `moves`, `switches` and `sample_jumps` describe the path itself, with the jumps that

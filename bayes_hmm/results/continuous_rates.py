@@ -1,62 +1,150 @@
-"""What follows from a generator alone, draw by draw: P(t), time in states, jumps and first passage."""
+"""Walking a continuous-time chain forward while its rates change, on a mesh that refines itself."""
 
-from collections.abc import Callable
-from typing import Any
+import warnings
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
-import xarray as xr
-from scipy.sparse.csgraph import shortest_path
 
-from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats
-from bayes_hmm.chains import continuous
-from bayes_hmm.parameters.labelled import places
-from bayes_hmm.results.continuous_paths import TIME
-from bayes_hmm.results.draws import check_size
+from bayes_hmm.arguments import PACKAGE
+from bayes_hmm.arrays import Floats, Ints
+from bayes_hmm.binding.cthmm import BoundCTHMM
+from bayes_hmm.chains.base import log
+from bayes_hmm.data.mesh import Mesh
+from bayes_hmm.data.records import Records
+from bayes_hmm.dynamics.pieces import Pieces, blended
+from bayes_hmm.errors import DataError, FitWarning
+from bayes_hmm.kernels.projections import LANES, through_pieces
+from bayes_hmm.parameters.predictors import Predictor, identifier
+from bayes_hmm.results.courses import Walk, chunks
 
-START = "start_state"
-
-
-def _over_time(function: Callable[[Any, Any], Floats], generator: xr.DataArray, times: Any, name: str) -> xr.DataArray:
-    """A matrix for each generator and time. One time gives no dimension."""
-    grid = np.asarray(times)
-    check_size(generator.nbytes * grid.size, f"{name} at so many times")
-    dims = (*generator.dims[:-2], *[TIME] * grid.ndim, FROM_STATE, TO_STATE)
-    coords = {**generator.coords, TIME: grid}
-    return xr.DataArray(function(generator.values, grid), coords, dims, name)
+_TOLERANCE, _LOOSE_TOLERANCE, _MANY = 1e-9, 2e-6, 20_000
+"""The relative error allowed in one step. It is looser for many draws and rows, whose own spread is far larger."""
+_ROUNDS, _MOST_PARTS, _MOST_STEPS = 60, 8, 2**13
+_HIGHEST_LOG_RATE, _LONGEST = 500.0, 1e15
 
 
-def transition_probabilities(generator: xr.DataArray, times: Any) -> xr.DataArray:
-    return _over_time(continuous.transition_probabilities, generator, times, "transition_probabilities")
+class ChangingWalk(Walk):
+    """A `CTHMM` with clocks or a path."""
 
+    bound: BoundCTHMM
 
-def time_in_states(generator: xr.DataArray, times: Any) -> xr.DataArray:
-    spent = _over_time(continuous.time_in_states, generator, times, "time_in_states")
-    return spent.rename({FROM_STATE: START, TO_STATE: STATE})
+    @property
+    def _predictor(self) -> Predictor:
+        return self.bound.dynamics.predictors["generator"]
 
+    @cached_property
+    def _average(self) -> list[str]:
+        """The groups that no scenario names."""
+        return [name for name in self.bound.dynamics.course.formula.groups if name not in self.scenarios.rows]
 
-def jump_counts(generator: xr.DataArray, times: Any) -> xr.DataArray:
-    spent = time_in_states(generator, times).rename({STATE: FROM_STATE})
-    check_size(spent.nbytes * generator.sizes[TO_STATE], "Jump counts at so many times")
-    return (spent * generator.clip(min=0)).rename("jump_counts")
+    def _coefficients(self) -> dict[str, Floats]:
+        """The rates' parameters as (draws, moves, ...)."""
+        values = self.bound.complete(self.values)
+        own = {p.name: values[p.name][0][:, self.moves] for p in self._predictor.parameters}
+        return own | {(key := f"generator_{identifier(name)}_sd"): 0 * own[key] for name in self._average}
 
+    def _records(self, begins: Floats) -> Records:
+        """The covariates of each row at each of these times."""
+        table = self.scenarios.covariates(np.repeat(self.rows, len(begins)), np.tile(begins, len(self.rows)))
+        assert self._predictor.design is not None
+        table = table.assign(**{name: self._predictor.design.levels[name][0] for name in self._average})
+        return Records(table, None, np.array([len(table)]), table.index[:1])
 
-def _mean_passage(stopped: Floats, inside: Bools) -> Floats:
-    """The mean time to the states `inside`; infinite where a state that never leads there can come first."""
-    moves = (stopped > 0).reshape(-1, *stopped.shape[-2:]).any(axis=0)
-    reaches = np.isfinite(shortest_path(moves, unweighted=True))
-    lost = reaches[:, ~reaches[:, inside].any(axis=1)].any(axis=1)
-    sure = np.flatnonzero(~lost & ~inside)
-    mean = np.broadcast_to(np.where(lost, np.inf, 0.0), stopped.shape[:-1]).copy()
-    mean[..., sure] = np.linalg.solve(-stopped[..., sure[:, None], sure], np.ones(len(sure)))
-    return mean
+    def _pieces(self, records: Records, mesh: Mesh) -> Pieces:
+        pieces = self.bound.dynamics.course.pieces(self._predictor, records, mesh)
+        for labels in (labels for name, labels in pieces.data.items() if name.endswith("_z_new")):
+            raise DataError(f"The fit has not seen {labels}. Leave the group out to get an average one.")
+        return pieces
 
+    def _run(
+        self, draws: Ints, pieces: Pieces, ends: Ints, row_of_leg: Ints, start: Floats, out: Floats | None = None
+    ) -> Floats:
+        """The legs that end before these pieces, as (draws, legs, starts, vector), from `start` like `now`."""
+        k, (origin, target), coefficients = len(self.moves), np.nonzero(self.moves), self._coefficients()
+        out = np.empty((len(draws), len(ends), start.shape[2], 2 * k)) if out is None else out
+        lengths, glides = pieces.spans.length, (pieces.near != pieces.far).any()
+        for some in chunks(len(draws), 4 * len(origin) * len(lengths), LANES):
+            own = {name: values[draws[some]] for name, values in coefficients.items()}
+            rates = self._predictor.add_terms(log(own[self._predictor.base.name])[..., None], own, pieces.data, np)
+            near = np.exp(np.minimum(rates, _HIGHEST_LOG_RATE, out=rates), out=rates).take(pieces.near, axis=-1)
+            rates = blended(near, rates.take(pieces.far, axis=-1), np) if glides else near
+            begin, results = (
+                start[some].reshape(len(rates), start.shape[1], -1),
+                out[some].reshape(len(rates), len(ends), -1),
+            )
+            through_pieces(rates, origin, target, lengths, ends, row_of_leg, begin, k, results)
+        return out
 
-def first_passage(generator: xr.DataArray, target: Any, times: Any) -> xr.Dataset:
-    states = generator.indexes[TO_STATE]
-    inside = np.isin(np.arange(len(states)), places("target", target, states))
-    stopped = generator.copy(data=generator.values * ~inside[:, None])
-    result = {"passage_mean": stopped.isel({TO_STATE: 0}, drop=True).copy(data=_mean_passage(stopped.values, inside))}
-    if times is not None:
-        reached = transition_probabilities(stopped, times).isel({TO_STATE: inside})
-        result["passage_probability"] = reached.sum(TO_STATE, skipna=False)
-    return xr.Dataset(result).rename({FROM_STATE: START})
+    def _outlying(self) -> Ints:
+        """The draws that lie furthest from the others, which are taken to need the finest mesh."""
+        flat = np.hstack([values.reshape(len(values), -1) for values in self._coefficients().values()])
+        spread = flat.std(axis=0)
+        distance = (((flat - flat.mean(axis=0)) / np.where(spread > 0, spread, 1)) ** 2).sum(axis=1)
+        return np.argsort(-distance)[:LANES]
+
+    def _errors(self, records: Records, mesh: Mesh, draws: Ints) -> Floats:
+        """How far each step is from its two halves, as a share of the most that each result reaches on the mesh.
+
+        A walk that has gone on for a while adds its results to larger ones, so it measures errors against those.
+        """
+        k, row, steps = len(self.moves), mesh.row // (records.n_rows // len(self.rows)), np.arange(len(mesh))
+        opens, start = np.flatnonzero(np.diff(row, prepend=-1)), self.now[draws]
+        fine = self._run(draws, self._pieces(records, mesh.split(2)), 4 * (steps + 1), row, start)
+        before = np.roll(fine[..., :k], 1, axis=1)
+        before[:, opens] = start
+        pieces = self._pieces(records, mesh)
+        errors = self._run(draws, pieces, 2 * (steps + 1), steps, before) - fine
+        # Quick moves soon forget an error in the distribution, so it counts by what is left after the next step.
+        inner = np.flatnonzero(np.diff(mesh.row) == 0)
+        passed_on = self._run(draws, pieces, 2 * (steps + 1), steps, np.roll(errors[..., :k], 1, axis=1))
+        errors[:, inner, :, :k] = passed_on[:, inner + 1, :, :k]
+        peak = np.maximum(np.maximum.reduceat(fine[..., :k], opens, axis=1), start) + (1e-3 if self.time else 1e-100)
+        spent = np.add.reduceat(fine[..., k:], opens, axis=1) + max(0.1 * self.time, 1e-100)
+        shares: Floats = np.abs(errors) / np.concatenate([peak, spent], axis=-1)[:, row]
+        return np.nan_to_num(np.fmax.reduce(shares).max(axis=(1, 2)))
+
+    def _refined(self, records: Records, mesh: Mesh) -> Mesh:
+        many = len(self.now) * len(self.scenarios.rows) > _MANY
+        draws, most = self._outlying(), 4 * len(mesh) + _MOST_STEPS * len(self.rows)
+        for _ in range(_ROUNDS):
+            excess = self._errors(records, mesh, draws) / (_LOOSE_TOLERANCE if many else _TOLERANCE)
+            if excess.max() <= 1:
+                return mesh
+            if len(mesh := mesh.split(np.minimum(np.where(excess > 1, 1.1 * excess**0.2, 1), _MOST_PARTS))) > most:
+                break
+        warnings.warn(
+            "The rates change too abruptly along the clocks to be followed closely, so this result is approximate. "
+            "Look for a term that grows without bound, such as 1 / age near 0.",
+            FitWarning,
+            skip_file_prefixes=PACKAGE,
+        )
+        return mesh
+
+    def _fill(self, times: Floats, out: Floats) -> None:
+        course, changes = self.bound.dynamics.course, self.scenarios.changes
+        edges = np.unique([self.time, *times, *changes[(changes > self.time) & (changes < times[-1])]])
+        records = self._records(edges[:-1])
+        mesh = course.mesh(records, Mesh.of(np.arange(records.n_rows), np.tile(np.diff(edges), len(self.rows))))
+        pieces = self._pieces(records, self._refined(records, mesh) if course.glides else mesh)
+        last = np.add.outer(np.arange(len(self.rows)) * (len(edges) - 1), np.searchsorted(edges, times) - 1)
+        ends = np.searchsorted(pieces.spans.row, last.ravel(), side="right")
+        legs = out.reshape(len(out), len(ends), *out.shape[3:])
+        self._run(np.arange(len(out)), pieces, ends, np.repeat(np.arange(len(self.rows)), len(times)), self.now, legs)
+
+    def next_stop(self) -> float | None:
+        """Twice as far each time, from about the shortest mean dwell time."""
+        if self.time:
+            cycle = min((clock.cycle for clock in self.scenarios.clocks.values() if clock.cycle), default=np.inf)
+            return 2 * self.time if self.time < min(_LONGEST, _MOST_STEPS * cycle) else None
+        probe = replace(self, values=self._of(slice(1)))
+
+        def jumps(span: float) -> float:
+            return float(span * np.nanmax(probe.held(span).matrix[..., self.moves], initial=0))
+
+        span = min([1.0, *(clock.cycle for clock in self.scenarios.clocks.values() if clock.cycle)])
+        while span > 1 / _LONGEST and jumps(span) > 4:
+            span /= 4
+        while span < 1000 and not any(c.cycle for c in self.scenarios.clocks.values()) and jumps(2 * span) < 4:
+            span *= 2
+        return span

@@ -34,3 +34,11 @@ def own_model():
     with pm.Model() as model:
         bh.HiddenMarkov("y", [0.5, 0.5], MATRIX, pm.Normal.dist(pm.Normal("mu", shape=2), 1), observed=DATA.y)
     return model, xr.DataTree.from_dict({"posterior": xr.Dataset({"mu": (("chain", "draw", "k"), [[[0.0, 3.0]]])})})
+
+
+def with_draws(fit, **factors):
+    """A fixed fit with several draws, in each of which some parameters are multiplied by a factor."""
+    posterior = fit.posterior.isel(draw=[0] * len(next(iter(factors.values()))))
+    posterior = posterior.assign_coords(draw=range(posterior.sizes["draw"]))
+    scaled = {name: posterior[name] * xr.DataArray(list(factor), dims="draw") for name, factor in factors.items()}
+    return fit._with_groups({"posterior": posterior.assign(scaled)})

@@ -32,6 +32,7 @@ from bayes_hmm.emissions.zeros import Hurdle, ZeroInflated
 from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.fit import Fit
 from bayes_hmm.fit.continuous import ContinuousFit
+from bayes_hmm.fit.pooling import pool
 from bayes_hmm.fit.semi_markov import SemiMarkovFit
 from bayes_hmm.hmm import HMM
 from bayes_hmm.hsmm import HSMM
@@ -50,7 +51,7 @@ __all__ = [  # noqa: RUF022
     "Normal", "StudentT", "LogNormal", "Gamma", "Weibull", "Exponential", "Beta", "VonMises", "WrappedCauchy",
     "Poisson", "NegativeBinomial", "Bernoulli", "Binomial", "Categorical",
     "MvNormal", "ZeroInflated", "Hurdle", "Custom", "Emission",
-    "Fit", "SemiMarkovFit", "ContinuousFit", "load",
+    "Fit", "SemiMarkovFit", "ContinuousFit", "load", "pool",
     "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects", "FutureScore", "OnlineFilter",
     "HiddenMarkov", "HiddenSemiMarkov", "ContinuousHiddenMarkov", "from_pymc",
     "relabel_draws", "agreement", "Relabelling",

@@ -10,6 +10,7 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.frames import folded
+from bayes_hmm.data.records import Records
 from bayes_hmm.data.weights import MAX_COPIED_ROWS, copied
 from bayes_hmm.dynamics.semi_markov import LIMITS
 from bayes_hmm.errors import DataError
@@ -53,9 +54,13 @@ def as_copies(bound: BoundModel, observed: Observed, name: str, *, new_ids: bool
     spelling = {folded(column): column for column in records.frame.columns}
     for column, values in columns.items():
         records.frame[column if column in records.frame else spelling.get(folded(column), column)] = values
-    copies = bound.observe(records)
-    limits = {LIMITS: observed.inputs[LIMITS]} if LIMITS in observed.inputs else {}
-    return replace(copies, inputs=copies.inputs | limits, weights=None)
+    return replace(observed_like(bound, records, observed), weights=None)
+
+
+def observed_like(bound: BoundParts, records: Records, like: Observed) -> Observed:
+    """Records that hold the sequences of `like`, read with the age limits that were found for those."""
+    observed = bound.observe(records)
+    return replace(observed, inputs=observed.inputs | {k: v for k, v in like.inputs.items() if k == LIMITS})
 
 
 def design_to_simulate(bound: BoundParts, n: Any, like: Any) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ from bayes_hmm.parameters.predictors import identifier
 from bayes_hmm.results.overview import overview
 from bayes_hmm.results.scores import pointwise
 from bayes_hmm.results.summary import select, summarise
-from bayes_hmm.saving.writing import ROOT, save
+from bayes_hmm.saving.writing import Contents, save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -151,8 +151,11 @@ class Fit(Decoding, Projecting, Predicting, Checking, Scoring, Labels, Refitting
         path : str or path
             Where to write. An earlier file there stays whole until the new one is complete.
         """
-        groups = {node.path.lstrip("/") or ROOT: node.to_dataset(inherit=False) for node in self.idata.subtree}
-        save(path, self.model, self.method, self._bound, self._fitted, self._groups, groups)
+        save(path, self._contents, self.idata)
+
+    @property
+    def _contents(self) -> Contents:
+        return Contents(self.model, self.method, self._bound, self._fitted, self._groups)
 
     def __repr__(self) -> str:
         sizes, failures = self.posterior.sizes, self.posterior.attrs.get("failures")

@@ -46,10 +46,14 @@ def _with_formulas(value: Any, option: Any = None) -> Any:
 
 
 def with_held_cycles(model: Any) -> Any:
-    """Format 1 held a cyclic spline's column between two rows, and in a stationary start. The likelihood still must."""
+    """Format 1 held a cyclic spline's column between two rows, and in a stationary or equilibrium start.
+
+    The likelihood still must.
+    """
     formulas = [read_formula(text) for text in model._formulas_of_dynamics() if text is not None]
     held = {spline.column: 0 for formula in formulas for spline in formula.splines if spline.period}
     changes = not model._reader().regular or (isinstance(model.initial, str) and model.initial == "stationary")
+    changes |= getattr(model, "start", None) == "equilibrium"
     return replace(model, clocks=held) if held and changes else model
 
 

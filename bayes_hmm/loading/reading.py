@@ -17,6 +17,7 @@ from bayes_hmm.arrays import CHAIN, DRAW
 from bayes_hmm.binding.pymc_graph import contents
 from bayes_hmm.data.formulas import relearning
 from bayes_hmm.fit import Fit
+from bayes_hmm.fit.pooling import joined
 from bayes_hmm.loading import format_1, format_1_options
 from bayes_hmm.loading.format_1_tables import upgraded_table
 from bayes_hmm.model import Model
@@ -24,7 +25,16 @@ from bayes_hmm.own_models import from_pymc
 from bayes_hmm.parameters.declared import ParametricFamily
 from bayes_hmm.saving import netcdf, signatures
 from bayes_hmm.saving.encoding import HoldsOwnCode, decode, encode, public_name, unpack_table
-from bayes_hmm.saving.writing import DESCRIPTION_KEY, FORMAT_VERSION, RELEASE_KEY, ROOT, TABLES, VERSION_KEY, as_path
+from bayes_hmm.saving.writing import (
+    DESCRIPTION_KEY,
+    FORMAT_VERSION,
+    IMPUTATIONS,
+    RELEASE_KEY,
+    ROOT,
+    TABLES,
+    VERSION_KEY,
+    as_path,
+)
 
 _METHODS = ("posterior", "mle", "bootstrap", "prior", "fixed")
 
@@ -104,7 +114,10 @@ def load(path: str | os.PathLike[str], model: Model | pm.Model | None = None) ->
         record = json.loads(tree.attrs[DESCRIPTION_KEY])
         widest = [size for dim, size in tree["posterior"].sizes.items() if str(dim).endswith("_term")]
         with relearning(max(widest, default=0)):
-            return _rebuild(tree, record, model, number)
+            if IMPUTATIONS in record:
+                return _rebuild_pooled(tree, record, model)
+            fit, shown = _rebuild(tree, record, model, number)
+            return _showing(fit, shown)
     except HoldsOwnCode as error:
         raise ValueError(
             f"The saved model holds your own code ({error}), so hand it back: load(path, model=...)."
@@ -129,11 +142,28 @@ def _restored(stored: xr.Dataset, rest: dict[str, Any]) -> xr.Dataset:
     return dataset.set_index(rest["stacked"]) if rest["stacked"] else dataset
 
 
-def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int) -> Fit:
+def _showing(fit: Fit, shown: dict[str, xr.Dataset]) -> Fit:
+    fit.idata = xr.DataTree.from_dict({"/" if name == ROOT else name: group for name, group in shown.items()})
+    return fit
+
+
+def _groups(tree: xr.DataTree, record: dict[str, Any]) -> tuple[dict[str, xr.Dataset], dict[str, xr.Dataset]]:
+    """All groups as they are stored, and those of `idata` as they were."""
+    stored = {node.relative_to(tree): node.to_dataset(inherit=False) for node in tree.descendants}
+    return stored, {name: _restored(stored[name], rest) for name, rest in record["groups"].items()}
+
+
+def _rebuild_pooled(tree: xr.DataTree, record: dict[str, Any], given: Any) -> Fit:
+    parts: Any = tree[IMPUTATIONS]
+    fits = [_rebuild(parts[str(i)], own, given, FORMAT_VERSION)[0] for i, own in enumerate(record[IMPUTATIONS])]
+    return _showing(joined(fits), _groups(tree, record)[1])
+
+
+def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int) -> tuple[Fit, dict[str, xr.Dataset]]:
+    """The fit, and the groups of its `idata`."""
     if number == 1:
         tree, record = format_1.upgraded(tree, record)
-    stored = {node.path.lstrip("/"): node.to_dataset(inherit=False) for node in tree.descendants}
-    shown = {name: _restored(stored[name], rest) for name, rest in record["groups"].items()}
+    stored, shown = _groups(tree, record)
     groups = {name: shown[name].drop_vars(set(shown[name].variables) - {*own}) for name, own in record["own"].items()}
     signature = decode(record["signature"], {})
     if "options" in record:
@@ -153,8 +183,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any], given: Any, number: int)
     if number == 1:
         _require_none(format_1.difference(fit, shown))
         shown = format_1.with_sequence_labels(fit, shown)
-    fit.idata = xr.DataTree.from_dict({"/" if name == ROOT else name: group for name, group in shown.items()})
-    return fit
+    return fit, shown
 
 
 def _require_none(difference: str | None) -> None:

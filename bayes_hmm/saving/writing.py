@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -22,7 +22,17 @@ from bayes_hmm.saving.encoding import encode, encode_labels, holds_own_code, pac
 
 FORMAT_VERSION = 2
 VERSION_KEY, RELEASE_KEY, DESCRIPTION_KEY = "bayes_hmm_format", "bayes_hmm_version", "bayes_hmm_fit"
-TABLES, ROOT = "bayes_hmm_tables", "bayes_hmm_root"
+TABLES, ROOT, IMPUTATIONS = "bayes_hmm_tables", "bayes_hmm_root", "bayes_hmm_imputations"
+
+
+class Contents(NamedTuple):
+    """What a fit is rebuilt from."""
+
+    model: Any
+    method: str
+    bound: BoundModel
+    fitted: Observed | None
+    groups: Mapping[str, xr.Dataset]
 
 
 def as_path(path: Any) -> Path:
@@ -96,14 +106,13 @@ def _sources(
     return options, tables
 
 
-def save(
-    path: str | os.PathLike[str], model: Any, method: str, bound: BoundModel, fitted: Observed | None,
-    groups: Mapping[str, xr.Dataset], for_arviz: Mapping[str, xr.Dataset],
-) -> None:  # fmt: skip
-    """A fit is rebuilt from `groups`. `for_arviz` has every group of its `idata` by path, with what a user added."""
-    path = as_path(path)
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: its folder does not exist.")
+def _nodes(tree: xr.DataTree) -> dict[str, xr.Dataset]:
+    return {node.path.lstrip("/") or ROOT: node.to_dataset(inherit=False) for node in tree.subtree}
+
+
+def _packed(contents: Contents, for_arviz: Mapping[str, xr.Dataset]) -> tuple[dict[str, xr.Dataset], dict[str, Any]]:
+    """A fit's groups by path, and the record that describes them."""
+    model, method, bound, fitted, groups = contents
     options, tables = _sources(model, bound, fitted, groups)
     whole = {name: _with_additions(name, own, for_arviz.get(name, own)) for name, own in groups.items()}
     stored = {name: _storable(dataset) for name, dataset in {**for_arviz, **whole}.items()}
@@ -113,7 +122,34 @@ def save(
     record["own"] = {name: list(dataset.variables) for name, dataset in groups.items()}
     record["tables"] = {name: rest for name, (_, rest) in packed.items()}
     arrays = xr.Dataset({name: (f"{name}_byte", data) for name, (data, _) in packed.items()})
-    tree = xr.DataTree.from_dict({name: dataset for name, (dataset, _) in stored.items()} | {TABLES: arrays})
+    return {name: dataset for name, (dataset, _) in stored.items()} | {TABLES: arrays}, record
+
+
+def save(path: str | os.PathLike[str], contents: Contents, idata: xr.DataTree) -> None:
+    """`idata` may have more than the fit's own groups: what follows from them, and what a user added."""
+    _write(_writable(path), *_packed(contents, _nodes(idata)))
+
+
+def save_pooled(path: str | os.PathLike[str], imputations: Sequence[Contents], idata: xr.DataTree) -> None:
+    """A pooled fit is rebuilt from the fits to its imputations, each of which is a group of the file."""
+    path, stored = _writable(path), {name: _storable(dataset) for name, dataset in _nodes(idata).items()}
+    groups = {name: dataset for name, (dataset, _) in stored.items()}
+    record: dict[str, Any] = {"groups": {name: rest for name, (_, rest) in stored.items()}, IMPUTATIONS: []}
+    for number, contents in enumerate(imputations):
+        own, description = _packed(contents, {})
+        groups |= {f"{IMPUTATIONS}/{number}/{name}": dataset for name, dataset in own.items()}
+        record[IMPUTATIONS].append(description)
+    _write(path, groups, record)
+
+
+def _writable(path: Any) -> Path:
+    if not (found := as_path(path)).parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {found}: its folder does not exist.")
+    return found
+
+
+def _write(path: Path, groups: dict[str, xr.Dataset], record: dict[str, Any]) -> None:
+    tree = xr.DataTree.from_dict(groups)
     tree.attrs = {VERSION_KEY: FORMAT_VERSION, RELEASE_KEY: version("bayes_hmm"), DESCRIPTION_KEY: json.dumps(record)}
     content = netcdf.to_bytes(tree)  # HDF5 does not survive a failed write, so it writes to memory
     with replacing(path) as file:

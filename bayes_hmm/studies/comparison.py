@@ -15,6 +15,7 @@ from bayes_hmm.arrays import Seed
 from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.errors import DataError
 from bayes_hmm.fit import Fit
+from bayes_hmm.fit.pooled import Pooled
 from bayes_hmm.model import Model
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
 from bayes_hmm.results.scores import Entries, scored_rows, sum_error
@@ -186,6 +187,8 @@ def compare(
                 f"{name!r} is not a posterior, which LOO needs. Pass its model with the data, or the result of fit(). "
                 "Maximum-likelihood fits are compared by information_criteria()."
             )
+        if isinstance(candidate, Pooled):
+            raise ValueError(f"{name!r} is pooled, and scores need one data set. Compare within each imputation.")
         if isinstance(candidate, Fit) and data is not None and not _was_fitted_to(candidate, data):
             raise DataError(f"{name!r} was fitted to other observations than data. Pass its model, to fit it again.")
         if isinstance(candidate, Fit) and future is not None and not isinstance(candidate.model, Model):

@@ -40,6 +40,7 @@ from bayes_hmm.likelihood.distributions import ContinuousHiddenMarkov, HiddenMar
 from bayes_hmm.loading.reading import load
 from bayes_hmm.own_models import from_pymc
 from bayes_hmm.parameters.priors import Prior
+from bayes_hmm.results.contrasts import Contrast, tabulate
 from bayes_hmm.results.effects import Effects
 from bayes_hmm.results.online import OnlineFilter
 from bayes_hmm.results.scores import FutureScore
@@ -53,6 +54,7 @@ __all__ = [  # noqa: RUF022
     "MvNormal", "ZeroInflated", "Hurdle", "Custom", "Emission",
     "Fit", "SemiMarkovFit", "ContinuousFit", "load", "pool",
     "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects", "FutureScore", "OnlineFilter",
+    "Contrast", "tabulate",
     "HiddenMarkov", "HiddenSemiMarkov", "ContinuousHiddenMarkov", "from_pymc",
     "relabel_draws", "agreement", "Relabelling",
     "DataError", "FitWarning",

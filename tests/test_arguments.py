@@ -97,12 +97,16 @@ WRONG = {
     **each("categories roles classes cosets numbers", [True, "a", 3]),
     **each("lower upper tolerance first_label pivot", [True, "a"]),
     **each("labels dims", [True, 3]),
+    **each("quantity between", WORD),
+    "reference": [True, [0], NAN, "nonsense"],
+    "result": [True, [0.5], DATA, xr.DataArray([1]), xr.Dataset()],
     "statistics": [True, [len], {"longest": len}, {"mine": 3}],
 }
 
 
 PROJECTIONS = ("transition_probabilities", "time_in_states", "jump_counts", "first_passage", "life_expectancy")
-COVARIATES = ("effects", "odds_ratios")
+PROJECTIONS += ("contrast",)
+COVARIATES = ("contrast", "effects", "odds_ratios")
 METHODS = {"mle": ("bootstrap", "information_criteria"), "posterior": ("loo", "prior_sensitivity")}
 ARRAYS = {"initial": [0.5, 0.5], "transition": MATRIX, "generator": [[-1.0, 1], [1, -1]], "jump": [[0.0, 1], [1, 0]]}
 ARRAYS |= {"logit_hazard": np.zeros((2, 3)), "log_emission": np.zeros((6, 2)), "times": np.arange(6.0)}
@@ -126,6 +130,7 @@ def needed(name):
         "classes": [[0, 1]],
     }
     right |= {"p": np.full((1, 3, 2), 0.5), "pattern": np.ones((2, 2), bool), "holds": lambda _: True}
+    right |= {"quantity": "first_passage", "result": fixed().time_in_states([1, 2])}
     right |= {"dataset": fixed().posterior, "rng": np.random.default_rng(0)}
     if name == "from_pymc":
         right |= dict(zip(("model", "idata"), own_model(), strict=True))
@@ -137,6 +142,8 @@ def extras(name):
     """Arguments without which another would be refused for a different reason."""
     if name in ("HMM", "HSMM", "CTHMM"):
         return {"emissions": EMISSIONS, "time": "t", "known": "s"}
+    if name == "contrast":
+        return {"target": "high", "at": {"x": [0, 1]}}
     return {"relabel_draws": {"method": "pivot"}, "compare": {"data": DATA}, "FreePmf": {"ages": 3}}.get(name, {})
 
 
@@ -173,7 +180,7 @@ OTHERS = {
 }
 MADE_BY_THE_PACKAGE = ("Fit", "SemiMarkovFit", "ContinuousFit", "DataError", "FitWarning", "Study", "Calibration")
 MADE_BY_THE_PACKAGE += ("Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects")
-MADE_BY_THE_PACKAGE += ("FutureScore", "OnlineFilter", "Relabelling")
+MADE_BY_THE_PACKAGE += ("Contrast", "FutureScore", "OnlineFilter", "Relabelling")
 BASE_CLASSES = ("Emission", "DwellLaw")
 PUBLIC = public()
 ARGUMENTS = [

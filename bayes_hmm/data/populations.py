@@ -126,6 +126,7 @@ class Population:
     weights: Floats
     labels: Array | None = None
     description: str = ""
+    title: str = ""
 
     @property
     def count(self) -> int:
@@ -174,4 +175,4 @@ def read_population(
     shares = np.bincount(place, weights / np.bincount(group, weights)[group])
     description = f"{len(table):,} {members}{'s' * (len(table) > 1)}{f', weighted by {reader.weights}' * weighted}"
     description += f", by {' and '.join(map(str, by))}" if by else ""
-    return Population(table.iloc[first], group[first], shares, labels, description)
+    return Population(table.iloc[first], group[first], shares, labels, description, ", ".join(map(str, by)))

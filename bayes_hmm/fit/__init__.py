@@ -16,10 +16,10 @@ from bayes_hmm.arrays import CHAIN, DRAW, OBS, Seed
 from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.display import Preformatted
 from bayes_hmm.fit.checking import Checking
+from bayes_hmm.fit.contrasting import Contrasting
 from bayes_hmm.fit.decoding import Decoding
 from bayes_hmm.fit.labels import Labels
 from bayes_hmm.fit.predicting import Predicting
-from bayes_hmm.fit.projecting import Projecting
 from bayes_hmm.fit.refitting import Refitting
 from bayes_hmm.fit.scoring import Scoring
 from bayes_hmm.parameters.predictors import identifier
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _MOST_STORED_TERMS = 50_000_000
 
 
-class Fit(Decoding, Projecting, Predicting, Checking, Scoring, Labels, Refitting, Preformatted):
+class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refitting, Preformatted):
     """Values of a model's parameters, with the states, dwell times, forecasts and checks that follow from them.
 
     A model's `fit`, `fit_mle`, `fix` and `sample_prior` return one, and so do `from_pymc` and `load`. It holds draws of

@@ -14,6 +14,7 @@ from bayes_hmm.arguments import PACKAGE
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats, Ints
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.constant import ConstantDynamics
+from bayes_hmm.display import STARTING
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.kernels.small_matrices import solve
 from bayes_hmm.parameters.labelled import places
@@ -169,7 +170,7 @@ class Projection:
         if times is not None:
             result = result.assign_coords({TIME: result[TIME].assign_attrs(units=self.unit)})
             result = result if np.ndim(times) else result.isel({TIME: 0})
-        return result if first.each else result.isel({start: 0}, drop=True).assign_attrs(start=first.description)
+        return result if first.each else result.isel({start: 0}, drop=True).assign_attrs({STARTING: first.description})
 
 
 def _where_any(shares: Floats, value: float) -> Floats:
@@ -209,20 +210,20 @@ def jump_counts(first: FirstStates, times: Any) -> xr.DataArray:
     return projection.label(counts, "jump_counts", times, **{FROM_STATE: states, TO_STATE: states})
 
 
-def _targets(first: FirstStates, target: Any) -> Bools:
+def targets(first: FirstStates, target: Any) -> Bools:
     states = first.draws.bound.states
     return np.isin(np.arange(len(states)), places("target", target, states))
 
 
 def passage_probability(first: FirstStates, target: Any, times: Any) -> xr.DataArray:
-    projection, inside = Projection(first), _targets(first, target)
+    projection, inside = Projection(first), targets(first, target)
     reached = projection.over_time(times, inside)[0][..., inside].sum(axis=-1)
     return projection.label(reached, "passage_probability", times)
 
 
 def passage_mean(first: FirstStates, target: Any) -> xr.DataArray:
     """It is infinite where a state that never leads to the target can come first."""
-    projection, inside = Projection(first), _targets(first, target)
+    projection, inside = Projection(first), targets(first, target)
     reaches = _reaches(projection.moves & ~inside[:, None])
     lost = reaches[:, ~reaches[:, inside].any(axis=1)].any(axis=1)
     spent = projection.time_before(inside | lost, np.diag(lost), "The mean time to the target")

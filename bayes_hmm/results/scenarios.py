@@ -16,12 +16,13 @@ from bayes_hmm.data.clocks import Clock
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.frames import numbers, refuse, to_frame
 from bayes_hmm.data.populations import Paths, Population, distinct, read_paths, read_population
+from bayes_hmm.display import ADVANCING, AVERAGED, HELD
 from bayes_hmm.parameters.labelled import as_dict, owned
 from bayes_hmm.results.draws import Draws, check_size
 from bayes_hmm.results.states import by_draw
 
 AT, PATH, BY = "at", "path", "by"
-HELD, ADVANCING, AVERAGED = "held", "advancing", "averaged_over"
+_OWN = "each one's own value"
 _FRAME = Rule("a data frame", lambda table: TABLE.holds(table) and not is_list(table))
 RULES = {
     "path": Rule("a data frame, or a dict of them", _FRAME.holds),
@@ -55,6 +56,8 @@ class Scenarios:
     members: str = ""
     stated: Mapping[str, Array] = field(default_factory=dict)
     """The columns of `at` that tell its rows apart, where there are several."""
+    titles: Mapping[str, str] = field(default_factory=dict)
+    """The column whose values label a dimension."""
 
     @property
     def changes(self) -> Floats:
@@ -82,21 +85,24 @@ class Scenarios:
 
     @property
     def attrs(self) -> dict[str, str]:
-        parts = {HELD: self.held, ADVANCING: self.advancing}
-        texts = {key: ", ".join(f"{name} {how}" for name, how in part.items()) for key, part in parts.items()}
-        return {key: text for key, text in (texts | {AVERAGED: self.members}).items() if text}
+        texts = {HELD: _listed(self.held), ADVANCING: _listed(self.advancing), AVERAGED: self.members}
+        return {key: text for key, text in texts.items() if text}
 
     def label(self, values: Floats, draws: Draws, name: str, **coords: Any) -> xr.DataArray:
         """Values (chain, draw, group, ...) whose further dimensions are `coords`, with what they hold fixed."""
         shaped = values.reshape(*values.shape[:2], *map(len, self.dims.values()), *values.shape[3:])
         result = by_draw(shaped, draws, name, **self.dims, **coords).assign_attrs(self.attrs)
+        for dim, title in self.titles.items():
+            result[dim].attrs["long_name"] = title
         return result.assign_coords({f"{AT}_{column}": (AT, labels) for column, labels in self.stated.items()})
 
 
-def note(attrs: Mapping[Hashable, Any]) -> str:
-    """What a result's attributes say of its covariates, as sentences."""
-    openings = {AVERAGED: "Averaged over", ADVANCING: "Advancing:", HELD: "Held fixed:"}
-    return " ".join(f"{opening} {attrs[key]}." for key, opening in openings.items() if key in attrs)
+def _listed(manners: Mapping[str, str]) -> str:
+    """Each covariate and how it is treated. Those that each member has of its own are named together."""
+    parts: dict[str, list[str]] = {}
+    for name, how in manners.items():
+        parts.setdefault(how if how.endswith(_OWN) else f"{name} {how}", []).extend([name] * how.endswith(_OWN))
+    return ", ".join(f"{' and '.join(names)} {how}".lstrip() for how, names in parts.items())
 
 
 def _is_single(at: Any) -> bool:
@@ -165,9 +171,9 @@ def _of_own_model(draws: Draws, at: Any, **others: Any) -> Scenarios:
 
 
 def _at_labels(table: pd.DataFrame) -> tuple[dict[str, Array], dict[Any, Array]]:
-    """The values of the one column that varies. If several do, the rows' numbers, and those columns."""
+    """The values of the one column that varies. If several do, the rows' numbers. Then those columns."""
     varying = {name: table[name].to_numpy(copy=True) for name in table if table[name].astype(str).nunique() > 1}
-    return ({AT: next(iter(varying.values()))}, {}) if len(varying) == 1 else ({AT: np.arange(len(table))}, varying)
+    return {AT: next(iter(varying.values())) if len(varying) == 1 else np.arange(len(table))}, varying
 
 
 def _combined(
@@ -210,17 +216,20 @@ def read_scenarios(
     rest = [name for name in rest if name not in stated]
     unstated = tuple(name for name in rest if any_phase and name in clocks and clocks[name].period)
     rest = [name for name in rest if name not in unstated]
-    population = read_population(bound.reader, over, by, rest, carried)
+    population = over if isinstance(over, Population) else read_population(bound.reader, over, by, rest, carried)
     _require_no_frozen_clock([n for n in bound.dynamics.rising if spans_time and n in wanted and n not in paths.table])
     _require_stated([name for name in rest if name not in population.rows and name not in groups], designs, over)
 
     rows, path_of_row, weights = _combined(stated, paths, population)
     dims, told_apart = ({}, {}) if at is None or _is_single(at) else _at_labels(table)
     dims |= {dim: labels for dim, labels in ((PATH, paths.labels), (BY, population.labels)) if labels is not None}
+    titles = {AT: str(next(iter(told_apart)))} if len(told_apart) == 1 else {}
+    titles |= {BY: population.title} if population.title else {}
+    told_apart = {name: values for name, values in told_apart.items() if name in wanted and AT not in titles}
     held: dict[str, str] = {}
     advancing: dict[str, str] = {}
     for name in wanted:
-        value = _values_in(stated[name]) if name in stated else "each one's own value"
+        value = _values_in(stated[name]) if name in stated else _OWN
         if name in paths.table or name in unstated:
             advancing[name] = "round its cycle" if name in unstated else "along the path"
         elif name in clocks and spans_time:
@@ -229,5 +238,5 @@ def read_scenarios(
             held[name] = f"at {value}" if name in rows else "at an average group"
     return Scenarios(
         rows.assign(**{name: clocks[name].low for name in unstated}), weights, dims, paths, path_of_row, clocks,
-        unstated, held, advancing, population.description, {k: v for k, v in told_apart.items() if k in wanted},
+        unstated, held, advancing, population.description, told_apart, titles,
     )  # fmt: skip

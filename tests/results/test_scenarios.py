@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import bayes_hmm as bh
-from bayes_hmm.results.scenarios import note, read_scenarios
+from bayes_hmm.display import note
+from bayes_hmm.results.scenarios import read_scenarios
 from tests.support.small_fits import fixed, own_model
 
 PEOPLE = pd.DataFrame(

@@ -1,7 +1,8 @@
 """Climbing to a local maximum, and the curvature there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,22 @@ _MOST_RESTARTS = 6
 _MEMORY = 12
 """From 16 past steps on, SciPy's L-BFGS-B rounds differently in threads, and a seed would not repeat."""
 
+type _Density = Callable[[Floats], tuple[float, Floats]]
+
 
 @dataclass(frozen=True)
 class Peak:
     x: Floats
     height: float
     starts: int = 1
+
+
+type Shortcut = Callable[[Floats, float, Floats], Peak | None]
+"""From a point, its height and its slope to the peak at which a climb from there is sure to end, if one is known."""
+
+
+class _Arrived(Exception):
+    """Ends a climb at the peak that a `Shortcut` gave."""
 
 
 @one_blas_thread
@@ -32,41 +43,62 @@ def climb(
     prior_weight: float = 1.0,
     tolerance: float = 1e-3,
     iterations: int = 500,
+    shortcut: Shortcut | None = None,
 ) -> Peak:
     """L-BFGS until a step gains less than `tolerance`. The rows of `axes` should be about one sd long.
 
     Without them the scales are measured, and measured again wherever the climb stops, for as long as that gains.
+    Only such a climb takes a `shortcut`.
     """
     if axes is not None:
-        return _along(target, x, axes, prior_weight, tolerance, iterations)[0]
-    peak = Peak(x, -np.inf)
-    for _ in range(_MOST_RESTARTS):
-        axes, before = np.diag(scales(target, peak.x)), peak.height
-        peak, used = _along(target, peak.x, axes, prior_weight, tolerance, iterations)
-        if not peak.height > before + 100 * tolerance or (iterations := iterations - used) <= 0:
-            break
+        return _along(target.density(prior_weight, (x, axes)), x, axes, tolerance, iterations)[0]
+    peak, density = Peak(x, -np.inf), _remembering(target.density(prior_weight), shortcut)
+    posterior = density if prior_weight == 1 else target.density()
+    try:
+        for _ in range(_MOST_RESTARTS):
+            sd, before = scales(target, peak.x, posterior(peak.x)[1]), peak.height
+            peak, used = _along(partial(_scaled, density, peak.x, sd), peak.x, np.diag(sd), tolerance, iterations)
+            if not peak.height > before + 100 * tolerance or (iterations := iterations - used) <= 0:
+                break
+    except _Arrived as arrival:
+        return arrival.args[0]  # type: ignore[no-any-return]
     return peak
 
 
-def scales(target: Target, x: Floats) -> Floats:
-    """Rough posterior standard deviations near x, from one gradient for each parameter.
+def _remembering(density: _Density, shortcut: Shortcut | None) -> _Density:
+    """A climb asks several times for its first and last points."""
+
+    @lru_cache(maxsize=1)
+    def at(point: bytes) -> tuple[float, Floats]:
+        height, slope = density(x := np.frombuffer(point))
+        if shortcut and (peak := shortcut(x, height, slope)):
+            raise _Arrived(peak)
+        return height, slope
+
+    return lambda x: at(x.tobytes())
+
+
+def _scaled(density: _Density, x: Floats, sd: Floats, z: Floats) -> tuple[float, Floats]:
+    height, slope = density(x + z * sd)
+    return height, slope * sd
+
+
+def scales(target: Target, x: Floats, slope: Floats | None = None) -> Floats:
+    """Rough posterior standard deviations near x, from the `slope` there and one gradient for each parameter.
 
     A parameter's entries mostly belong to different states or groups, so they can all be moved at once.
     """
     density, sizes = target.density(), [p.size for p in target.bound.free]
     probe = 1e-4 * target.steps * np.where(np.arange(target.size) * 0.618 % 1 < 0.5, 1, -1)
-    slope, curvature = density(x)[1], np.zeros(target.size)
+    slope, curvature = density(x)[1] if slope is None else slope, np.zeros(target.size)
     for own in np.repeat(np.eye(len(sizes), dtype=bool), sizes, axis=1):
         curvature[own] = np.abs((density(x + probe * own)[1] - slope) / probe)[own]
     return np.minimum(1 / np.sqrt(curvature + 1e-300), 5 * target.steps)  # type: ignore[no-any-return]
 
 
-def _along(
-    target: Target, x: Floats, axes: Floats, prior_weight: float, tolerance: float, iterations: int
-) -> tuple[Peak, int]:
-    """The peak, and the iterations that it took."""
-    density = target.density(prior_weight, (x, axes))
-    first = density(origin := np.zeros(target.size))[0]
+def _along(density: _Density, x: Floats, axes: Floats, tolerance: float, iterations: int) -> tuple[Peak, int]:
+    """The peak of a density of z, where the point is x + z @ axes, and the iterations that it took."""
+    first = density(origin := np.zeros(len(x)))[0]
     if not np.isfinite(first):
         return Peak(x, -np.inf), 0
     # SciPy's tolerance is relative, so the loss is offset to a known size; a line search cannot back off from inf.

@@ -9,9 +9,10 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import bayes_hmm as bh
-from bayes_hmm.inference.optimise import Laplace, climb
+from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.search.regression import Regression
 from bayes_hmm.inference.search.rounds import search
+from bayes_hmm.inference.search.summits import Summit
 from bayes_hmm.parameters.base import POSITIVE, REAL, UNIT
 from bayes_hmm.parameters.roles import is_wild
 from benchmarks import problems
@@ -37,6 +38,26 @@ def test_the_search_gets_as_high_as_a_climb_from_the_truth(name):
         best = search(target, None, np.random.default_rng(seed), race=True, shown=False)[0]
         polished = climb(target, best.x, axes=Laplace.at(target, best).axes, tolerance=1e-6)
         assert polished.height > height_from(truth, target) - SLACK
+
+
+def test_a_climb_is_cut_short_only_beside_a_true_top_or_its_relabelled_copy():
+    target = TWO._target(simulate([0, 3], 300))
+    top = climb(target, target.start({"y_mu": np.array([0.0, 3.0])}))
+    summit, swapped = Summit(target, top), target.start({"y_mu": np.array([3.5, 0.5])})
+    assert summit.is_sharp
+    assert climb(target, swapped, shortcut=summit.reached) is summit.peak
+    assert climb(target, swapped).height == pytest.approx(top.height, abs=0.01)
+
+    aside = top.x + Laplace.at(target, top).axes[0]
+    slope = Summit(target, Peak(aside, target.density()(aside)[0]))
+    assert not slope.is_sharp
+
+
+def test_few_starts_are_made_when_no_state_is_hidden():
+    model = bh.CTHMM(2, {}, time="t", known="state")
+    states = np.cumsum(np.random.default_rng(0).random(200) < 0.2) % 2
+    fit = model.fit_mle(pd.DataFrame({"t": np.arange(200.0), "state": states}), random_seed=0)
+    assert fit.modes["starts"].values.tolist() == [4]
 
 
 def with_slip(value, column="y"):

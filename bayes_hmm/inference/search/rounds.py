@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.optimise import Peak, climb
 from bayes_hmm.inference.search.moves import Moves
 from bayes_hmm.inference.search.starts import Starts
+from bayes_hmm.inference.search.summits import Summit
 from bayes_hmm.inference.target import Target
 from bayes_hmm.running import each
 
@@ -17,6 +19,8 @@ CONTENDING = 20.0
 """A peak this far below the highest, in log density, cannot hold a share of the mass that matters."""
 _MOST_ROUNDS, _AGREEING = 5, 4
 _SAME_TOP = 0.3
+_SCOUTS = 2
+"""The climbs that are finished first, so that the others have a peak to look out for."""
 
 
 def default_starts(n_states: int) -> int:
@@ -36,8 +40,8 @@ def search(
 
     Without a number of `starts`, further rounds of them follow while only a few have reached the highest peak.
     """
-    count = default_starts(len(target.bound.states)) if starts is None else starts
     hunt = _Search(target, race, climber, rng)
+    count = starts or (default_starts(len(target.bound.states)) if hunt.starts.has_hidden_states else _AGREEING)
     for done in range(0, count * (_MOST_ROUNDS if starts is None else 1), count):
         hunt.start(range(done, done + count), None if done and shown else shown)
         hunt.rearrange()
@@ -51,8 +55,9 @@ def search(
 class _Search:
     def __init__(self, target: Target, race: bool, climber: Callable[..., Peak], rng: np.random.Generator) -> None:
         self._target, self._race, self._climber, self._rng = target, race, climber, rng
-        self._starts, self.peaks, self._rearranged = Starts(target), list[Peak](), -np.inf
-        self._first = self._starts.start(0, rng)
+        self.starts, self.peaks, self._rearranged = Starts(target), list[Peak](), -np.inf
+        self._summit: Summit | None = None
+        self._first = self.starts.start(0, rng)
         target.smooth(self._first)  # data that no path can explain are refused here, by their row
         target.density()  # compiled once, before there are threads
 
@@ -64,7 +69,7 @@ class _Search:
         generators = dict(zip(numbers, self._rng.spawn(len(numbers)), strict=True))
 
         def point(number: int) -> Floats:
-            return self._starts.start(number, generators[number]) if number else self._first
+            return self.starts.start(number, generators[number]) if number else self._first
 
         self.peaks = _ranked([*self.peaks, *self._climbed(numbers, point, "Searching for modes", shown, self._race)])
 
@@ -74,7 +79,7 @@ class _Search:
             if not self.highest > self._rearranged + 1:
                 return
             self._rearranged, points = self.highest, [peak.x for peak in self.peaks]
-            moves = list(Moves(self._starts, points, self._target.symmetry(points[0]), self._rng))
+            moves = list(Moves(self.starts, points, self._summit_of(self.peaks[0]).symmetry, self._rng))
             found = self._climbed(moves, lambda x: x, "Moving states", None, race=True)
             self.peaks = _ranked([*self.peaks, *(replace(peak, starts=0) for peak in found)])
 
@@ -82,17 +87,48 @@ class _Search:
         self, items: Sequence[T], point: Callable[[T], Floats], description: str, shown: bool | None, race: bool
     ) -> list[Peak]:
         """The peaks that the items' points lead to, but for those that lose the race."""
-        target, climber, heavy = self._target, self._climber, self._target.is_heavy
-        options = {"iterations": _TRIAL_ITERATIONS} if race else {}
-        tops = each(
-            lambda item: climber(target, point(item), **options), items, description, threads=heavy, shown=shown
-        )
-        found = _ranked(list(tops))
-        if not race or not found:
+        if not race:
+            return _ranked(self._finished(items, point, description, shown))
+        found = _ranked(self._tops(items, point, description, shown, self.peaks, iterations=_TRIAL_ITERATIONS))
+        if not found:
             return found
         needed = max(self.highest, found[0].height) - 2 * CONTENDING
         ahead = [peak for rank, peak in enumerate(found) if peak.height > needed or rank < (1 if self.peaks else 3)]
-        return list(each(lambda peak: climber(target, peak.x), ahead, "Climbing", threads=heavy))
+        arrived = [peak for peak in ahead if self._summit and peak is self._summit.peak]
+        on_the_way = [peak for peak in ahead if not (arrived and peak is arrived[0])]
+        return arrived + self._finished(on_the_way, lambda peak: peak.x, "Climbing", None)
+
+    def _finished[T](
+        self, items: Sequence[T], point: Callable[[T], Floats], description: str, shown: bool | None
+    ) -> list[Peak]:
+        """Climbs learn only from earlier batches, so the order in which threads finish makes no difference."""
+        n_scouts = 0 if self.peaks or len(items) <= _SCOUTS + 1 else _SCOUTS
+        scouts = self._tops(items[:n_scouts], point, description, None if shown else shown, [])
+        return scouts + self._tops(items[n_scouts:], point, description, shown, self.peaks or _ranked(scouts))
+
+    def _tops[T](
+        self,
+        items: Sequence[T],
+        point: Callable[[T], Floats],
+        description: str,
+        shown: bool | None,
+        known: list[Peak],
+        **options: Any,
+    ) -> list[Peak]:
+        """Where each climb ends. One that is plainly about to reach the first of the `known` peaks is not finished."""
+        target, climber = self._target, self._climber
+        if items and known and climber is climb and (summit := self._summit_of(known[0])).is_sharp:
+            options["shortcut"] = summit.reached
+
+        def top(item: T) -> Peak:
+            return climber(target, point(item), **options)
+
+        return list(each(top, items, description, threads=target.is_heavy, shown=shown))
+
+    def _summit_of(self, peak: Peak) -> Summit:
+        if self._summit is None or self._summit.peak.x is not peak.x:
+            self._summit = Summit(self._target, peak)
+        return self._summit
 
 
 def _ranked(peaks: list[Peak]) -> list[Peak]:

@@ -47,6 +47,11 @@ class Starts:
         self.wild = np.any([np.zeros(n_rows, dtype=bool), *(guesser.wild for guesser in self._guessers)], axis=0)
         self.features = self._standard([guesser.features for guesser in self._guessers] or [np.zeros(n_rows)])
 
+    @property
+    def has_hidden_states(self) -> bool:
+        """Without any, there are no rows to guess at, and the starts barely differ."""
+        return self._possible is None or bool((self._possible.sum(axis=1) > 1).any())
+
     def _standard(self, columns: list[Floats]) -> Floats:
         """Columns with mean 0 and standard deviation 1 but for the wild rows, and 0 where they are missing."""
         features = np.column_stack(columns)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from bayes_hmm._backend.linking import F2, F3, Out2, Out3, routine
+from bayes_hmm._backend.linking import F2, F3, WIDTH, Out2, Out3, routine
 from bayes_hmm._backend.simd import exp, load, maximum, store, zeros
 
 _BLOCK = 64
+_LARGEST_LOG = 709.0
 
 
 @routine
@@ -51,6 +52,57 @@ def softmax_slope(probabilities: F3, cotangent: F3) -> Out3:
                 mean += probabilities[u, i, j] * cotangent[u, i, j]
             for j in range(n_columns):
                 result[i, j, u] = probabilities[u, i, j] * (cotangent[u, i, j] - mean)
+    return result
+
+
+@routine
+def generators(log_rates: F3, moves: F2) -> Out3:
+    """From log rates (K, K, stack) to generators (stack, K, K). A rate is 0 where `moves` is."""
+    k, size, wide = len(moves), log_rates.shape[2], zeros(8)
+    if log_rates.shape[:2] != (k, k) or moves.shape[1] != k:
+        raise ValueError("log_rates and moves need one row and one column for each state")
+    result, block = np.empty((size, k, k)), np.zeros((k * k, _BLOCK))
+    for start in range(0, size, _BLOCK):
+        n = min(_BLOCK, size - start)
+        for i in range(k):
+            diagonal = (i * k + i) * _BLOCK
+            for u in range(0, n, 8):
+                store(block, diagonal + u, wide)
+            for j in range(k):
+                if moves[i, j] and i != j:
+                    for u in range(n):
+                        log_rate = log_rates[i, j, np.uint64(start + u)]
+                        block[np.uint64(i * k + j), u] = _LARGEST_LOG if log_rate > _LARGEST_LOG else log_rate
+                    for u in range(0, n, 8):
+                        rates = exp(load(wide, block, (i * k + j) * _BLOCK + u))
+                        store(block, (i * k + j) * _BLOCK + u, rates)
+                        store(block, diagonal + u, load(wide, block, diagonal + u) - rates)
+        flat = result.reshape((size, k * k))
+        for u in range(n):
+            for entry in range(k * k):
+                flat[np.uint64(start + u), entry] = block[entry, u]
+    return result
+
+
+@routine
+def generators_slope(generator: F3, cotangent: F3) -> Out3:
+    """The gradient in the log rates of `generators`."""
+    if generator.shape != cotangent.shape or generator.shape[1] != WIDTH:
+        raise ValueError("the cotangent and the generators must be square, and of one shape")
+    size = len(generator)
+    result, block = np.empty((WIDTH, WIDTH, size)), np.empty((WIDTH, WIDTH, _BLOCK + 8))
+    for start in range(0, size, _BLOCK):
+        n = min(_BLOCK, size - start)
+        for u in range(n):
+            m = np.uint64(start + u)
+            for i in range(WIDTH):
+                for j in range(WIDTH):
+                    rate = generator[m, i, j]
+                    block[i, j, u] = rate * (cotangent[m, i, j] - cotangent[m, i, i]) if rate != 0 else 0.0
+        for i in range(WIDTH):
+            for j in range(WIDTH):
+                for u in range(n):
+                    result[i, j, np.uint64(start + u)] = block[i, j, u]
     return result
 
 

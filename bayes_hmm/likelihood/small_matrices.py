@@ -1,10 +1,14 @@
-"""Softmax and linear solves over stacks of small matrices, as graphs that are lowered to kernels."""
+"""Softmax, generators and linear solves over stacks of small matrices, as graphs that are lowered to kernels."""
 
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_type
+from pytensor.graph import Apply
 
 from bayes_hmm._backend.lowering import Lowered, Tensor
+from bayes_hmm.arrays import Bools
 from bayes_hmm.chains.constant import balance_equations
 from bayes_hmm.kernels import small_matrices
 
@@ -28,6 +32,30 @@ class _Softmax(Lowered):
         return [_SoftmaxSlope.apply(outputs[0], cotangents[0])]
 
 
+class _GeneratorsSlope(Lowered):
+    routine = staticmethod(small_matrices.generators_slope)
+    gufunc_signature = "(u,r,c),(v,s,d)->(r,c,u)"
+
+    def build_inner_graph(self, generator: Tensor, cotangent: Tensor) -> list[Tensor]:
+        staying = pt.diagonal(cotangent, axis1=1, axis2=2)[:, :, None]
+        return [pt.switch(pt.eq(generator, 0), 0.0, generator * (cotangent - staying)).transpose(1, 2, 0)]
+
+
+class _Generators(Lowered):
+    routine = staticmethod(small_matrices.generators)
+    gufunc_signature = "(a,b,u),(r,c)->(u,r,c)"
+
+    def build_inner_graph(self, log_rates: Tensor, moves: Tensor) -> list[Tensor]:
+        rates = pt.switch(moves, pt.exp(log_rates.transpose(2, 0, 1)), 0.0)
+        return [rates - pt.identity_like(moves) * rates.sum(axis=-1, keepdims=True)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[True], [False]]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
+        return [_GeneratorsSlope.apply(outputs[0], cotangents[0]), disconnected_type()]
+
+
 class _Solve(Lowered):
     routine = staticmethod(small_matrices.solve)
     gufunc_signature = "(m,i,j),(n,k)->(n,k)"
@@ -44,6 +72,11 @@ def softmax(logits: Tensor) -> Tensor:
     """Probabilities along the last axis but one of (columns, stack) or (rows, columns, stack)."""
     probabilities = _Softmax.apply(pt.atleast_3d(logits, left=True)).transpose(1, 2, 0)
     return probabilities if logits.ndim == 3 else probabilities[0]
+
+
+def generators(log_rates: Tensor, moves: Bools) -> Tensor:
+    """The generators (K, K, stack) that have these log rates at the possible `moves`."""
+    return _Generators.apply(log_rates, pt.as_tensor(moves.astype(np.float64))).transpose(1, 2, 0)
 
 
 def stationary(flows: Tensor) -> Tensor:

@@ -181,7 +181,12 @@ class Predictor:
     def add_terms(self, linear: Any, values: Mapping[str, Any], data: Mapping[str, Any], xp: Any) -> Any:
         """An intercept on the link scale, with a last axis of length 1, plus the terms at each distinct row."""
         if self.design is not None and self.design.terms:
-            linear = linear + xp.tensordot(values[f"{self.name}_coef"], data[f"{self.name}_x"], 1)
+            slopes, x = values[f"{self.name}_coef"], data[f"{self.name}_x"]
+            if xp is np:
+                linear = linear + np.tensordot(slopes, x, 1)
+            else:  # in one product, which passes over the rows only once
+                weights = xp.concatenate([linear + xp.zeros_like(slopes[..., :1]), slopes], axis=-1)
+                linear = xp.tensordot(weights, xp.concatenate([xp.ones_like(x[:1]), x]), 1)
         for block in self._blocks:
             weights, x = values[f"{block}_sd"][..., None] * values[f"{block}_z"], data[f"{block}_x"]
             linear = linear + (weights[..., x] if x.ndim == 1 else xp.tensordot(weights, x, 1))

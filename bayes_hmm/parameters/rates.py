@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_hmm.arrays import FROM_STATE, TO_STATE, Bools, Floats
+from bayes_hmm.likelihood import small_matrices
 from bayes_hmm.parameters.base import POSITIVE, Parameter, number_free
 from bayes_hmm.parameters.roles import log_normal
 
@@ -44,4 +45,6 @@ class Rates(Parameter):
         return xp.log(xp.where(self.affected, value, 1.0))
 
     def unlink(self, linear: Any, xp: Any) -> Any:
-        return xp.moveaxis(self.with_diagonal(xp.exp(xp.moveaxis(linear, -1, -3)), xp), -3, -1)
+        if xp is not np:
+            return small_matrices.generators(linear, self.affected)
+        return np.moveaxis(self.with_diagonal(np.exp(np.moveaxis(linear, -1, -3))), -3, -1)

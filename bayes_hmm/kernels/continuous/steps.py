@@ -5,37 +5,33 @@ With r the fastest rate of leaving a state, B = (Q + r I) h has no negative entr
     exp(Q t) = exp(-r t) * sum over n of (t / h)^n B^n / n!.
 
 The matrices B^n / n! are found once for each generator. A longer gap is halved until it fits, and the
-result is squared as often. Nothing is subtracted, so every entry has a small relative error.
+result is squared as often. Nothing is subtracted, so every entry has a small relative error. Where few gaps share a
+generator, `lone_steps` is quicker, and takes those that it can.
 
 Step u has the gap `gaps[u]` and the generator `entries[u]`. Where `exact[u]`, it ends with a jump: its
 matrix is exp(Q t) times Q without its diagonal. Callers check the shapes and that no gap is negative.
 """
 
-import math
-from itertools import count
-
 import numpy as np
 
 from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, WIDTH, Out2, Out3, OutInts, inlined, routine
 from bayes_hmm._backend.simd import Vector, add_outer, load, store, total, vecmat, zeros
+from bayes_hmm.kernels.continuous.lone_steps import lone_steps
+from bayes_hmm.kernels.continuous.series import MAX_HALVINGS as MAX_HALVINGS
+from bayes_hmm.kernels.continuous.series import last_term
 
-MAX_HALVINGS = 60
-"""A step is NaN if its gap times the fastest rate is above 2 to this power."""
 ROW_SUM_TOLERANCE = 1e-14
 """If Q's rows sum to 0 within this share of their size, each squaring rescales its rows to sum to 1."""
 
 _LANES = 16
 _MAX_REACH = 8
-_ORDERS = np.array(
-    [next(n for n in count(1) if (k / 8) ** n / math.factorial(n) < 1e-17) for k in range(1, 8 * _MAX_REACH + 2)]
-)
 _STEP, _SPARE, _SLOPE, _TURNED, _JUMPS = range(5)
 
 
 @inlined
-def series_order(n_states: int, x: float) -> int:
-    """The last term that counts when r t = x, made odd. A path may need K - 1 jumps besides its detours."""
-    return (n_states - 2 + _ORDERS[int(8 * x)]) | 1
+def _order(n_states: int, x: float) -> int:
+    """The last term that counts when r t = x, made odd."""
+    return last_term(n_states, x) | 1
 
 
 @inlined
@@ -76,7 +72,7 @@ def _halve(gap: float, unit: float) -> tuple[float, int]:
 def _series(k: int, powers: F2, rate: float, unit: float, gap: float, work: Out2) -> None:
     """exp(Q gap) for a gap of at most `unit`, by Horner's rule on the even and the odd terms."""
     wide, stride = zeros(_LANES), _stride(k)
-    order, ratio, decay = series_order(k, rate * gap), gap / unit, np.exp(-rate * gap)
+    order, ratio, decay = _order(k, rate * gap), gap / unit, np.exp(-rate * gap)
     for at in range(0, k * k, _LANES):
         even, odd = wide, wide
         for n in range(order, 0, -2):
@@ -95,20 +91,21 @@ def _square(zero: Vector, k: int, conservative: bool, work: Out2) -> None:
 
 
 @routine
-def _prepare(n_states: int, entries: I1, n_entries: int) -> tuple[OutInts, OutInts, Out2, Out2]:
-    """The steps in order of their generator, where each generator's steps begin, and scratch."""
+def _prepare(n_states: int, entries: I1, n_entries: int, done: B1) -> tuple[OutInts, OutInts, Out2, Out2]:
+    """The steps that are not `done` in order of their generator, where each generator's steps begin, and scratch."""
     bounds, steps = np.zeros(n_entries + 2, dtype=np.int64), np.arange(len(entries))
     if n_entries == 1:
         bounds[1] = len(entries)
     else:
-        for m in entries:
-            bounds[m + 2] += 1
+        for u, m in enumerate(entries):
+            bounds[m + 2] += not done[u]
         for m in range(n_entries):
             bounds[m + 2] += bounds[m + 1]
         for u, m in enumerate(entries):
-            steps[bounds[m + 1]] = u
-            bounds[m + 1] += 1
-    powers = np.zeros((series_order(n_states, _MAX_REACH) + 1, _stride(n_states)))
+            if not done[u]:
+                steps[bounds[m + 1]] = u
+                bounds[m + 1] += 1
+    powers = np.zeros((_order(n_states, _MAX_REACH) + 1, _stride(n_states)))
     return steps, bounds, powers, np.zeros((_JUMPS + 1, _stride(n_states)))
 
 
@@ -136,7 +133,7 @@ def _expand(generator: F2, gaps: F1, steps: I1, powers: Out2, work: Out2) -> tup
         for j in range(WIDTH):
             powers[0, i * WIDTH + j] = i == j
             powers[1, i * WIDTH + j] = (generator[i, j] + (i == j) * rate) * unit
-    for n in range(2, series_order(WIDTH, rate * unit) + 1):
+    for n in range(2, _order(WIDTH, rate * unit) + 1):
         for i in range(WIDTH):
             row = vecmat(load(zero, powers, (n - 1) * stride + i * WIDTH), powers, stride)
             store(powers, n * stride + i * WIDTH, row * (1 / n))
@@ -147,12 +144,14 @@ def _expand(generator: F2, gaps: F1, steps: I1, powers: Out2, work: Out2) -> tup
 def step_matrices(generator: F3, gaps: F1, entries: I1, exact: B1) -> Out3:
     """Each step's matrix."""
     zero, stride = zeros(WIDTH), _stride(WIDTH)
-    steps, bounds, powers, work = _prepare(WIDTH, entries, len(generator))
-    result = np.empty((len(gaps), WIDTH, WIDTH))
+    result, done = np.empty((len(gaps), WIDTH, WIDTH)), np.empty(0, dtype=np.bool_)
+    if len(generator) > 1:
+        done = lone_steps(generator, gaps, entries, exact, generator[:0], result)
+    steps, bounds, powers, work = _prepare(WIDTH, entries, len(generator), done)
     for m in range(len(generator)):
-        own = steps[bounds[m] : bounds[m + 1]]
-        if len(own) == 0:
+        if bounds[m] == bounds[m + 1]:
             continue
+        own = steps[bounds[m] : bounds[m + 1]]
         rate, unit, conservative = _expand(generator[m], gaps, own, powers, work)
         for u in own:
             if not rate * gaps[u] <= 2.0**MAX_HALVINGS:
@@ -214,12 +213,15 @@ def _undo_powers(d_generator: Out2, powers: F2, d_powers: Out2, order: int, unit
 def generator_gradient(generator: F3, gaps: F1, entries: I1, exact: B1, d_steps: F3) -> Out3:
     """The gradient of sum(d_steps * step_matrices) in every entry of every generator."""
     zero, wide, stride = zeros(WIDTH), zeros(_LANES), _stride(WIDTH)
-    steps, bounds, powers, work = _prepare(WIDTH, entries, len(generator))
-    d_powers, result = np.zeros(powers.shape), np.zeros(generator.shape)
+    result, done = np.zeros(generator.shape), np.empty(0, dtype=np.bool_)
+    if len(generator) > 1:
+        done = lone_steps(generator, gaps, entries, exact, d_steps, result)
+    steps, bounds, powers, work = _prepare(WIDTH, entries, len(generator), done)
+    d_powers = np.zeros(powers.shape)
     for m in range(len(generator)):
-        own = steps[bounds[m] : bounds[m + 1]]
-        if len(own) == 0:
+        if bounds[m] == bounds[m + 1]:
             continue
+        own = steps[bounds[m] : bounds[m + 1]]
         rate, unit, conservative = _expand(generator[m], gaps, own, powers, work)
         highest = 0
         for u in own:
@@ -232,7 +234,7 @@ def generator_gradient(generator: F3, gaps: F1, entries: I1, exact: B1, d_steps:
             if halvings > 0 or exact[u]:
                 _series(WIDTH, powers, rate, unit, gap, work)
                 _undo_squarings(d_steps[u], result[m], halvings, exact[u], conservative, work)
-            order, ratio, decay = series_order(WIDTH, rate * gap), gap / unit, np.exp(-rate * gap)
+            order, ratio, decay = _order(WIDTH, rate * gap), gap / unit, np.exp(-rate * gap)
             highest = max(highest, order)
             for at in range(0, WIDTH * WIDTH, _LANES):
                 even, weight = load(wide, work, _SLOPE * stride + at) * decay, 1.0
@@ -249,7 +251,7 @@ def generator_gradient(generator: F3, gaps: F1, entries: I1, exact: B1, d_steps:
 def step_integrals(generator: F3, gaps: F1, entries: I1) -> Out3:
     """For each step, the integral of exp(Q u) from u = 0 to its gap."""
     zero, stride = zeros(WIDTH), _stride(WIDTH)
-    steps, bounds, powers, work = _prepare(WIDTH, entries, len(generator))
+    steps, bounds, powers, work = _prepare(WIDTH, entries, len(generator), np.zeros(len(gaps), dtype=np.bool_))
     result = np.full((len(gaps), WIDTH, WIDTH), np.nan)
     for m in range(len(generator)):
         own = steps[bounds[m] : bounds[m + 1]]
@@ -262,7 +264,7 @@ def step_integrals(generator: F3, gaps: F1, entries: I1) -> Out3:
             x, ratio = rate * gap, gap / unit
             for at in range(0, WIDTH * WIDTH, WIDTH):
                 partial, weight = zero, 0.0
-                for n in range(series_order(WIDTH, x), -1, -1):
+                for n in range(_order(WIDTH, x), -1, -1):
                     weight = (1 + x * weight) / (n + 1)  # the integral of s^n exp(x - x s) over (0, 1)
                     partial = partial * ratio + load(zero, powers, n * stride + at) * weight
                 row = partial * (gap * np.exp(-x))

@@ -1,12 +1,12 @@
 """Autocorrelations, and the cycles that they should reach past."""
 
 import numpy as np
-from scipy import fft
 
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.records import Records
+from bayes_hmm.results.lagged_sums import lagged_sums
 
 BEYOND = 1.25
 """How many turns of a cycle the lags cover."""
@@ -41,20 +41,10 @@ def autocorrelation(features: Floats, age: Ints, lags: Ints) -> Floats:
 
 
 def at_every_lag(y: Floats, records: Records, last: int) -> tuple[Floats, Floats]:
-    """The `autocorrelation` of one column at the lags 1 to `last`, and how many pairs each has.
-
-    Its time hardly depends on `last`. Sequences of about one length are transformed together.
-    """
-    seen, sums = ~np.isnan(y), np.zeros((2, last + 1))
-    sizes = np.ceil(np.log2(records.lengths))
+    """The `autocorrelation` of one column at the lags 1 to `last`, and how many pairs each has."""
+    seen = ~np.isnan(y)
+    pairs = np.rint(lagged_sums(1.0 * seen, records.lengths, last))
     with np.errstate(invalid="ignore", divide="ignore"):
-        series = np.array([np.where(seen, y - np.nansum(y) / seen.sum(), 0.0), seen])
-        for size in np.unique(sizes):
-            chosen, longest = sizes == size, records.lengths[sizes == size].max()
-            rows, reach = chosen[records.sequence_of_row], min(longest, last + 1)
-            table = np.zeros((2, chosen.sum(), width := fft.next_fast_len(longest + reach, real=True)))
-            table[:, np.cumsum(chosen)[records.sequence_of_row[rows]] - 1, records.age[rows]] = series[:, rows]
-            sums[:, :reach] += fft.irfft((np.abs(fft.rfft(table)) ** 2).sum(axis=1), width)[:, :reach]
-        pairs = np.rint(sums[1])
-        covariance = np.where(pairs > 0, sums[0] / pairs, np.nan)
+        sums = lagged_sums(np.where(seen, y - np.nansum(y) / seen.sum(), 0.0), records.lengths, last)
+        covariance = np.where(pairs > 0, sums / pairs, np.nan)
         return covariance[1:] / covariance[0], pairs[1:]

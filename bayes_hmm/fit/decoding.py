@@ -261,4 +261,4 @@ class Decoding(FitBase):
         OnlineFilter
             Its `update(row)` gives the probability of each state at a new row.
         """
-        return OnlineFilter(self._draws(draws), self._fitted if data is None else self._data(data))
+        return OnlineFilter(self._draws(draws), None if data is None and self._fitted is None else self._data(data))

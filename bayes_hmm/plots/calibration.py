@@ -46,7 +46,8 @@ def _plot_autocorrelation(ax: Any, correlations: pd.Series, pairs: pd.Series, co
         top = 1.1 * max(limit[ample].max(), correlations[ample].abs().max())
         ax.set_ylim(-top, top)
     ax.locator_params(axis="x", integer=True)
-    ax.set(xlabel="lag (rows)", ylabel="autocorrelation", xlim=(0, len(lags) + 1))
+    ax.set(xlabel="lag (rows)", ylabel="autocorrelation")
+    ax.margins(x=0.02)
 
 
 def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":

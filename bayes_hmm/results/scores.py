@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy.signal import correlate
 from scipy.special import logsumexp
 
 from bayes_hmm.arrays import CHAIN, DRAW, OBS, Bools, Floats, Ints
@@ -18,6 +17,7 @@ from bayes_hmm.data.weights import MAX_COPIED_ROWS, repeated
 from bayes_hmm.errors import DataError
 from bayes_hmm.kernels.rows import scale_emissions
 from bayes_hmm.results.draws import Draw, Draws
+from bayes_hmm.results.lagged_sums import lagged_sums
 from bayes_hmm.results.lagged_terms import lagged_terms
 from bayes_hmm.results.states import by_draw, row_labels
 
@@ -49,12 +49,13 @@ class Entries:
     """The entries of a pointwise score: one for each copy of a row or of a sequence, in the caller's order.
 
     Each is a `share` of the term numbered `term`, since a weight that is not whole is split into equal parts below 1.
-    `order` puts the entries of rows in order of sequence, copy and time.
+    `order` puts the entries of rows in order of sequence, copy and time, and `lengths` counts them in each copy.
     """
 
     term: Ints
     share: Floats
-    order: Ints | None
+    order: Ints | None = None
+    lengths: Ints | None = None
 
     @classmethod
     def of(cls, observed: Observed, kept: Bools | None = None) -> Self:
@@ -69,23 +70,33 @@ class Entries:
                 f"{MAX_COPIED_ROWS:,}. Compare the results of fit_mle by information_criteria()."
             )
         term, copy = repeated(counts.astype(np.int64))
-        order = None if rows is None else np.lexsort((rows[term], copy, records.sequence_of_row[rows[term]]))
-        return cls(term, (weights / counts)[term], order)
+        if rows is None:
+            return cls(term, (weights / counts)[term])
+        series = records.sequence_of_row[rows[term]] * int(counts.max(initial=1)) + copy
+        return cls(term, (weights / counts)[term], np.lexsort((rows[term], series)), np.unique_counts(series).counts)
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """The arguments of `sum_error` for these entries."""
+        return {name: array for name, array in vars(self).items() if name != "term" and array is not None}
 
 
-def sum_error(terms: Floats, order: Ints | None = None, share: Floats | None = None) -> float:
+def sum_error(
+    terms: Floats, order: Ints | None = None, share: Floats | None = None, lengths: Ints | None = None
+) -> float:
     """The standard error of the sum of terms that are independent or, if they have an `order`, a time series.
 
-    Autocovariances are summed until a pair of them is not positive (Geyer's initial positive sequence). With the
-    sequences laid end to end, they also take in whatever the rows of one sequence have in common. A term that is
-    a `share` of a whole one counts as that share of a case.
+    Autocovariances within series of these `lengths` are summed until a pair of them is not positive (Geyer's initial
+    positive sequence). About the mean of all series, they also take in whatever the rows of one have in common. A term
+    that is a `share` of a whole one counts as that share of a case.
     """
     share = np.ones(len(terms)) if share is None else share
     centred = ((terms - share * terms.sum() / share.sum()) / np.sqrt(share))[slice(None) if order is None else order]
     n, total = len(centred), float(centred @ centred)
     if order is None or n < 4 or not total > 0:
         return float(np.sqrt(total))
-    pairs = correlate(centred, centred, method="fft")[n - 1 :][: 2 * max(n // 8, 1)].reshape(-1, 2).sum(axis=1)
+    lengths = np.array([n]) if lengths is None else lengths
+    pairs = lagged_sums(centred, lengths, 2 * max(n // 8, 1) - 1).reshape(-1, 2).sum(axis=1)
     used = int(np.argmin(np.append(pairs > 0, False)))
     lost = max(4 * used - 1, 0) / n  # the share of the variance that centring takes from so many lags
     return float(np.sqrt(max((2 * pairs[:used].sum() - total) / (1 - min(lost, 0.5)), total)))
@@ -149,7 +160,7 @@ def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
         result.elpd_i, result.pareto_k = result.elpd_i[entries.term], result.pareto_k[entries.term]
         result.elpd, result.n_data_points, result.log_weights = float(result.elpd_i.sum()), len(entries.term), None
         result.p = float(fitted @ counts) - result.elpd
-    result.se = sum_error(result.elpd_i.values, entries.order, entries.share)
+    result.se = sum_error(result.elpd_i.values, **entries.layout)
     return result
 
 
@@ -209,4 +220,4 @@ def leave_future_out(
     by_row = np.full(records.n_rows, np.nan)
     by_row[coming] = scores
     terms = pd.Series(by_row[records.positions], row_labels(records), name="elpd").dropna()
-    return FutureScore(terms, refits, sum_error(terms.to_numpy(), Entries.of(observed, ~np.isnan(by_row)).order))
+    return FutureScore(terms, refits, sum_error(terms.to_numpy(), **Entries.of(observed, ~np.isnan(by_row)).layout))

@@ -57,7 +57,7 @@ class _Judge:
         totals = [np.nansum(y) if name in emitted else np.isfinite(y).sum() for name, y in observed.values.items()]
         outcome = {
             "loo": terms,
-            "loo_share": entries.share,
+            **{f"loo_{name}": array for name, array in entries.layout.items()},
             "units": np.array(units, dtype=str),
             "data": np.sort(totals),
             "p_loo": np.array(p_loo),
@@ -65,20 +65,18 @@ class _Judge:
             "durations_p": np.array(durations),
             "problems": np.array(", ".join(dict.fromkeys(problems))),
         }
-        if entries.order is not None:
-            outcome["loo_order"] = entries.order
         if self.future is not None:
             outcome["future"] = fit.leave_future_out(self.future, random_seed=rng, **self.settings).pointwise.to_numpy()
-            outcome["future_order"] = _time_order(fit, self.future)
+            outcome |= {f"future_{name}": array for name, array in _entries(fit, self.future).layout.items()}
         return outcome
 
 
-def _time_order(fit: Fit, start: float) -> Any:
-    """What puts the terms of the rows after the share `start` of each sequence, as scores give them, in order."""
+def _entries(fit: Fit, start: float) -> Entries:
+    """Those of the rows after the share `start` of each sequence."""
     observed = fit._data()
     records = observed.records
     kept = scored_rows(fit._draws(), observed) & (records.age / records.lengths[records.sequence_of_row] >= start)
-    return Entries.of(observed, kept).order
+    return Entries.of(observed, kept)
 
 
 def _identity(candidate: Model | Fit, data: Any) -> list[Any]:
@@ -110,7 +108,7 @@ def _table(outcomes: Mapping[int, Outcome], scores: list[str]) -> pd.DataFrame:
         differences = terms - terms[np.nan_to_num(terms.sum(axis=1), nan=-np.inf).argmax()]
         table[f"elpd_{score}"], table[f"{score}_diff"] = terms.sum(axis=1), differences.sum(axis=1)
         table[f"{score}_diff_se"] = [
-            sum_error(row, outcome.get(f"{score}_order"), outcome.get(f"{score}_share"))
+            sum_error(row, **{name: outcome.get(f"{score}_{name}") for name in ("order", "share", "lengths")})
             for row, outcome in zip(differences, outcomes.values(), strict=True)
         ]
     for column in ("p_loo", "high_k", "durations_p", "problems"):

@@ -111,6 +111,12 @@ def test_loo_leaves_out_one_copy(by):
     assert arviz_stats.compare({"ours": ours, "again": ours})["dse"].max() == 0
 
 
+def test_copies_are_independent_in_the_error_of_a_score_by_row():
+    """They stand next to each other and are all alike, which must not pass for autocorrelation."""
+    once, often = (as_posterior(fixed("HMM", panel().assign(w=w), weights="w"), spread=1e-4) for w in (20, 2000))
+    assert often.loo().se == pytest.approx(10 * once.loo().se, rel=0.05)
+
+
 def test_arviz_sees_the_copies():
     ours, theirs = (arviz_stats.loo(fit.idata) for fit in posteriors())
     assert_allclose([ours.elpd, ours.se, ours.p], [theirs.elpd, theirs.se, theirs.p])

@@ -69,7 +69,8 @@ def test_each_draw_meets_its_own_imputation(kind):
 
 
 @pytest.mark.parametrize(
-    "name", ["loo", "viterbi", "check_durations", "residuals", "to_arviz", "prior_sensitivity", "simulate", "plot"]
+    "name",
+    ["loo", "viterbi", "check_durations", "residuals", "to_arviz", "prior_sensitivity", "simulate", "plot", "online"],
 )
 def test_what_needs_one_data_set_is_refused_with_the_remedy(name):
     with pytest.raises(bh.DataError, match=rf"^{name} needs one data set.*\.imputations"):

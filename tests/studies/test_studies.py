@@ -16,7 +16,7 @@ import bayes_hmm as bh
 from bayes_hmm.replicates import Schedule, run_replicates
 from bayes_hmm.results.scores import sum_error
 from bayes_hmm.saving.encoding import fingerprint
-from bayes_hmm.studies.comparison import _time_order
+from bayes_hmm.studies.comparison import _entries
 from tests.support.normal import QUIET, TWO, simulate
 
 SHORT = {"draws": 100, "tune": 150, "chains": 2, "starts": 4}
@@ -186,7 +186,7 @@ def test_the_error_of_a_difference_allows_for_persistence_in_any_row_order():
         frac=1, random_state=rng
     )
     fit = replace(TWO, time="t").fix(data, **CHAIN, y_mu=[0, 4], y_sigma=1)
-    assert sum_error(data["y"].to_numpy(), _time_order(fit, 0)) == pytest.approx(n**0.5 / 0.2, rel=0.1)
+    assert sum_error(data["y"].to_numpy(), **_entries(fit, 0).layout) == pytest.approx(n**0.5 / 0.2, rel=0.1)
 
 
 def test_comparison_prefers_the_right_number_of_states():

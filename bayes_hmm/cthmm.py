@@ -1,6 +1,6 @@
 """The hidden Markov model in continuous time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar
 
@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arguments import checked_init, is_list
+from bayes_hmm.arguments import COLUMN, checked_init, is_list
 from bayes_hmm.arrays import STATE, Bools
 from bayes_hmm.binding.base import Observed
-from bayes_hmm.binding.cthmm import BoundCTHMM, read_follow_up
+from bayes_hmm.binding.cthmm import BoundCTHMM
+from bayes_hmm.binding.follow_up import is_column, read_follow_up
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.clocks import Clocks
 from bayes_hmm.data.reader import Reader
@@ -51,8 +52,9 @@ class CTHMM(Model):
     allowed : list of pairs of states, optional
         The only moves (from, to) that have a rate. By default, all but those out of an `exact` state.
     transitions : formula or dict of formulas, optional
-        Covariates of the logarithms of the rates, such as "~ age". A row's values hold until the next row. A dict's key
-        is a pair of states, or a tuple of pairs that share their coefficients. Each move keeps its own intercept.
+        Covariates of the logarithms of the rates, such as "~ age". A row's values hold until the next row, unless they
+        are `clocks`. A dict's key is a pair of states, or a tuple of pairs that share their coefficients. Each move
+        keeps its own intercept.
     initial : "estimate", "stationary", probabilities or formula, optional
         The distribution of each sequence's first state. Probabilities are a list, or a dict or Series by state that may
         leave out those of 0. To vary them, give a dict by sequence or a frame (sequence, state). By default they are
@@ -75,10 +77,16 @@ class CTHMM(Model):
         The unit of time of the rates, such as "days". Dates need it. For a numeric time column it says what the numbers
         count.
     exact : list of states, optional
-        Absorbing states, such as death, whose rows in the `known` column give the very moment of entry.
+        States such as relapse or death, every entry into which has a row in the `known` column at its very moment. A
+        row that repeats such a state is a visit within that stay. If it is absorbing, it has no emissions.
+    timing : column name, optional
+        Says how the gap that ends at each row was observed. "visit" or an empty cell: only the state at the row is
+        seen. "path": the state did not change before this row, whose time is that of the change, if it shows one.
+        "entry": the row's state was entered at its time, from a state that is not known. These are msm's 1, 2 and 3.
     follow_up : number, date or column name, optional
         When the visits of those who died would have ended, on the time column's scale. If that holds dates, a number
-        counts from each sequence's first row. Simulations and checks use it; the likelihood does not.
+        counts from each sequence's first row. By default it is estimated from the survivors' follow-up. Simulations
+        and checks use it; the likelihood does not.
 
     Examples
     --------
@@ -97,10 +105,12 @@ class CTHMM(Model):
     initial: Any = None
     unit: Any = None
     exact: Sequence[Any] | None = None
+    timing: Hashable | None = None
     follow_up: Any = None
 
     fit_class: ClassVar[type[Fit]] = ContinuousFit
     bound_class: ClassVar[type[BoundParts]] = BoundCTHMM
+    _rules = Model._rules | {"timing": COLUMN}
 
     def __post_init__(self) -> None:
         if self.time is None:
@@ -112,10 +122,14 @@ class CTHMM(Model):
         super().__post_init__()
         if self.unit is not None:
             check_unit(self.unit)
-        if self.exact and (self.known is None or self.initial == "stationary" or not self._emitting().any()):
-            raise ValueError("exact needs a known column that records it, another state, and no stationary start.")
-        if leaving := self._state_names[self._allowed().any(axis=1) & ~self._emitting()].tolist():
-            raise ValueError(f"An exact state must be absorbing, but allowed has a move out of {leaving[0]!r}.")
+        if self.exact and self.known is None:
+            raise ValueError("exact needs a known column, in which its states are recorded.")
+        if not self._emitting().any():
+            raise ValueError("exact names every state. List the moves between them in allowed=.")
+        if self.initial == "stationary" and not self._emitting().all():
+            raise ValueError("With an exact state that is absorbing, there can be no stationary start.")
+        if self.timing is not None and self.timing in (self.sequence, self.time, self.known, *(self.emissions or ())):
+            raise ValueError(f"timing must be a column of its own, and not {self.timing!r}.")
 
     def _read_initial(self, given: Any) -> Any:
         """None stands for the default, and a table has a row of probabilities for each sequence."""
@@ -132,34 +146,39 @@ class CTHMM(Model):
         laws = {key: self._first_law(typed[sequence]) for key, sequence in {k: s for s, k in keys.items()}.items()}
         return {sequence: owned(laws[key]) for sequence, key in keys.items()}
 
+    def _exact(self) -> Bools:
+        return np.isin(np.arange(len(self._state_names)), places("exact", self.exact or [], self._state_names))
+
     def _emitting(self) -> Bools:
-        return ~np.isin(np.arange(len(self._state_names)), places("exact", self.exact or [], self._state_names))
+        return ~self._exact() | self._allowed().any(axis=1)
 
     def _allowed(self) -> Bools:
         moves = super()._allowed() & ~np.eye(len(self._state_names), dtype=bool)
-        return moves & self._emitting()[:, None] if self.allowed is None else moves
+        return moves & ~self._exact()[:, None] if self.allowed is None else moves
 
     def _reader(self) -> Reader:
-        others = (self.follow_up,) if isinstance(self.follow_up, str) else ()
-        clocks = Clocks(regular=False, unit=self.unit)
+        others = [name for name in (self.timing, self.follow_up) if name is self.timing or is_column(name)]
+        final = self._state_names[~self._emitting()].tolist()
+        final += [code for code, members in (self.codes or {}).items() if final and set(members) <= set(final)]
         return replace(
             super()._reader(),
             regular=False,
-            exact=tuple(self._state_names[~self._emitting()]),
-            others=others,
-            clocks=clocks,
+            exact=tuple(final),
+            others=tuple(name for name in others if name is not None),
+            clocks=Clocks(regular=False, unit=self.unit),
         )
 
     def _dynamics(self, context: BindingContext) -> ContinuousDynamics:
         initial = "estimate" if self.initial is None and self.emissions else self.initial
-        return ContinuousDynamics(context, self._allowed(), initial, self.transitions, self.unit)
+        options = self.transitions, self.unit, self._exact(), self.timing
+        return ContinuousDynamics(context, self._allowed(), initial, *options)
 
     def _bind(self, *arguments: Any) -> tuple[BoundParts, Observed | None]:
         bound, observed = super()._bind(*arguments)
         assert isinstance(bound, BoundCTHMM)
         bound.follow_up = self.follow_up
         if observed is not None:
-            bound.planned_ends(observed)  # refuses a follow_up that does not fit the data
+            bound.censoring(observed)  # refuses a follow_up that does not fit the data
         return bound, observed
 
     def _notes(self) -> list[str]:

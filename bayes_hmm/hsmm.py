@@ -7,16 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bayes_hmm.arguments import COLUMN, Rule, brief, checked_init, one_of
-from bayes_hmm.binding.hsmm import BoundHSMM
+from bayes_hmm.binding.age_limits import SizedHSMM
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.dwell.laws import DwellLaw, NegativeBinomial
 from bayes_hmm.dynamics.semi_markov import NAMED_STARTS, SemiMarkovDynamics
 from bayes_hmm.fit import Fit
 from bayes_hmm.fit.semi_markov import SemiMarkovFit
-from bayes_hmm.inference.age_limits import maximise_at_limits, sample_at_limits, settled_peaks
-from bayes_hmm.inference.search.rounds import search
-from bayes_hmm.inference.target import Target
 from bayes_hmm.model import DiscreteTimeModel
 from bayes_hmm.parameters.labelled import places
 from bayes_hmm.parameters.predictors import BindingContext
@@ -97,9 +94,7 @@ class HSMM(DiscreteTimeModel):
     end: str = "censored"
 
     fit_class: ClassVar[type[Fit]] = SemiMarkovFit
-    bound_class: ClassVar[type[BoundParts]] = BoundHSMM
-    _sample = staticmethod(sample_at_limits)
-    _maximise = staticmethod(maximise_at_limits)
+    bound_class: ClassVar[type[BoundParts]] = SizedHSMM
 
     def __post_init__(self) -> None:
         one_of("censored", "complete").check("end", self.end)
@@ -143,10 +138,6 @@ class HSMM(DiscreteTimeModel):
         texts = np.array(list(map(repr, given := self._laws())))
         laws = [law and law.in_order(context.states, texts == repr(law)) for law in given]
         return SemiMarkovDynamics(context, self._allowed(), self.initial, self.transitions, laws, self.start, self.end)
-
-    def _settled(self, target: Target) -> Target:
-        rng = np.random.default_rng(0)
-        return settled_peaks(target, search(target, None, rng, race=True, shown=None), rng)[0]
 
     def _notes(self) -> list[str]:
         lines = []

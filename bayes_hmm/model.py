@@ -15,10 +15,10 @@ from bayes_hmm.display import Preformatted
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
 from bayes_hmm.inference.labelled_draws import posterior_dataset
-from bayes_hmm.inference.maximum_likelihood import maximise, maximise_by_em
+from bayes_hmm.inference.maximum_likelihood import maximise_by_em
 from bayes_hmm.inference.nuts import SamplerOptions
-from bayes_hmm.inference.posterior import sample_posterior
 from bayes_hmm.inference.prior_draws import draw_prior
+from bayes_hmm.inference.resolution import maximise, sample_posterior, settled
 from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.labelled import aligned, has_labels, nested, outline
 from bayes_hmm.printing import describe
@@ -56,10 +56,6 @@ class Model(Specification, Preformatted):
         check_size(int(draws) * sum(_ARRAY_BYTES + 24 * p.slots.size for p in target.bound.free), "The prior's draws")
         return target
 
-    def _settled(self, target: Target) -> Target:
-        """The target, ready for a sampler that cannot adjust it as it goes."""
-        return target
-
     def _checked(self, fit: Fit) -> Fit:
         diagnosis = fit.diagnose()
         if not diagnosis.ok or "modes" in diagnosis.kinds:
@@ -85,8 +81,9 @@ class Model(Specification, Preformatted):
         Notes
         -----
         An `HSMM` first searches for the modes, to set its age limits. They are the data variable `dwell_limits`.
+        A `CTHMM` whose rates glide with a clock does the same, to cut its gaps finely enough.
         """
-        target = self._settled(self._target(data))
+        target = settled(self._target(data))
         model = target.bound.build(target.observed)
         model.built_from = self, target
         return model
@@ -233,6 +230,7 @@ class Model(Specification, Preformatted):
         climbers = {"quasi-newton": self._maximise, "em": maximise_by_em}
         model = replace(self, priors=None)
         target = model._target(data)
+        target = settled(target) if method == "em" and not target.bound.reader.regular else target
         groups = climbers[method](target, starts, self.order_by, np.random.default_rng(random_seed), progressbar)
         return self._checked(self.fit_class(model, target.bound, target.observed, groups, "mle"))
 

@@ -1,7 +1,7 @@
 """The seam between a model and everything that is done with its draws."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,7 +94,19 @@ class BoundModel(ABC):
         return "linear"
 
     def require_follow_up(self, observed: Observed, name: str) -> None:  # noqa: B027
-        """Refuse `name` if replicates of these data would be biased. Only exact deaths can make them so."""
+        """TODO remove"""
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether the likelihood depends on limits or a mesh, which `resolved` sets."""
+        return False
+
+    def resolved(self, draws: Sequence[Values], observed: Observed, tolerance: float) -> Observed:
+        """The data at a resolution that keeps each draw's log-likelihood within `tolerance` of the exact one.
+
+        It is the same object if its own resolution will do.
+        """
+        return observed
 
     def unit_length(self, unit: Any) -> float:
         """The model's own unit of time, or step, in another unit."""

@@ -1,188 +1,218 @@
-"""Sequences that end in a death: the visits that they would have had, and replicates that end in their own."""
+"""Replicates in continuous time: on the visits that were planned, with their own dated events and their own deaths."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from copy import copy
 from dataclasses import replace
-from datetime import date
-from re import match
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.arguments import is_number
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.binding.base import BoundModel, Observed, Values
-from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.binding.dating import PATH, TIMINGS, VISIT, exact_entries
+from bayes_hmm.binding.follow_up import ROUNDING, Censoring, Visits, is_column, planned_visits, read_follow_up
+from bayes_hmm.binding.gaps import AHEAD_TOLERANCE, BoundGaps
+from bayes_hmm.binding.recording import Recorded, Recording
+from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.chains.base import HiddenChain
-from bayes_hmm.chains.continuous import ContinuousChain
+from bayes_hmm.chains.stepped import Jumps, SteppedChain
 from bayes_hmm.data.frames import folded
-from bayes_hmm.data.records import MAX_ROWS, Records
-from bayes_hmm.data.timeline import Timeline
+from bayes_hmm.data.records import Records
 from bayes_hmm.data.times import duration
-from bayes_hmm.dynamics.continuous import ContinuousDynamics
+from bayes_hmm.emissions.known import Known
 from bayes_hmm.errors import DataError
 
-_ROUNDING = 1e-9
+_JUST_BEFORE = 1e-7
 
 
-def read_follow_up(given: Any) -> Any:
-    """A finite number, a column's name, a date in ISO form, or None."""
-    if isinstance(given, date | np.datetime64):
-        return pd.Timestamp(given).isoformat()
-    if is_number(given) and np.isfinite(given):
-        return float(given)
-    if given is None or isinstance(given, str):
-        return given
-    raise ValueError(f"follow_up must be a finite number, a date or the name of a column, not {given!r}.")
+class BoundCTHMM(BoundGaps):
+    """A death is the entry into an absorbing state that is exact, or at which the data always stop."""
 
-
-def _is_column(follow_up: Any) -> bool:
-    return isinstance(follow_up, str) and not match(r"\d{4}-\d\d-\d\d", follow_up)
-
-
-class BoundCTHMM(BoundParts):
-    """A death is the entry into an exact state, or into an absorbing one at which the data always stop."""
-
-    dynamics: ContinuousDynamics
     follow_up: Any = None
-
-    def timeline(self, observed: Observed) -> Timeline:
-        return Timeline(observed.records, self.dynamics.unit)
 
     def unit_length(self, unit: Any) -> float:
         if unit != "time" and self.dynamics.unit is None:
             raise ValueError(f"To get {unit}, tell the model what its time column counts: unit='days', say.")
         return 1.0 if unit == "time" else duration(self.dynamics.unit) / duration(unit)
 
-    def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:
-        observed = super().with_values(observed, values)
-        if self.dynamics.conditional and self.known is not None:
-            possible = self.known.possible(values[self.known.column][observed.records.starts])
-            observed.inputs["first_law"] = self.dynamics.first_law(possible & self.known.emitting)
-        return observed
-
-    def _final_states(self, observed: Observed) -> Bools:
+    def final_states(self, observed: Observed) -> Bools:
         if self.known is None:
             return np.zeros(len(self.states), dtype=bool)
         known, numbers = observed.values[self.known.column], np.arange(len(self.states))
         stops = np.isin(numbers, known) & ~np.isin(numbers, known[~observed.records.is_last])
         return ~self.known.emitting | (stops & self.dynamics.absorbing)
 
+    def is_dead(self, observed: Observed) -> Bools:
+        """The rows from each death on."""
+        if self.known is None:
+            return np.zeros(observed.records.n_rows, dtype=bool)
+        living = self.known.possible(self.known_values(observed))[:, ~self.final_states(observed)].any(axis=1)
+        return ~living & (observed.records.age > 0)  # type: ignore[no-any-return]
+
     def deaths(self, observed: Observed) -> Ints:
         """The rows that record a death."""
-        if self.known is None:
-            return np.zeros(0, dtype=np.int64)
-        final = np.isin(observed.values[self.known.column], np.flatnonzero(self._final_states(observed)))
-        return np.flatnonzero(final & observed.records.is_last & (observed.records.age > 0))
+        return np.flatnonzero((dead := self.is_dead(observed)) & ~np.roll(dead, 1))
 
-    def require_follow_up(self, observed: Observed, name: str) -> None:
-        """Refuse a result that would be biased by not knowing how long the dead would have been followed."""
-        if self.follow_up is None and len(deaths := self.deaths(observed)):
-            raise DataError(
-                f"{name} depends on survival, and {len(deaths)} sequences end in a death, so their later visits are "
-                "unknown. Give the planned end of follow-up as follow_up=: a number, a date or a column."
-            )
-
-    def planned_ends(self, observed: Observed) -> Floats:
-        """The age up to which each sequence was to be seen: `follow_up` for the dead, and else its last row."""
+    def censoring(self, observed: Observed) -> Censoring:
+        """The age up to which each sequence was to be seen. For the dead it is `follow_up`, or else not known."""
         records, ages, deaths = observed.records, observed.inputs["ages"], self.deaths(observed)
-        ends: Floats = ages[records.is_last]
-        if self.follow_up is None or not len(deaths):
-            return ends
-        dead = records.sequence_of_row[deaths]
-        given = pd.Series([self.follow_up] * len(dead), name="follow_up")
-        if _is_column(self.follow_up):
-            by_sequence = records.column(self.follow_up).groupby(records.sequence_of_row[records.positions])
-            given = by_sequence.last().iloc[dead].set_axis(records.frame.index[records.frame_rows[deaths]])
-        planned = self.timeline(observed).read(given, dead)
-        for row in deaths[planned < ages[deaths] * (1 - _ROUNDING)][:1]:
-            raise DataError(f"follow_up ends before the death at {records.describe(row)}. Give a later end.")
-        ends[dead] = np.maximum(planned, ends[dead])
-        return ends
+        ends, dead = ages[records.is_last], records.sequence_of_row[deaths]
+        ends[dead] = ages[deaths]
+        if self.follow_up is not None and len(deaths):
+            given = pd.Series([self.follow_up] * len(dead), name="follow_up")
+            if is_column(self.follow_up):
+                by_sequence = records.column(self.follow_up).groupby(records.sequence_of_row[records.positions])
+                given = by_sequence.last().iloc[dead].set_axis(records.frame.index[records.frame_rows[deaths]])
+            planned = self.timeline(observed).read(given, dead)
+            for row in deaths[planned < ages[deaths] * (1 - ROUNDING)][:1]:
+                raise DataError(f"follow_up ends before the death at {records.describe(row)}. Give a later end.")
+            ends[dead] = np.maximum(planned, ends[dead])
+        unknown = np.isin(np.arange(len(ends)), dead) & (self.follow_up is None)
+        return Censoring(ends, unknown, sequence_weights(observed))
 
-    def _lost_visits(self, observed: Observed, rng: np.random.Generator) -> tuple[Ints, Floats, Ints]:
-        """For each visit that a death prevented: the death's row, the age, and a real visit that it is like.
-
-        Gaps follow the Kaplan-Meier law of those between real visits, the first given that it reaches past the
-        death. A sequence's last row only shows that no visit came sooner, so a design with no interim visits gets
-        none. The planned end is the last visit, and is like a survivor's last.
-        """
-        records, ages, deaths = observed.records, observed.inputs["ages"], self.deaths(observed)
-        ends = self.planned_ends(observed)[records.sequence_of_row[deaths]]
-        waits, later = np.diff(ages, prepend=0), records.age > 0
-        closing = np.setdiff1d(np.flatnonzero(later & records.is_last), deaths)
-        visits = np.flatnonzero(later & ~records.is_last)
-        alike = closing if len(closing) else visits
-        found = [(deaths, ends, rng.choice(alike, len(deaths)) if len(alike) else deaths - 1)]
-        visits, cut = visits[np.argsort(waits[visits])], np.sort(waits[later & records.is_last])
-        longer = len(cut) - np.searchsorted(cut, waits[visits] * (1 + _ROUNDING), side="right")
-        shares = np.append(0, 1 - np.cumprod(1 - 1 / (np.arange(len(visits), 0, -1) + longer)))
-        gaps = np.append(waits[visits], np.inf)
-        if len(visits) and (ends - ages[deaths]).sum() > MAX_ROWS * waits[visits].mean() / 10:
-            raise DataError(f"follow_up would add over {MAX_ROWS // 10:,} visits. Check its unit.")
-        # A death that is not exact was found at a visit, which the first gap then ends with.
-        shortest = np.searchsorted(gaps, waits[deaths] * (1 - _ROUNDING))
-        chosen = np.searchsorted(shares[1:], rng.uniform(shares[shortest], 1))
-        now = np.where(observed.inputs["known_exact"][deaths], ages[deaths - 1] + gaps[chosen], ages[deaths])
-        like = np.append(visits, alike[:1] if len(alike) else 0)
-        while (going := now < ends * (1 - _ROUNDING)).any():
-            deaths, now, ends = deaths[going], now[going], ends[going]
-            found.append((deaths, now, like[chosen[going]] if len(alike) else deaths - 1))
-            chosen = np.searchsorted(shares[1:], rng.random(len(deaths)))
-            now = now + gaps[chosen]
-        rows, times, like = map(np.concatenate, zip(*found, strict=True))
-        return rows, times, like
-
-    def _rows(self, observed: Observed, rows: Ints, like: Ints, ages: Floats) -> Records:
-        """Records with the design of `rows` and the readings of `like`, moved to `ages` where those are not NaN."""
-        records, table, timeline = observed.records, self.table(observed), self.timeline(observed)
+    def records_of(self, observed: Observed, visits: Visits, columns: Mapping[Hashable, Any]) -> Records:
+        """Records for these visits, with `columns` in place of those that they would have. A `like` of -1 is empty."""
+        records, table, reader = observed.records, self.table(observed), self.reader
         others = [name for name in records.frame.columns if folded(name) not in map(folded, table.columns)]
         table = pd.concat([records.frame[others].set_axis(table.index), table], axis=1).iloc[records.frame_rows]
-        frame, sequences = table.iloc[rows].reset_index(drop=True), records.sequence_of_row[rows]
+        frame, sequences = table.iloc[visits.rows].reset_index(drop=True), records.sequence_of_row[visits.rows]
         extras = [name for stream in self.streams for name in stream.family.extra_columns]
-        for name in (*self.reader.emitted, *extras, self.reader.known):
-            frame[name] = table[name].array[like]
-        moved = timeline.write(np.nan_to_num(ages), sequences)
-        frame[self.reader.time] = times = moved.mask(np.isnan(ages), frame[self.reader.time])
-        return Records(frame, None, np.bincount(sequences), records.sequences, times)
+        for name in (*reader.emitted, *extras):
+            frame[name] = pd.api.extensions.take(table[name].values, visits.like, allow_fill=True)
+        times = self.timeline(observed).write(visits.ages, sequences).where(visits.moved, frame[reader.time])
+        running: dict[Hashable, Any] = {name: frame[name].mask(visits.moved) for name in reader.clocks.running}
+        for name, values in {**running, **columns, reader.time: times}.items():
+            frame[name] = values
+        return reader.clocks.filled(Records(frame, None, np.bincount(sequences), records.sequences, times))
 
-    def _planned(self, observed: Observed, rng: np.random.Generator) -> Records:
-        """The visits as if nobody had died. Covariates stay as they were at the last visit alive."""
-        deaths, ages, like = self._lost_visits(observed, rng)
-        kept = np.setdiff1d(np.arange(observed.records.n_rows), deaths)
-        rows, ages = np.append(kept, deaths - 1), np.append(np.full(len(kept), np.nan), ages)
-        order = np.lexsort((np.nan_to_num(ages), rows))
-        return self._rows(observed, rows[order], np.append(kept, like)[order], ages[order])
+    def unobserved(self, observed: Observed, visits: Visits) -> Observed:
+        """The visits with nothing observed at them, but for each sequence's first state."""
+        columns = self._timing(np.full(len(visits.rows), VISIT))
+        if self.known is not None:
+            first = (observed.records.age[visits.rows] == 0) & ~visits.moved
+            columns |= self.known.write(np.where(first, self.known_values(observed)[visits.rows], np.nan))
+        return self.observe(self.records_of(observed, visits._replace(like=np.full(len(visits.rows), -1)), columns))
+
+    def _timing(self, timing: Ints) -> dict[Hashable, Any]:
+        return {} if self.dynamics.timing is None else {self.dynamics.timing: np.array(TIMINGS)[timing]}
+
+    def _plan(self, observed: Any, windows: Bools, rng: np.random.Generator) -> Visits:
+        """The real rows that are not outcomes, and the visits that the dead would have had."""
+        records, jumps, dead = observed.records, observed.dating.jumps, self.is_dead(observed)
+        self._require_no_restart(observed, jumps & ~dead)
+        died = np.isin(np.arange(records.n_rows), deaths := self.deaths(observed))
+        edges = records.is_last | (windows != np.roll(windows, -1))
+        rows = np.flatnonzero(died | (~dead & (~jumps | edges)))
+        real = Visits(rows, rows, observed.inputs["ages"][rows], np.zeros(len(rows), dtype=bool))
+        if not len(deaths):
+            return real
+        ends = self.censoring(observed).draw(rng)[records.sequence_of_row[deaths]]
+        return planned_visits(real, records.age[rows] == 0, died[rows], jumps[rows], ends, rng)
+
+    def _require_no_restart(self, observed: Observed, events: Bools) -> None:
+        for name, clock in self.dynamics.clocks.items():
+            values = observed.records.numbers(name)
+            restarts = events & ((np.diff(values, prepend=0) * clock.rate < 0) | (values == 0))
+            for row in np.flatnonzero(restarts & (clock.period is None))[:1]:
+                raise DataError(
+                    f"The clock {name!r} starts again at the dated event at {observed.records.describe(row)}. A "
+                    "simulation would not start it again at its own events, so none is made."
+                )
 
     def replicate(
         self,
         draw: Values,
-        observed: Observed,
+        observed: Any,
         rng: np.random.Generator,
         *,
         chain: HiddenChain | None = None,
         new: Bools | None = None,
     ) -> tuple[Observed, Ints]:
-        """New data on the planned visits, up to a simulated death. Their records are new if there can be deaths."""
-        self.require_follow_up(observed, "A simulation")
-        final = self._final_states(observed)
-        if self.known is None or not final.any():
-            return super().replicate(draw, observed, rng, chain=chain, new=new)
-        if len(self.deaths(observed)):
-            records = self._planned(observed, rng)
-            new = None if new is None else np.ones(records.n_rows, dtype=bool)
-            observed, chain = self.observe(records, new), None
-        chain, records = chain or self.evaluate(draw, observed)[0], observed.records
-        assert isinstance(chain, ContinuousChain)
-        jumps = chain.simulate_jumps(rng)
-        latest = np.searchsorted(jumps.sequence + 1j * jumps.time, records.sequence_of_row + 1j * chain.times, "right")
-        path, entered = jumps.state[latest - 1], jumps.time[latest - 1]
-        values = self.emit(draw, observed, path, new, rng)
-        values[self.known.column] = np.where(final[path], path, values[self.known.column])
-        rows = np.flatnonzero(~np.roll(final[path], 1) | (records.age == 0))
-        ages = np.where(self.known.emitting[path], np.nan, entered)[rows]
-        return self.observe(self._rows(replace(observed, values=values), rows, rows, ages)), path[rows]
+        """New data on the planned visits, up to a simulated death. Their records are new if there can be events."""
+        final, values = self.final_states(observed), self.known_values(observed)
+        if (np.isnan(values) & (observed.timing > PATH)).any():
+            return self._at_the_same_moments(draw, observed, rng, new)
+        if self.known is None or not (final.any() or self.dynamics.exact.any() or (observed.timing > VISIT).any()):
+            sized = (
+                self.resolved([draw], observed, AHEAD_TOLERANCE * len(observed.records.lengths))
+                if chain is None
+                else observed
+            )
+            return super().replicate(draw, sized, rng, chain=chain, new=new)
+        recording = Recording.learn(observed.records, self.known, values, self.dynamics.exact, observed.timing, rng)
+        plan = self._plan(observed, recording.windows, rng)
+        if chain is None or self.is_approximate or len(plan.rows) < len(values) or plan.moved.any():
+            chain = self.evaluate(draw, self.for_paths(draw, self.unobserved(observed, plan)))[0]
+        jumps, sequences = cast(SteppedChain, chain).simulate_jumps(rng), observed.records.sequence_of_row[plan.rows]
+        rows = recording.rows(jumps, sequences, plan.ages, recording.windows[plan.like], rng)
+        first = ~rows.event & (np.diff(sequences, prepend=-1) != 0)[rows.visit]
+        alive = first | ~np.roll(final[rows.state], 1)
+        rows, labels = self._labelled(
+            self.known, rows.take(alive), first[alive], values[plan.like], recording, jumps, sequences, final
+        )
+
+        like = plan.like[rows.visit]
+        if new is None:
+            like = np.where(rows.event, _like_events(values, observed.dating.jumps, labels, rng), like)
+        visits = Visits(plan.rows[rows.visit], like, rows.ages, plan.moved[rows.visit] | rows.event)
+        records = self.records_of(observed, visits, self.known.write(labels) | self._timing(rows.timing))
+        return self._emitted(draw, records, rows.state, None if new is None else np.ones(len(like), dtype=bool), rng)
+
+    def _labelled(
+        self, known: Known, rows: Recorded, first: Bools, planned: Floats, recording: Recording, jumps: Jumps,
+        sequences: Ints, final: Bools,
+    ) -> tuple[Recorded, Floats]:  # fmt: skip
+        """What the known column says at each row.
+
+        Without a timing column, a second entry into an exact state would read as a visit within the first stay. A row
+        just before it then shows the state that is left.
+        """
+        values, state, path = planned[rows.visit], rows.state, rows.timing == PATH
+        needed = rows.event | final[state] | path | np.roll(path, -1) | (first & self.dynamics.exact[state])
+        kept = known.possible(values)[np.arange(len(state)), state] & ~needed
+        labels = np.where(kept, values, recording.labels[state])
+        misread = np.flatnonzero(rows.event & ~exact_entries(known, labels, self.dynamics.exact, first))
+        if self.dynamics.timing is not None or not len(misread):
+            return rows, labels
+        moments = sequences[rows.visit[misread]] + 1j * rows.ages[misread]
+        left = jumps.state[np.searchsorted(jumps.sequence + 1j * jumps.time, moments) - 1]
+        ages = rows.ages[misread] - _JUST_BEFORE * (rows.ages[misread] - rows.ages[misread - 1])
+        added = rows.take(misread)._replace(ages=ages, state=left)
+        return Recorded(*(np.insert(a, misread, b) for a, b in zip(rows, added, strict=True))), np.insert(
+            labels, misread, left
+        )
+
+    def _emitted(
+        self, draw: Values, records: Records, path: Ints, new: Bools | None, rng: np.random.Generator
+    ) -> tuple[Observed, Ints]:
+        observed = self.observe(records, new)
+        values = self.emit(draw, observed, path, new, rng) if self.streams or new is not None else observed.values
+        if new is None:
+            return self.with_values(observed, values), path
+        every = np.arange(len(path))
+        visits = Visits(every, every, observed.inputs["ages"], every < 0)
+        columns = {} if self.known is None else self.known.write(values[self.known.column])
+        return self.observe(self.records_of(replace(observed, values=values), visits, columns)), path
+
+    def _at_the_same_moments(
+        self, draw: Values, observed: Observed, rng: np.random.Generator, new: Bools | None
+    ) -> tuple[Observed, Ints]:
+        """Where a jump is dated but its state is not named, nothing says which other jumps would have been dated. So
+        every row keeps its time and what it says of the state, and the path is drawn given those.
+        """
+        stated = observed if new is None else self.observe(observed.records)
+        given = stated.inputs.get("known_log", np.zeros((observed.records.n_rows, len(self.states))))
+        path = self.evaluate(draw, stated)[0].sample(given, rng)
+        return self._emitted(draw, observed.records, path, new, rng)
+
+
+def _like_events(values: Floats, jumps: Bools, labels: Floats, rng: np.random.Generator) -> Ints:
+    """For each label, a real dated row with that label at random, or -1."""
+    like = np.full(len(labels), -1)
+    for label in np.unique(values[jumps]):
+        like[labels == label] = rng.choice(np.flatnonzero(jumps & (values == label)), np.sum(labels == label))
+    return like
 
 
 def following[P: BoundModel](bound: P, follow_up: Any) -> P:

@@ -111,9 +111,9 @@ class BoundParts(BoundModel):
         inputs = self.dynamics.inputs(records)
         for stream in self.streams:
             inputs |= stream.design_inputs(records, values[stream.column], new)
-        unseen = {name.removesuffix("_new"): inputs.pop(name) for name in list(inputs) if name.endswith("_z_new")}
+        inputs, unseen = without_new_groups(inputs)
         weights = read_weights(records, self.reader.weights) if self.reader.has(self.reader.weights, records) else None
-        observed = self.with_values(Observed(records, {}, _arrays(inputs), unseen, weights), values)
+        observed = self.with_values(Observed(records, {}, contiguous(inputs), unseen, weights), values)
         if self.known is not None and new is not None:
             observed.inputs["known_log"][new] = 0.0
         return observed
@@ -134,12 +134,8 @@ class BoundParts(BoundModel):
         for stream in self.streams:
             inputs |= stream.value_inputs(observed.records, values[stream.column])
         if self.known is not None:
-            known = values[self.known.column]
-            inputs |= {
-                "known_log": np.where(self.known.possible(known), 0.0, -np.inf),
-                "known_exact": self.known.is_exact(known),
-            }
-        return replace(observed, values=values, inputs=observed.inputs | _arrays(inputs))
+            inputs["known_log"] = np.where(self.known.possible(values[self.known.column]), 0.0, -np.inf)
+        return replace(observed, values=values, inputs=observed.inputs | contiguous(inputs))
 
     def _graph(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
         """The log-emissions, then the chain's arrays."""
@@ -150,7 +146,7 @@ class BoundParts(BoundModel):
     def inputs(self, observed: Observed) -> dict[str, Array]:
         """All that the PyMC model holds as data: the observations, the design and the priors' numbers."""
         weights = {} if observed.weights is None else {"sequence_weights": observed.weights}
-        return observed.inputs | _arrays(weights | {name: v for p in self.free for name, v in p.numbers.items()})
+        return observed.inputs | contiguous(weights | {name: v for p in self.free for name, v in p.numbers.items()})
 
     def _log_likelihood(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
         by_sequence = self.dynamics.chain_kind.loglik(*self._graph(values, data))
@@ -199,6 +195,10 @@ class BoundParts(BoundModel):
             function = self.function("evaluate", jitted, self._graph, observed)
         log_emission, *arrays = function(*self.arguments(draw, observed))
         return self.dynamics.chain_kind.chain(*arrays), log_emission
+
+    def cost(self, observed: Observed) -> float:
+        """The work for a gradient, where each state of a plain hidden Markov model at each row counts 1."""
+        return observed.records.n_rows * self.dynamics.cost(observed.inputs)
 
     def with_enough_ages(self, run: Callable[..., Floats], observed: Observed, limit: int) -> tuple[Floats, int]:
         """The log filters (draws, sequences, states, ages) that `run` gives, and the age limit that they needed.
@@ -284,6 +284,12 @@ class BoundParts(BoundModel):
         return {name: entry for part in self.parts for name, entry in part.derived(self.complete(values)).items()}
 
 
-def _arrays(inputs: Mapping[str, Any]) -> dict[str, Any]:
+def without_new_groups(inputs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """The inputs of the graphs, and the `new_groups` that predictors list among them."""
+    unseen = {name.removesuffix("_new"): labels for name, labels in inputs.items() if name.endswith("_z_new")}
+    return {name: value for name, value in inputs.items() if not name.endswith("_z_new")}, unseen
+
+
+def contiguous(inputs: Mapping[str, Any]) -> dict[str, Any]:
     """One memory layout for all, since numba would compile again for another."""
     return {k: np.require(v, requirements=["C", "W"]) for k, v in inputs.items()}

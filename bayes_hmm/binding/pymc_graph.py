@@ -14,7 +14,7 @@ from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.lags import MOST_STEPS
 
 VALUE = "observed value"
-_DESIGN = ("lengths", "times", "index", "exact")
+_DESIGN = ("lengths", "times", "index", "exact", "recorded")
 
 
 def on_natural_values(model: pm.Model, free: list[Tensor], outputs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

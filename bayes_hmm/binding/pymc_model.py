@@ -29,13 +29,13 @@ _PASS_IT = "Hold it in a pm.Data, and pass its new value in a dict beside the ob
 
 
 def _has_exact(observed: Observed) -> bool:
-    return bool(np.any(observed.inputs.get("exact", False)))
+    return any(np.any(observed.inputs.get(name, False)) for name in ("exact", "recorded"))
 
 
 class BoundPymcModel(BoundModel):
     """New data are observed values, as an array or a frame; a frame may have a `sequence` column.
 
-    A dict may also hold `lengths`, any of the distribution's `times`, `index` and `exact`, and the model's
+    A dict may also hold `lengths`, any of the distribution's `times`, `index`, `exact` and `recorded`, and the model's
     `pm.Data` by name. What it leaves out keeps its fitted value.
 
     `endogenous` names the data that were found to be made from the observations. Those that are lags follow any others.
@@ -191,12 +191,16 @@ class BoundPymcModel(BoundModel):
         (chain, log_emission), exact = self.evaluate(draw, observed), observed.inputs["exact"]
         possible = log_emission > -np.inf
         final = possible[exact].any(axis=0)
-        if possible[~exact][:, final].any():
+        if "recorded" in observed.inputs:
+            allowed = np.where(exact[:, None], possible, possible[~exact].any(axis=0))
+        elif possible[~exact][:, final].any():
             raise DataError(
                 "Replicates under exact= need states that are possible at the exact rows and at no others, such as "
                 "death. Add a stream that says so at every row: pm.Bernoulli.dist([0, 0, 1]), say."
             )
-        path = chain.sample(np.where(exact[:, None] == final, 0.0, -np.inf), rng)
+        else:
+            allowed = exact[:, None] == final
+        path = chain.sample(np.where(allowed, 0.0, -np.inf), rng)
         return self.with_values(observed, self.emit(draw, observed, path, new, rng)), path
 
     @cached_property
@@ -233,7 +237,8 @@ class BoundPymcModel(BoundModel):
                 raise DataError(
                     f"{lag.name!r} is a lag, so the last {lag.steps} rows of each sequence must be observed."
                 )
-        coming = {"exact": np.zeros(steps, dtype=bool)} | self._blank(steps) | given
+        undated = {"exact": np.zeros(steps, dtype=bool), "recorded": np.zeros((steps, len(self.states)), dtype=bool)}
+        coming = undated | self._blank(steps) | given
         at = np.repeat(np.cumsum(records.lengths), steps)
         data = observed.inputs | {"lengths": records.lengths + steps}
         for name in (*self._by_row, VALUE):
@@ -263,7 +268,7 @@ class BoundPymcModel(BoundModel):
         if _has_exact(observed):
             raise DataError(
                 "The times of exact rows are outcomes, so they cannot be the design of a simulation. Pass the planned "
-                "visits as like=, with exact false throughout."
+                "visits as like=, with exact and recorded false throughout."
             )
         return observed, np.ones(observed.records.n_rows, dtype=bool) if like is None else None
 

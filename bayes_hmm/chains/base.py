@@ -91,12 +91,16 @@ class HiddenChain(ABC):
         """The memory that `window_weights` needs beyond a few numbers for each row and state."""
         return 0.0
 
-    def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
+    def expected_statistics(self, log_emission: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """What EM needs, given the data: the expected time in each state (M, K) and moves from i to j (M, K, K).
 
-        There is one entry for each matrix of the stack.
+        There is one entry for each matrix of the stack. Each sequence counts as its entry of `weights` says.
         """
         raise ValueError(_NO_EM)
+
+    def time_by_row(self, log_emission: Floats) -> Floats:
+        """Given the data, the expected time in each state from each row to the next, or in the step that a row is."""
+        return self.smooth(log_emission)
 
     def expected_log_moves(self, holding: Floats, moves: Floats) -> float:
         """The expected log probability of a path, given its first states, if it has these `expected_statistics`."""

@@ -2,38 +2,28 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import xlogy
 
 from bayes_hmm.arrays import Bools, Floats, Ints
-from bayes_hmm.chains.base import HiddenChain, log
-from bayes_hmm.chains.continuous_logs import LogChain, shares
+from bayes_hmm.chains.base import NO_INDEX, log
+from bayes_hmm.chains.continuous_logs import shares
 from bayes_hmm.chains.markov import MarkovChain
+from bayes_hmm.chains.stepped import Jumps, SteppedChain
 from bayes_hmm.kernels.continuous import likelihood, paths
 from bayes_hmm.kernels.continuous.log_steps import log_step_matrices, may_be_thin
 from bayes_hmm.kernels.continuous.steps import step_integrals, step_matrices
-from bayes_hmm.kernels.markov import likelihood as markov
 
 NO_EXACT: Bools = np.zeros(0, dtype=bool)
 
 
-class Jumps(NamedTuple):
-    """Paths in continuous time, in order. Each sequence opens with its state at its first time."""
-
-    sequence: Ints
-    time: Floats
-    state: Ints
-
-
 @dataclass(frozen=True)
-class ContinuousChain(HiddenChain):
+class ContinuousChain(SteppedChain):
     """`initial` is (1 or sequences, K), `generator` (M, K, K); `index` and `exact` are (rows,) or empty.
 
-    The step into an exact row is a density. It counts in every method but the two that simulate, so
-    `predict` does not sum to 1 at such a row.
+    A row of a generator may sum to less than 0. The paths that make the missing moves are then left out.
     """
 
     initial: Floats
@@ -42,13 +32,6 @@ class ContinuousChain(HiddenChain):
     index: Ints
     times: Floats
     exact: Bools
-
-    run_unit = "visits"
-    run_note = "These are runs of equal labels on the visit grid, counted in visits: not physical sojourns."
-
-    @staticmethod
-    def remedy(only_too_varied: bool) -> str:
-        return "Try covariates in transitions=, or split a state into two stages."
 
     @property
     def _arrays(self) -> tuple[Floats, Ints, Ints, Floats, Bools]:
@@ -60,31 +43,18 @@ class ContinuousChain(HiddenChain):
 
     @cached_property
     def steps(self) -> MarkovChain:
-        """The states at the rows, as a chain in discrete time."""
         gaps, entries, jumps, step_of_row = self._plan
         steps = step_matrices(self.generator, gaps, entries, jumps)
         return MarkovChain(self.initial, steps, self.lengths, step_of_row)
 
     @cached_property
-    def _may_be_thin(self) -> bool:
+    def may_be_thin(self) -> bool:
         return may_be_thin(self.generator, self._plan[0])
 
-    @cached_property
-    def log_steps(self) -> LogChain:
-        """The same, with the moves whose probability underflows."""
-        gaps, entries, jumps, step_of_row = self._plan
-        steps, every = self.steps.transition, np.ones(len(self.lengths), dtype=bool)
-        if self._may_be_thin:
-            logs = log_step_matrices(self.generator, gaps, entries, jumps, steps, self.lengths, step_of_row, every)[0]
-        else:
-            logs = log(steps)
-        return LogChain(self.initial, steps, self.lengths, step_of_row, logs)
-
-    def _steps_for(self, log_emission: Floats) -> MarkovChain:
-        """`steps`, unless these data may need a move whose probability underflows."""
-        arrays = self.initial, self.steps.transition, self.lengths, self.steps.index
-        in_doubt = self._may_be_thin and markov.forward(log_emission, *arrays)[2].any()
-        return self.log_steps if in_doubt else self.steps
+    def _thin_logs(self) -> Floats:
+        (gaps, entries, jumps, step_of_row), every = self._plan, np.ones(len(self.lengths), dtype=bool)
+        steps = self.steps.transition
+        return log_step_matrices(self.generator, gaps, entries, jumps, steps, self.lengths, step_of_row, every)[0]
 
     @cached_property
     def _without_exact(self) -> "ContinuousChain":
@@ -106,57 +76,24 @@ class ContinuousChain(HiddenChain):
     def _sequence(self) -> Ints:
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
-    def loglik(self, log_emission: Floats) -> Floats:
-        return self._steps_for(log_emission).loglik(log_emission)
-
-    def filter(self, log_emission: Floats) -> Floats:
-        return self._steps_for(log_emission).filter(log_emission)
-
-    def predict(self, log_emission: Floats) -> Floats:
-        return self._steps_for(log_emission).predict(log_emission)
-
-    def smooth(self, log_emission: Floats) -> Floats:
-        return self._steps_for(log_emission).smooth(log_emission)
-
-    def leave_out(self, log_emission: Floats) -> Floats:
-        return self._steps_for(log_emission).leave_out(log_emission)
-
-    def pairwise(self, log_emission: Floats) -> Floats:
-        return self._steps_for(log_emission).pairwise(log_emission)
-
-    def expected_moves(self, log_emission: Floats) -> Floats:
-        return self._steps_for(log_emission).expected_moves(log_emission)
-
-    def viterbi(self, log_emission: Floats) -> Ints:
-        return self.log_steps.viterbi(log_emission)
-
-    def sample(self, log_emission: Floats, rng: np.random.Generator) -> Ints:
-        return self._steps_for(log_emission).sample(log_emission, rng)
-
     def simulate(self, rng: np.random.Generator) -> Ints:
         return self._visits.steps.simulate(rng)
-
-    def log_prior(self, path: Ints) -> Floats:
-        return self.log_steps.log_prior(path)
-
-    def last_log_filter(self, log_emission: Floats, before: Floats | None = None, done: int = 0) -> Floats:
-        return self.log_steps.last_log_filter(log_emission, before, done)
-
-    def window_weights(self, log_emission: Floats, rows: Ints) -> tuple[list[Floats], Floats]:
-        return self.log_steps.window_weights(log_emission, rows)
 
     def expected_log_moves(self, holding: Floats, moves: Floats) -> float:
         return float(xlogy(moves, np.abs(self.generator)).sum() + np.einsum("mi,mii", holding, self.generator))
 
-    def expected_statistics(self, log_emission: Floats) -> tuple[Floats, Floats]:
+    def expected_statistics(self, log_emission: Floats, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """The moves are jumps between the visits too. The entry into an exact row counts as one."""
-        weights = np.ones(len(self.lengths))
+        weights = np.ones(len(self.lengths)) if weights is None else weights
         loglik, _, _, slope = likelihood.value_and_gradient(log_emission, self.initial, *self._arrays, weights)
         holding = np.diagonal(slope, axis1=1, axis2=2).copy()
         return self._possible(log_emission, loglik, (holding, _without_diagonal(self.generator) * slope))
 
+    def time_by_row(self, log_emission: Floats) -> Floats:
+        by_row = replace(self, generator=self.generator[self._entries], index=NO_INDEX)
+        return by_row.expected_statistics(log_emission)[0]
+
     def sample_jumps(self, log_emission: Floats, rng: np.random.Generator) -> Jumps:
-        """A whole path drawn given the data, from each sequence's first row to its last."""
         if self.expected_statistics(log_emission)[1].sum() > paths.MAX_JUMPS:
             raise ValueError(paths.TOO_MANY_JUMPS)
         path, visits = self.sample(log_emission, rng), self._visits.log_steps

@@ -40,7 +40,7 @@ class Mesh:
 
     def at(self, share: Any) -> Floats:
         """The point that lies this share of the way through each step."""
-        return self.begin * (1 - share) + self.end * share  # type: ignore[no-any-return]
+        return np.where(share == 1, self.end, self.begin + share * self.length)
 
     def take(self, steps: Any) -> Self:
         return type(self)(self.row[steps], self.begin[steps], self.end[steps])
@@ -59,9 +59,13 @@ class Mesh:
         return type(self)(parts.row, parts.at(number / whole), parts.at((number + 1) / whole))
 
     def cut(self, rows: Ints, offsets: Floats) -> Self:
-        """With further edges. One that lies beyond the end of a row's steps lengthens them."""
+        """With further edges. One beyond the end of a row's steps lengthens them.
+
+        Of two edges that differ only by rounding, the later stays.
+        """
         edges = np.unique(np.append(self.row, rows) + 1j * np.append(self.end, offsets))
-        edges = edges[edges.imag > 0]
+        apart = np.diff(edges, append=-1)
+        edges = edges[(edges.imag > 0) & ~((apart.real == 0) & (apart.imag <= INSIDE * edges.imag))]
         row, end = edges.real.astype(np.int64), edges.imag.copy()
         return type(self)(row, np.where(np.diff(row, prepend=-1) == 0, np.roll(end, 1), 0.0), end)
 

@@ -1,6 +1,6 @@
 """The dynamics of a hidden Markov model in continuous time."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import reduce
 from operator import or_
@@ -18,10 +18,12 @@ from bayes_hmm.data.mesh import Mesh
 from bayes_hmm.data.records import Records
 from bayes_hmm.data.timeline import Timeline
 from bayes_hmm.dynamics.base import Dynamics, Transitions, count_moves, transition_effects
-from bayes_hmm.dynamics.pieces import Course
+from bayes_hmm.dynamics.pieces import Course, Pieces
+from bayes_hmm.dynamics.subdivision import Dating, layout, piece_generators, subdivided_arrays, with_moments
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.ctmc import CONTINUOUS, continuous_arrays
 from bayes_hmm.likelihood.small_matrices import stationary
+from bayes_hmm.likelihood.subdivided import SUBDIVIDED
 from bayes_hmm.parameters.predictors import BindingContext, Predictor
 from bayes_hmm.parameters.rates import Rates
 from bayes_hmm.parameters.simplex import Simplex
@@ -32,13 +34,15 @@ class ContinuousDynamics(Dynamics):
 
     Besides what `Dynamics` takes, `initial` may map each sequence to its probabilities, or be None to condition
     on the first row's known state. The law is then an input, `first_law`.
+
+    Every entry into an `exact` state is dated, and the column `timing` may date other moves. Gaps are `subdivided` if
+    clocks run in them, or if they can exclude a move into a state that could be left again.
     """
 
-    chain_kind = CONTINUOUS
-
     def __init__(
-        self, context: BindingContext, moves: Bools, initial: Any, transitions: Transitions, unit: Any
-    ) -> None:
+        self, context: BindingContext, moves: Bools, initial: Any, transitions: Transitions, unit: Any, exact: Bools,
+        timing: Hashable | None,
+    ) -> None:  # fmt: skip
         self.unit, self.conditional, self.absorbing = unit, initial is None, ~moves.any(axis=1)
         self._table: dict[Any, Floats] | None = None
         if isinstance(initial, Mapping):
@@ -62,14 +66,35 @@ class ContinuousDynamics(Dynamics):
             self.predictors["generator"] = Predictor(rates, effects, through, None)
         else:
             self._add(rates, effects, context)
+        self.exact, self.timing = exact, timing
+        self.subdivided = bool(self.course.clocks) or timing is not None or bool((exact & context.emitting).any())
+        self.chain_kind = SUBDIVIDED if self.subdivided else CONTINUOUS  # type: ignore[misc]
 
-    def mesh(self, records: Records) -> Mesh:
+    @property
+    def structure(self) -> Hashable:
+        return tuple(self.course.clocks)
+
+    def mesh(self, records: Records, ages: Floats | None = None) -> Mesh:
         """A first mesh of the gaps between rows."""
-        rows = np.flatnonzero(~records.is_last)
-        return self.course.mesh(records, Mesh.of(rows, Timeline(records, self.unit).gaps[rows]))
+        rows, ages = np.flatnonzero(~records.is_last), Timeline(records, self.unit).ages if ages is None else ages
+        return self.course.mesh(records, Mesh.of(rows, ages[rows + 1] - ages[rows]))
+
+    def piece_inputs(self, records: Records, ages: Floats, mesh: Mesh, dating: Dating) -> dict[str, Any]:
+        """The inputs that depend on the mesh, if gaps are subdivided."""
+        predictor, of_rows = self.predictors["generator"], np.zeros(records.n_rows, dtype=np.int64)
+        opening = self.stationary & (records.age == 0)
+        steps = with_moments(mesh, np.diff(ages, append=0), np.roll(dating.jumps, -1), opening)
+        if self.course.clocks:
+            return layout(self.course.pieces(predictor, records, steps), records, ages, dating, of_rows)
+        data = predictor.inputs(records, self.needed("generator", records))
+        of_rows = data.pop("generator_row", of_rows)
+        return layout(Pieces(steps, of_rows[steps.row], of_rows[steps.row], data), records, ages, dating, of_rows)
 
     def inputs(self, records: Records) -> dict[str, Any]:
-        inputs = super().inputs(records) | {"ages": Timeline(records, self.unit).ages}
+        inputs = {"lengths": records.lengths, "starts": records.starts, "ages": Timeline(records, self.unit).ages}
+        for name, predictor in self.predictors.items():
+            if name != "generator" or not self.subdivided:
+                inputs |= predictor.inputs(records, self.needed(name, records))
         if self._table is not None:
             places = match(records.sequences.tolist(), list(self._table))
             if (places < 0).any():
@@ -91,11 +116,15 @@ class ContinuousDynamics(Dynamics):
 
     def arrays(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
         stack, index = self._stack("generator", values, data)
+        if self.subdivided:
+            stack, index = piece_generators(stack, data, self.course.glides), data["piece_index"][data["piece_rows"]]
         if self.stationary:
             initial = stationary(self._first_rows(stack, index, data))
         else:
             initial = data["first_law"] if "first_law" in data else self._initial(values, data)
-        return continuous_arrays(None, initial, stack, data["ages"], data["lengths"], index, data.get("known_exact"))
+        if self.subdivided:
+            return subdivided_arrays(initial, stack, data)  # type: ignore[no-any-return]
+        return continuous_arrays(None, initial, stack, data["ages"], data["lengths"], index, data["known_exact"])  # type: ignore[no-any-return]
 
     def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
         gaps = Timeline(records, self.unit).gaps

@@ -14,7 +14,8 @@ from bayes_hmm.data.records import Records
 class Known:
     """Values number the states and then the `codes`, with NaN where nothing is known.
 
-    A state that is not `emitting` is an exact one: it is ruled out wherever it is not recorded.
+    A state that is not `emitting` is final: it is exact and absorbing, so it is ruled out wherever it is not recorded.
+    A code that stands for final states alone, such as a death of unknown cause, records one of them.
     """
 
     def __init__(self, column: Hashable, codes: Mapping[Any, Sequence[Any]], states: pd.Index, emitting: Bools) -> None:
@@ -26,11 +27,10 @@ class Known:
                 f"codes must map each code to a list from the states {states.tolist()}, and not be {codes!r}."
             ) from error
         self.labels = [*states.tolist(), *codes]
-        if len(set(self.labels)) < len(self.labels) or not all((members & emitting).any() for members in sets):
-            raise ValueError("Each of codes must differ from the states, and name a state that is not exact.")
-        self._possible = np.array(
-            [*np.eye(len(states), dtype=bool), *(members & emitting for members in sets), emitting]
-        )
+        if len(set(self.labels)) < len(self.labels) or not all(members.any() for members in sets):
+            raise ValueError("Each of codes must differ from the states, and name at least one of them.")
+        sets = [members & emitting if (members & emitting).any() else members for members in sets]
+        self._possible = np.array([*np.eye(len(states), dtype=bool), *sets, emitting])
 
     def read(self, records: Records) -> Floats:
         remedy = "Name the states as the column does, list a set of states under codes=, or leave the cell empty."
@@ -43,7 +43,7 @@ class Known:
         """(rows, states): where each state may be."""
         return self._possible[np.nan_to_num(values, nan=-1).astype(int)]
 
-    def is_exact(self, values: Floats) -> Bools:
+    def is_final(self, values: Floats) -> Bools:
         return (self.possible(values) & ~self.emitting).any(axis=1)  # type: ignore[return-value]
 
     def replicate(self, values: Floats, path: Ints) -> Floats:

@@ -38,15 +38,20 @@ class FitBase:
         method: str,
     ) -> None:
         self.model, self.method = model, method
-        self._bound, self._fitted, self._groups = bound, observed, groups
-        self._all_draws = Draws.of(bound, groups["posterior"])
+        self._bound, self._groups, self._all_draws = bound, groups, Draws.of(bound, groups["posterior"])
+        self._fitted = observed and self._resolved(observed)
+
+    def _resolved(self, observed: Observed) -> Observed:
+        if not self._bound.is_approximate:
+            return observed
+        return self._bound.resolved(self._all_draws.tried(), observed, 1e-7 if len(self._all_draws) == 1 else 1e-3)
 
     def _draws(self, draws: int | None = None) -> Draws:
         return self._all_draws.thin(draws)
 
     def _data(self, data: Any = None) -> Observed:
         if data is not None:
-            return self._bound.read(data)
+            return self._resolved(self._bound.read(data))
         if self._fitted is None:
             reader = getattr(self._bound, "reader", None)
             columns = f" with the columns {list(reader.emitted or [reader.known])}" if reader else ""

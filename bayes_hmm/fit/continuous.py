@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
@@ -11,7 +10,7 @@ import xarray as xr
 
 from bayes_hmm.arguments import FLAG, TIMES, Rule, checked, is_label, list_of
 from bayes_hmm.arrays import Seed
-from bayes_hmm.binding.cthmm import read_follow_up
+from bayes_hmm.binding.cthmm import following
 from bayes_hmm.checks.durations import DurationCheck, Statistics
 from bayes_hmm.checks.observations import ObservationCheck
 from bayes_hmm.fit import Fit
@@ -43,14 +42,7 @@ class ContinuousFit(Fit):
         """This fit with another planned end of follow-up, if one is given."""
         if follow_up is None:
             return self
-        bound = copy(continuous_paths.continuous_process(self._draws()))
-        bound.follow_up = read_follow_up(follow_up)
-        return type(self)(self.model, bound, self._fitted, self._groups, self.method)
-
-    def _unbiased(self, name: str, data: Any, follow_up: Any) -> Self:
-        fit = self._following(follow_up)
-        continuous_paths.continuous_process(fit._draws()).require_follow_up(self._data(data), name)
-        return fit
+        return type(self)(self.model, following(self._bound, follow_up), self._fitted, self._groups, self.method)
 
     def check_durations(
         self,
@@ -69,7 +61,7 @@ class ContinuousFit(Fit):
         data : data frame, optional
             By default, the data that were fitted.
         follow_up : number, date or column name, optional
-            The planned end of follow-up, as in `CTHMM`. Data with deaths need it, here or in the model.
+            The planned end of follow-up, as in `CTHMM`. By default it is the model's, or else it is estimated.
         decoder : "viterbi", "marginal", "sample" or function, default "viterbi"
             How to get states from a record: the best path, each row's likeliest state, or a sampled path. A function
             takes a frame like the data and returns a label for each row, which is a state or a label of its own. A
@@ -86,7 +78,7 @@ class ContinuousFit(Fit):
         DurationCheck
             The verdict `ok`, a `table` by state and statistic, and `plot()`.
         """
-        fit = self._unbiased("check_durations", data, follow_up)
+        fit = self._following(follow_up)
         return Fit.check_durations(
             fit, data, decoder=decoder, statistics=statistics, draws=draws, random_seed=random_seed
         )
@@ -103,7 +95,7 @@ class ContinuousFit(Fit):
         data : data frame, optional
             By default, the data that were fitted.
         follow_up : number, date or column name, optional
-            The planned end of follow-up, as in `CTHMM`. Data with deaths need it, here or in the model.
+            The planned end of follow-up, as in `CTHMM`. By default it is the model's, or else it is estimated.
         draws : int, default 500
             The number of replicates, at least 20. A fit with fewer draws uses each several times.
         random_seed : int or numpy.random.Generator, optional
@@ -114,7 +106,7 @@ class ContinuousFit(Fit):
         ObservationCheck
             The verdict `ok`, a `table` by column and statistic, and `plot()`.
         """
-        fit = self._unbiased("check_observations", data, follow_up)
+        fit = self._following(follow_up)
         return Fit.check_observations(fit, data, draws=draws, random_seed=random_seed)
 
     @checked(times=_MOMENTS)
@@ -209,9 +201,18 @@ class ContinuousFit(Fit):
 
     @checked(times=TIMES)
     def prevalence(
-        self, times: Any = None, data: Any = None, *, follow_up: Any = None, draws: int | None = 200
+        self,
+        times: Any = None,
+        data: Any = None,
+        *,
+        follow_up: Any = None,
+        ci_prob: float = 0.89,
+        draws: int | None = 200,
     ) -> xr.Dataset:
         """Compare the share of sequences in each state over time with the share that the rates predict.
+
+        Where events are dated, the observed share is the Aalen-Johansen or Kaplan-Meier estimate. Among states with
+        moves that are not dated, it is divided as the decoded states of those at risk are.
 
         Parameters
         ----------
@@ -220,22 +221,32 @@ class ContinuousFit(Fit):
         data : data frame, optional
             By default, the data that were fitted.
         follow_up : number, date or column name, optional
-            The planned end of follow-up, as in `CTHMM`. Data with deaths need it, here or in the model.
+            The planned end of follow-up, as in `CTHMM`. By default it is the model's, or else it is estimated.
+        ci_prob : float, default 0.89
+            The probability within the intervals.
         draws : int or None, default 200
             Use at most this many draws, over all chains. None uses all.
 
         Returns
         -------
         xarray.Dataset
-            `observed` (time, state) is the share given all the data. `expected` (chain, draw, time, state) is what the
-            initial distribution and the rates predict. `followed` (time) counts the sequences in both.
+            `observed` (time, state) is the share in the data. For a state whose entries and exits are all dated, its
+            confidence interval runs from `observed_lower` to `observed_upper`. `expected` (chain, draw, time, state) is
+            what the initial distribution and the rates predict. `at_risk` (time, state) counts those who are in a state
+            that can be left and are still observed. `followed` (time) also counts the dead who would still have been.
         """
-        return prevalence(self._following(follow_up)._draws(draws), self._data(data), times)
+        return prevalence(self._following(follow_up)._draws(draws), self._data(data), times, ci_prob)
 
     def plot_prevalence(
-        self, times: Any = None, data: Any = None, *, follow_up: Any = None, draws: int | None = 200
+        self,
+        times: Any = None,
+        data: Any = None,
+        *,
+        follow_up: Any = None,
+        ci_prob: float = 0.89,
+        draws: int | None = 200,
     ) -> Figure:
-        """Draw `prevalence`, with a panel for each state.
+        """Draw `prevalence`, with a panel for each state and the numbers at risk.
 
         Parameters
         ----------
@@ -244,7 +255,9 @@ class ContinuousFit(Fit):
         data : data frame, optional
             By default, the data that were fitted.
         follow_up : number, date or column name, optional
-            The planned end of follow-up, as in `CTHMM`. Data with deaths need it, here or in the model.
+            The planned end of follow-up, as in `CTHMM`. By default it is the model's, or else it is estimated.
+        ci_prob : float, default 0.89
+            The probability within the intervals.
         draws : int or None, default 200
             Use at most this many draws, over all chains. None uses all.
 
@@ -253,4 +266,4 @@ class ContinuousFit(Fit):
         matplotlib.figure.Figure
             The figure that was drawn on.
         """
-        return plot_prevalence(self.prevalence(times, data, follow_up=follow_up, draws=draws))
+        return plot_prevalence(self.prevalence(times, data, follow_up=follow_up, ci_prob=ci_prob, draws=draws))

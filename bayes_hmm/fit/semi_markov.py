@@ -8,7 +8,6 @@ import xarray as xr
 
 from bayes_hmm.arguments import checked, numbers, whole
 from bayes_hmm.arrays import STATE
-from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.hsmm import BoundHSMM
 from bayes_hmm.dwell.laws import MAX_AGES
 from bayes_hmm.dynamics.semi_markov import LIMITS
@@ -23,19 +22,6 @@ class SemiMarkovFit(Fit):
     """
 
     _bound: BoundHSMM
-
-    def __init__(
-        self, model: Any, bound: Any, observed: Observed | None, groups: dict[str, xr.Dataset], method: str
-    ) -> None:
-        super().__init__(model, bound, observed, groups, method)
-        self._fitted = observed and self._with_limits(observed)
-
-    def _with_limits(self, observed: Observed) -> Observed:
-        tolerance = 1e-7 if len(self._all_draws) == 1 else 1e-3
-        return ages.with_enough_ages(self._bound, ages.tried_draws(self._all_draws), observed, tolerance)
-
-    def _data(self, data: Any = None) -> Observed:
-        return super()._data() if data is None else self._with_limits(super()._data(data))
 
     def age_limits(self, data: Any = None) -> pd.Series:
         """Show up to how many steps the time since entry is followed in each state.
@@ -54,7 +40,7 @@ class SemiMarkovFit(Fit):
             The number of steps, by state.
         """
         observed = self._data(data)
-        draws = ages.tried_draws(self._all_draws)
+        draws = self._all_draws.tried()
         used = [self._bound.at_limits(draw, observed, observed.inputs[LIMITS])[0].ages for draw in draws]
         return pd.Series(np.max(used, axis=0), self.states.rename(STATE), name="age_limit")
 

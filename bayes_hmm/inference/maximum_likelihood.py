@@ -53,13 +53,6 @@ def check_unpenalised(target: Target) -> None:
         )
 
 
-def maximise(
-    target: Target, starts: int | None, order_by: str | None, rng: np.random.Generator, shown: bool | None
-) -> dict[str, xr.Dataset]:
-    check_unpenalised(target)
-    return maximise_peaks(target, search(target, starts, rng, race=False, shown=shown), order_by)
-
-
 def maximise_by_em(
     target: Target, starts: int | None, order_by: str | None, rng: np.random.Generator, shown: bool | None
 ) -> dict[str, xr.Dataset]:

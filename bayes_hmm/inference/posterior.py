@@ -11,18 +11,10 @@ from bayes_hmm.inference.labelled_draws import canonical_order, posterior_datase
 from bayes_hmm.inference.modes import Mode, distinct_modes, sample_modes
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.optimise import Peak
-from bayes_hmm.inference.search.rounds import search
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry, compose, permute
 
 _DRAWS_THAT_AGREE, _ROWS_THAT_DIFFER = 12, 0.02
-
-
-def sample_posterior(
-    target: Target, options: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
-) -> dict[str, xr.Dataset]:
-    peaks = search(target, starts, rng, race=True, shown=options.shown)
-    return sample_peaks(target, peaks, options, order_by, rng)
 
 
 def sample_peaks(

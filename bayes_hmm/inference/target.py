@@ -9,6 +9,7 @@ from bayes_hmm._backend.density import Density, DensityOnData
 from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.binding.weights import row_weights
 from bayes_hmm.data.records import naming_rows
 from bayes_hmm.parameters.base import UNIT
 from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
@@ -45,7 +46,9 @@ class Target:
     @cached_property
     def steps(self) -> Floats:
         """Rough posterior standard deviations, known before anything is fitted."""
-        rows_per_state = max(self.observed.records.n_rows / len(self.bound.states), 1)
+        rows_per_state = (
+            max(self.observed.records.n_rows / len(self.bound.states), 1) * row_weights(self.observed).mean()
+        )
         return self.per_row / np.sqrt(rows_per_state)  # type: ignore[no-any-return]
 
     @cached_property
@@ -56,7 +59,7 @@ class Target:
     @property
     def is_heavy(self) -> bool:
         """Whether a gradient takes long enough for threads to pay."""
-        return self.observed.records.n_rows * self.bound.dynamics.cost(self.observed.inputs) > 12_000
+        return self.bound.cost(self.observed) > 12_000
 
     def constrain(self, x: Floats) -> dict[str, Floats]:
         """The parameters at points (..., size)."""

@@ -8,7 +8,7 @@ from pytensor import ifelse
 from pytensor.graph import Apply
 from pytensor.raise_op import CheckAndRaise
 
-from bayes_hmm._backend.lowering import Lowered, Tensor, in_double
+from bayes_hmm._backend.lowering import Lowered, Tensor
 from bayes_hmm.chains.constant import ConstantDynamics
 from bayes_hmm.chains.continuous import NO_EXACT, ContinuousChain
 from bayes_hmm.kernels.continuous import likelihood
@@ -22,8 +22,6 @@ from bayes_hmm.likelihood.graphs import (
     layout,
     log_sum,
     previous_rows,
-    require_one_order,
-    require_states,
     safe_log,
     scan_rows,
     sequence_rows,
@@ -224,10 +222,10 @@ def continuous_arrays(
     return CONTINUOUS.arrays(initial, generator, *layout(n_rows, lengths, index), floats(times, "times", 1), exact)
 
 
-_PLANNED = CheckAndRaise(
+PLANNED = CheckAndRaise(
     ValueError,
     "The times of exact rows are outcomes, so nothing can be drawn at them. Use the checks of from_pymc, or set the "
-    "data to the planned visits, with exact false throughout.",
+    "data to the planned visits, with exact and recorded false throughout.",
 )
 
 
@@ -235,7 +233,7 @@ def _draw_path(rng: Tensor, *arrays: Tensor) -> Any:
     initial, generator, lengths, index, times, exact = arrays
     steps = StepMatrices.apply(generator, lengths, index, times, pt.as_tensor(NO_EXACT))
     rng, path = MARKOV.draw_path(rng, initial, steps, *layout(None, lengths, None))
-    return rng, _PLANNED(path, ~exact.any())
+    return rng, PLANNED(path, ~exact.any())
 
 
 def _valid(generator: Tensor) -> list[Tensor]:
@@ -244,54 +242,3 @@ def _valid(generator: Tensor) -> list[Tensor]:
 
 
 CONTINUOUS = ChainKind(ContinuousChain, ContinuousLoglik.apply, _draw_path, _valid, ConstantDynamics.of_generator)
-
-
-@in_double
-def ctmc_loglik(
-    initial: Any,
-    generator: Any,
-    times: Any,
-    log_emission: Any,
-    *,
-    lengths: Any = None,
-    index: Any = None,
-    exact: Any = None,
-) -> Tensor:
-    """The log-likelihood of each sequence under a hidden Markov chain in continuous time.
-
-    Parameters
-    ----------
-    initial : (K,) or (S, K)
-        The distribution of the state at a sequence's first row.
-    generator : (K, K) or (M, K, K)
-        Rates, with rows as the origin and summing to 0. In a stack, row t's entry holds from t to t + 1.
-    times : (N,)
-        Finite, and never decreasing within a sequence.
-    log_emission : (N, K)
-        log p(y_t | state k) for the concatenated sequences; 0 where y_t is missing.
-    lengths : (S,) integers, optional
-        The sequences' lengths, which sum to N. By default there is one sequence.
-    index : (N,) integers, optional
-        Each row's entry in the stack. By default a stack has one entry for each row.
-    exact : (N,) booleans, optional
-        True where a row's time is the moment at which its state j was entered. The step from state i then
-        contributes the sum over k != j of P(dt)[i, k] Q[k, j]. It has no effect on a sequence's first row.
-
-    Returns
-    -------
-    (S,) tensor
-        Differentiable in the first four arguments. Impossible data give -inf, with gradient 0. A rate that
-        is not finite, or whose product with a gap is above 1e18, gives NaN.
-
-    Notes
-    -----
-    A step too improbable for a float is done in logarithms. If its probability is exp(-x), the gradient has a
-    relative error of about 1e-16 x. A slope above exp(600), as in a rate of 0, is cut off there.
-    """
-    require_one_order(initial=initial, generator=generator, times=times, log_emission=log_emission)
-    log_emission = floats(log_emission, "log_emission", 2)
-    arrays = continuous_arrays(log_emission.shape[0], initial, generator, times, lengths, index, exact)
-    if len({log_emission.type.shape[0], *arrays.times.type.shape} - {None}) > 1:
-        raise ValueError("times needs one entry for each row of log_emission.")
-    require_states(log_emission, arrays, "generator")
-    return ContinuousLoglik.apply(log_emission, *arrays)

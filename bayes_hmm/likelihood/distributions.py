@@ -1,7 +1,7 @@
 """Hidden chains as PyMC distributions, for use in one's own model."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,8 @@ from bayes_hmm._backend.pymc_internals import (
     register_support_point,
     support_point,
 )
-from bayes_hmm.likelihood.ctmc import CONTINUOUS, continuous_arrays
+from bayes_hmm.likelihood.continuous import kind_of, with_recorded
+from bayes_hmm.likelihood.ctmc import continuous_arrays
 from bayes_hmm.likelihood.graphs import ARRAY, integers
 from bayes_hmm.likelihood.hmm import MARKOV, markov_arrays
 from bayes_hmm.likelihood.hsmm import SEMI_MARKOV, semi_markov_arrays
@@ -137,8 +138,6 @@ def _with_nan(observed: Any) -> np.ndarray:
 
 
 class _ChainDistribution(pm.Distribution):
-    chain_kind: ClassVar[ChainKind]
-
     def __new__(cls, name: str, *args: Any, observed: Any = None, **kwargs: Any) -> Tensor:
         if isinstance(observed, list | tuple) and len(observed) and np.ndim(observed[0]):
             streams: Any = next((a for a in (*args, kwargs.get("emission")) if _are_dists(a)), ())
@@ -156,6 +155,7 @@ class _ChainDistribution(pm.Distribution):
     @in_double
     def _rv(
         cls,
+        kind: ChainKind,
         arrays: Callable[[Tensor], list[Tensor]],
         emission: Any,
         lengths: Any,
@@ -179,11 +179,11 @@ class _ChainDistribution(pm.Distribution):
         components = [change_dist_size(c, (n_rows, fields[0].shape[-1])) for c in components]
         rng = pt.random.shared_rng(seed=None)
         inner = [x.type() for x in (rng, *fields, *components)]
-        next_rng, path = cls.chain_kind.draw_path(*inner[: 1 + len(fields)])
+        next_rng, path = kind.draw_path(*inner[: 1 + len(fields)])
         as_columns = len(components) > 1 or components[0].ndim == 3 or (shape is not None and len(shape) == 2)
         value = emitted(inner[1 + len(fields) :], path, as_columns)
         outputs = [next_rng, value.astype("float64") if floats else value]
-        op = HiddenChainRV(inner, outputs, chain_kind=cls.chain_kind, single=lengths is None, ndim_supp=value.ndim)
+        op = HiddenChainRV(inner, outputs, chain_kind=kind, single=lengths is None, ndim_supp=value.ndim)
         return op(rng, *fields, *components)
 
 
@@ -230,8 +230,6 @@ class HiddenMarkov(_ChainDistribution):
         Each row's entry in a stack of M matrices. By default a stack has one entry for each row.
     """
 
-    chain_kind = MARKOV
-
     @classmethod
     def dist(
         cls,
@@ -266,7 +264,9 @@ class HiddenMarkov(_ChainDistribution):
         tensor
             The random variable, with one entry or one row of columns for each of the N rows.
         """
-        return cls._rv(lambda n: markov_arrays(n, initial, transition, lengths, index), emission, lengths, **kwargs)
+        return cls._rv(
+            MARKOV, lambda n: markov_arrays(n, initial, transition, lengths, index), emission, lengths, **kwargs
+        )
 
 
 class ContinuousHiddenMarkov(_ChainDistribution):
@@ -304,9 +304,10 @@ class ContinuousHiddenMarkov(_ChainDistribution):
     exact : (N,) booleans, optional
         True where a row's time is the moment at which its state was entered. Random draws are made at the given times,
         so they are refused if any row is exact.
+    recorded : (K,) or (N, K) booleans, optional
+        The states that were not entered unseen in the gap that ends at a row, because that would have been recorded.
+        Where the whole path is known, all states are. Random draws are refused if any is.
     """
-
-    chain_kind = CONTINUOUS
 
     @classmethod
     def dist(
@@ -319,6 +320,7 @@ class ContinuousHiddenMarkov(_ChainDistribution):
         lengths: Any = None,
         index: Any = None,
         exact: Any = None,
+        recorded: Any = None,
         **kwargs: Any,
     ) -> Tensor:
         """Make the distribution without adding it to a model, as any PyMC `.dist()` does.
@@ -341,6 +343,9 @@ class ContinuousHiddenMarkov(_ChainDistribution):
         exact : (N,) booleans, optional
             True where a row's time is the moment at which its state was entered. Random draws are made at the given
             times, so they are refused if any row is exact.
+        recorded : (K,) or (N, K) booleans, optional
+            The states that were not entered unseen in the gap that ends at a row, because that would have been
+            recorded. Where the whole path is known, all states are. Random draws are refused if any is.
         **kwargs
             `shape`, which by default is that of `times`.
 
@@ -351,11 +356,12 @@ class ContinuousHiddenMarkov(_ChainDistribution):
         """
 
         def arrays(n_rows: Tensor) -> list[Tensor]:
-            return continuous_arrays(n_rows, initial, generator, times, lengths, index, exact)
+            arrays = continuous_arrays(n_rows, initial, generator, times, lengths, index, exact)
+            return with_recorded(arrays, recorded)  # type: ignore[no-any-return]
 
         ARRAY.check("times", times)
         kwargs["shape"] = kwargs.get("shape") or (pt.as_tensor(times).shape[0],)
-        return cls._rv(arrays, emission, lengths, **kwargs)
+        return cls._rv(kind_of(recorded), arrays, emission, lengths, **kwargs)
 
 
 class HiddenSemiMarkov(_ChainDistribution):
@@ -399,8 +405,6 @@ class HiddenSemiMarkov(_ChainDistribution):
     ages : (K,) integers, optional
         State k uses only its first `ages[k]` columns of `logit_hazard`, the last of them as its tail.
     """
-
-    chain_kind = SEMI_MARKOV
 
     @classmethod
     def dist(
@@ -454,4 +458,4 @@ class HiddenSemiMarkov(_ChainDistribution):
         def arrays(n_rows: Tensor) -> list[Tensor]:
             return semi_markov_arrays(n_rows, initial, jump, logit_hazard, lengths, index, start, end, ages)
 
-        return cls._rv(arrays, emission, lengths, **kwargs)
+        return cls._rv(SEMI_MARKOV, arrays, emission, lengths, **kwargs)

@@ -4,6 +4,7 @@ from collections import namedtuple
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
+from inspect import signature
 from typing import Any
 
 from bayes_hmm._backend.lowering import Tensor
@@ -17,7 +18,7 @@ def _moves(arrays: Any) -> list[Floats]:
 
 @dataclass(frozen=True)
 class ChainKind:
-    """The uses of one list of arrays, which are the fields of the class `chain`, and start with `initial` and `moves`.
+    """The uses of one list of arrays, which are the arguments of `chain`, and start with `initial` and `moves`.
 
     `loglik(log_emission, *arrays)` and `draw_path(rng, *arrays)` take tensors. The latter returns the next rng and a
     path from the dynamics alone. `valid(moves)` lists the conditions on the stack of matrices. `constant` takes one
@@ -34,7 +35,7 @@ class ChainKind:
     @cached_property
     def arrays(self) -> Any:
         """The class of the arrays, as a tuple with names."""
-        return namedtuple("Arrays", ["initial", "moves", *(field.name for field in fields(self.chain)[2:])])
+        return namedtuple("Arrays", ["initial", "moves", *list(signature(self.chain).parameters)[2:]])
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

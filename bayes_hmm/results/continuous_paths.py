@@ -1,6 +1,5 @@
 """What the data say about a path in continuous time: between the rows as well as at them."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,10 @@ import xarray as xr
 from bayes_hmm.arrays import CHAIN, DRAW, SEQUENCE, STATE, Floats, Seed
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.cthmm import BoundCTHMM
+from bayes_hmm.binding.gaps import AHEAD_TOLERANCE
 from bayes_hmm.chains.continuous import ContinuousChain
+from bayes_hmm.chains.stepped import SteppedChain
+from bayes_hmm.chains.subdivided import SubdividedChain
 from bayes_hmm.data.times import read_times
 from bayes_hmm.results.draws import Draw, Draws, check_size
 from bayes_hmm.results.states import by_draw, named
@@ -24,41 +26,64 @@ def continuous_process(draws: Draws) -> BoundCTHMM:
     return draws.bound
 
 
-def _chain(draw: Draw) -> ContinuousChain:
-    assert isinstance(draw.hidden, ContinuousChain)
+def _chain(draw: Draw) -> SteppedChain:
+    assert isinstance(draw.hidden, SteppedChain)
     return draw.hidden
 
 
-def with_empty_rows(
-    bound: BoundCTHMM, observed: Observed, ages: Floats
-) -> Callable[[Draw], tuple[ContinuousChain, Floats, Any]]:
-    """A function that gives a draw's chain and log-emissions with rows added at `ages`, and those rows.
+class EmptyRows:
+    """Rows with no observation at `ages` (sequences, times), each with the covariates of the row before it.
 
-    `ages` is (sequences, times), and not negative. An added row has the covariates of the row before it.
+    Draws must be applied to `observed`, whose mesh has an edge at each of them. `rows` are their places afterwards.
     """
-    records, own = observed.records, observed.inputs["ages"]
-    check_size(24 * ages.size * len(bound.states) ** 2, "Probabilities at so many times")
-    needed = ~records.is_last
-    needed[records.is_last] = ages.max(axis=1) > own[records.is_last]
-    needed[bound.deaths(observed)] = False
-    bound.dynamics.predictors["generator"].inputs(records, needed)  # refuses a last row that lacks covariates
-    sequences = np.append(records.sequence_of_row, np.repeat(np.arange(len(ages)), ages.shape[1]))
-    order = np.lexsort((times := np.append(own, ages), sequences))
-    real = order < records.n_rows
-    before, added, times = np.cumsum(real) - 1, np.argsort(order)[records.n_rows :].reshape(ages.shape), times[order]
 
-    def refine(draw: Draw) -> tuple[ContinuousChain, Floats, Any]:
-        chain = _chain(draw)
-        refined = replace(
-            chain,
-            lengths=records.lengths + ages.shape[1],
-            times=times,
-            index=chain.index[before] if len(chain.index) else chain.index,
-            exact=chain.exact[before] & real if len(chain.exact) else chain.exact,
+    def __init__(self, draws: Draws, observed: Any, ages: Floats) -> None:
+        bound, records, own = continuous_process(draws), observed.records, observed.inputs["ages"]
+        check_size(24 * ages.size * len(bound.states) ** 2, "Probabilities at so many times")
+        added = np.repeat(np.arange(len(ages)), ages.shape[1])
+        if bound.dynamics.course.clocks:
+            before = np.searchsorted(records.sequence_of_row + 1j * own, added + 1j * ages.ravel(), "right") - 1
+            mesh = bound.dynamics.course.mesh(records, observed.mesh.cut(before, ages.ravel() - own[before]))
+            observed = bound.resolved(draws.tried(), bound.on_mesh(observed, mesh), AHEAD_TOLERANCE * len(ages))
+        else:
+            needed = ~records.is_last
+            needed[records.is_last] = ages.max(axis=1) > own[records.is_last]
+            bound.dynamics.predictors["generator"].inputs(records, needed)  # refuses a last row that lacks covariates
+        self.observed, inputs = observed, observed.inputs
+        lengths, times = inputs.get("piece_lengths", records.lengths), np.append(inputs.get("piece_times", own), ages)
+        order = np.lexsort((times, np.append(np.repeat(np.arange(len(ages)), lengths), added)))
+        self._real, self._times, self._lengths = order < lengths.sum(), times[order], lengths + ages.shape[1]
+        self._before, self.rows = np.cumsum(self._real) - 1, np.argsort(order)[lengths.sum() :].reshape(ages.shape)
+
+    def inserted(self, draw: Draw) -> tuple[ContinuousChain, Floats]:
+        """A draw's chain and log-emissions, with the rows."""
+        chain: Any = draw.hidden
+        chain, table = (
+            (chain.fine, chain.spread(draw.log_emission))
+            if isinstance(chain, SubdividedChain)
+            else (chain, draw.log_emission)
         )
-        return refined, np.where(real[:, None], draw.log_emission[before], 0.0), added
+        longer = replace(
+            chain,
+            lengths=self._lengths,
+            times=self._times,
+            index=chain.index[self._before] if len(chain.index) else chain.index,
+            exact=chain.exact[self._before] & self._real,
+        )
+        return longer, np.where(self._real[:, None], table[self._before], 0.0)
 
-    return refine
+
+def smoothed_at(draws: Draws, observed: Observed, ages: Floats) -> Floats:
+    """(sequences, times, states), at `ages` (sequences, times) that are not negative."""
+    ends = np.where(continuous_process(draws).is_dead(observed), observed.inputs["ages"], np.inf)
+    empty = EmptyRows(draws, observed, np.minimum(ages, ends[observed.records.is_last, None]))
+
+    def smooth(draw: Draw) -> Floats:
+        draw.hidden.filter(draw.log_emission)  # refuses impossible data by the caller's own row
+        chain, log_emission = empty.inserted(draw)
+        return chain.smooth(log_emission)[empty.rows]
+
+    return draws.mean(smooth, empty.observed, "Smoothing")
 
 
 def smooth_at(draws: Draws, observed: Observed, times: Any) -> xr.DataArray:
@@ -68,20 +93,14 @@ def smooth_at(draws: Draws, observed: Observed, times: Any) -> xr.DataArray:
     check_size(8 * len(records.lengths) * len(times) * len(bound.states), "Probabilities at so many times")
     sequences, columns = np.indices(shape := (len(records.lengths), len(times))).reshape(2, -1)
     ages = bound.timeline(observed).read(times.iloc[columns], sequences).reshape(shape)
-    refine = with_empty_rows(bound, observed, np.maximum(ages, 0))
-
-    def smooth(draw: Draw) -> Floats:
-        draw.hidden.filter(draw.log_emission)  # refuses impossible data by the caller's own row
-        chain, log_emission, added = refine(draw)
-        return chain.smooth(log_emission)[added]  # type: ignore[no-any-return]
-
-    values = np.where(ages[..., None] < 0, np.nan, draws.mean(smooth, observed, "Smoothing"))
+    values = np.where(ages[..., None] < 0, np.nan, smoothed_at(draws, observed, np.maximum(ages, 0)))
     coords = {SEQUENCE: records.sequences, TIME: pd.Index(times.array), STATE: bound.states}
     return xr.DataArray(values, coords, tuple(coords), "smoothed")
 
 
 def sample_jumps(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
     bound, paths = continuous_process(draws), []
+    observed = bound.for_paths(draws[len(draws) // 2], observed)
     for path in draws.map(lambda d: _chain(d).sample_jumps(d.log_emission, d.rng), observed, "Sampling jumps", seed):
         check_size(64 * len(path.time) * len(draws), "The sampled jumps")
         paths.append(path)
@@ -99,7 +118,10 @@ def sample_jumps(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
 
 
 def _expected(draws: Draws, observed: Observed, which: int, description: str) -> Floats:
-    return draws.stack(lambda d: _chain(d).expected_statistics(d.log_emission)[which].sum(0), observed, description)
+    def total(draw: Draw) -> Floats:
+        return draw.hidden.expected_statistics(draw.log_emission, observed.weights)[which].sum(axis=0)  # type: ignore[no-any-return]
+
+    return draws.stack(total, observed, description)
 
 
 def occupancy(draws: Draws, observed: Observed) -> xr.DataArray:

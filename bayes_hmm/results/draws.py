@@ -16,6 +16,7 @@ from bayes_hmm.running import each
 
 MAX_RESULT_BYTES = 4 * 2**30
 _BATCH_CELLS = 400_000
+_SPREAD_DRAWS, _EXTREME_DRAWS = 16, 24
 
 
 def check_size(n_bytes: float, what: str) -> None:
@@ -73,6 +74,15 @@ class Draws:
     def __getitem__(self, number: int) -> Values:
         chain, draw = divmod(number, self.shape[1])
         return {name: values[chain, draw, ...] for name, values in self.values.items()}
+
+    def tried(self) -> list[Values]:
+        """For sizing an approximation: some evenly spaced draws, and the extremes of each dwell parameter and rate."""
+        numbers = list(np.linspace(0, len(self) - 1, _SPREAD_DRAWS).astype(int))
+        for name, values in self.values.items():
+            if name.startswith(("dwell_", "generator")):
+                flat = np.nan_to_num(values.reshape(len(self), -1))
+                numbers += [*flat.argmin(axis=0), *flat.argmax(axis=0)]
+        return [self[number] for number in list(dict.fromkeys(numbers))[: _SPREAD_DRAWS + _EXTREME_DRAWS]]
 
     def _batches[R](
         self, work: Callable[[Iterator[Draw]], R], observed: Observed, seed: Seed, description: str

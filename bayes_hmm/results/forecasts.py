@@ -8,6 +8,7 @@ import xarray as xr
 
 from bayes_hmm.arrays import CHAIN, DRAW, SEQUENCE, STATE, Array, Floats, Ints, Seed
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.gaps import AHEAD_TOLERANCE, BoundGaps
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import HIDDEN_STATE
 from bayes_hmm.parameters.predictors import identifier
@@ -21,6 +22,8 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
     """The coming rows are missing observations, so the filter and a sampled path at those rows are the forecast."""
     bound = draws.bound
     extended, rows = bound.extend(observed, steps, future)
+    if isinstance(bound, BoundGaps):
+        extended = bound.resolved(draws.tried(), extended, AHEAD_TOLERANCE * len(rows))
     new, counts = extended.records.after(observed.records), extended.records.lengths - observed.records.lengths
     coming = np.flatnonzero(new)  # `rows`, and the steps that the times in `future` skip
     check_size(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import softmax
 
-from bayes_hmm.arrays import STATE, Floats
+from bayes_hmm.arrays import STATE, Bools, Floats
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.base import HiddenChain
@@ -56,7 +57,8 @@ class OnlineFilter:
         self._reader = reader if history is None else replace(reader, grid=history.records.grid)
         if reader.time is not None and reader.regular and self._reader.grid is None:
             raise DataError("The time between rows is not known yet. Give the model step=, or pass some history.")
-        named = (reader.sequence, reader.time, *reader.emitted, *reader.covariates, reader.known)
+        self._timing = getattr(bound.dynamics, "timing", None)
+        named = (reader.sequence, reader.time, *reader.emitted, *reader.covariates, reader.known, self._timing)
         self._columns = list(dict.fromkeys(name for name in named if name is not None))
         designs = [
             p.design for part in bound.parts for p in part.predictors.values() if p.design and p.name != "initial"
@@ -79,13 +81,21 @@ class OnlineFilter:
         owners = records.sequence_of_row[np.sort(places)]
         table = self._bound.table(history)[self._columns].iloc[np.argsort(places)].reset_index(drop=True)
         table[self._opening] = table[self._opening].groupby(owners).transform("first")
-        rows = table.groupby(owners).tail(self._kept).to_dict("records")
-        ends = np.cumsum(np.minimum(np.bincount(owners), self._kept))
+        kept = self._needed(history)[np.sort(places)] | (table.groupby(owners).cumcount(ascending=False) < self._kept)
+        rows, ends = table[kept].to_dict("records"), np.cumsum(np.bincount(owners[kept]))
         for number, (label, start, end) in enumerate(zip(records.sequences.tolist(), [0, *ends], ends, strict=False)):
             self._tracks[label] = _Track(rows[start:end], weights[:, number], limit)
         self._count = len(table)
         if records.times is not None:
             self._times = _recent(table[self._reader.time])
+
+    def _needed(self, observed: Observed) -> Bools:
+        """The earlier rows that say how a later one is dated: those that tell of the state, since one last named it."""
+        if (known := self._bound.known) is None or not getattr(self._bound.dynamics, "subdivided", False):
+            return np.zeros(observed.records.n_rows, dtype=bool)
+        records, values = observed.records, observed.values[known.column]
+        named = np.maximum.reduceat(np.where(values < len(self._bound.states), records.age, 0), records.starts)
+        return ~np.isnan(values) & (records.age >= named[records.sequence_of_row])  # type: ignore[no-any-return]
 
     def _weights(self, observed: Observed, track: _Track | None, done: int) -> tuple[Floats, int]:
         """Log weights (draws, sequences, states, ages) at the last rows, and the age limit that they needed."""
@@ -108,7 +118,8 @@ class OnlineFilter:
         ----------
         row : dict or Series
             One value for each of the model's columns, with None or NaN for a missing one. The `known` column may be
-            left out. A new sequence label starts a sequence, and letter case counts.
+            left out, and so may a clock after a sequence's first row. A new sequence label starts a sequence, and
+            letter case counts.
 
         Returns
         -------
@@ -127,8 +138,8 @@ class OnlineFilter:
         track = self._tracks.get(label)
         entry = {name: track.rows[-1][name] for name in self._opening} if track else {}
         entry |= {} if sequence is None else {sequence: label}
-        if (known := self._reader.known) is not None and not self._reader.among(known, given):
-            entry[known] = None
+        optional = self._reader.known, *(self._reader.clocks.running if track else ())
+        entry |= {name: None for name in optional if name not in (None, time) and not self._reader.among(name, given)}
         entry |= {name: self._cell(given, name) for name in self._columns if name not in entry}
         if time is not None:
             entry[time] = (now := self._time(entry[time])).iloc[0]
@@ -137,8 +148,11 @@ class OnlineFilter:
         places = np.arange(records.n_rows)[records.positions]
         if len(places) < len(rows) or places[-1] != records.n_rows - 1:
             raise DataError(f"A row needs a {self._reader.time!r} that is later than the last one's, unlike {given}.")
-        weights, limit = self._weights(self._bound.observe(records), track, int(places[-2]) + 1 if track else 0)
-        self._tracks[label] = _Track(rows[-self._kept :], weights[:, 0], limit)
+        observed = self._bound.observe(records)
+        weights, limit = self._weights(observed, track, int(places[-2]) + 1 if track else 0)
+        entry |= {name: values[-1] for name, values in records.filled.items()}
+        kept = self._needed(observed)[places] | (np.arange(len(rows), 0, -1) <= self._kept)
+        self._tracks[label] = _Track(list(compress(rows, kept)), weights[:, 0], limit)
         self._count += 1
         if time is not None:
             self._times = _recent(pd.concat([self._times, now]))

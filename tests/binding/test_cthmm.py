@@ -145,15 +145,13 @@ def test_a_simulation_keeps_the_visits_and_ends_at_death():
     assert np.isfinite(fit.log_likelihood(fit.simulate([5, 7], random_seed=1))).all()
 
 
-@pytest.mark.parametrize("follow_up", [6, "end"])
-def test_replicates_are_unbiased_only_with_follow_up(follow_up):
+@pytest.mark.parametrize("follow_up", [6, "end", None])
+def test_replicates_follow_the_dead_as_long_as_was_planned(follow_up):
     data = marked().simulate(like=schedule(4000, np.arange(7)).assign(end=6), random_seed=1)
     again = marked(follow_up=follow_up).simulate(like=data.sample(frac=1, random_state=1), random_seed=2)
     alive = np.array([[0.8, 0.2, 0] @ expm(t * Q)[:, :2].sum(axis=1) for t in range(7)])
     np.testing.assert_allclose(again.dropna(subset="marker").groupby("t").size() / 4000, alive, atol=0.025)
     assert again.status.count() / 4000 == pytest.approx(1 - alive[-1], abs=0.025)
-    with pytest.raises(bh.DataError, match="follow_up="):
-        marked().simulate(like=data, random_seed=2)
 
 
 def test_a_death_found_at_a_visit_also_ends_a_replicate():
@@ -165,12 +163,10 @@ def test_a_death_found_at_a_visit_also_ends_a_replicate():
     np.testing.assert_allclose(found, [expm(t * Q)[0, 2] for t in range(1, 7)], atol=0.025)
 
 
-def test_what_depends_on_survival_needs_follow_up():
+def test_a_stated_follow_up_is_used_and_must_reach_each_death():
     fit = marked()
     data = fit.simulate(like=schedule(300, np.arange(5)), random_seed=1)
-    for name in ("check_durations", "check_observations", "prevalence"):
-        with pytest.raises(ValueError, match=f"{name} depends on survival.*follow_up="):
-            getattr(fit, name)(data=data)
+    assert not fit.check_durations(data, follow_up=40, draws=100, random_seed=1).ok
     assert fit.check_durations(data, follow_up=4, draws=100, random_seed=1).ok
     with pytest.raises(bh.DataError, match="follow_up ends before the death at row"):
         fit.prevalence(data=data, follow_up=2)
@@ -207,7 +203,8 @@ def test_dates_give_what_numbers_do(zone):
     ("options", "message"),
     [
         ({"time": None}, "needs time="),
-        ({"exact": ["ill"]}, "must be absorbing"),
+        ({"exact": ["well", "ill", "dead"], "allowed": None}, "allowed="),
+        ({"timing": "status"}, "column of its own"),
         ({"exact": ["gone"]}, "'gone' is not one of"),
         ({"initial": "stationary"}, "no stationary start"),
         ({"unit": "furlongs"}, "not a length of time"),
@@ -225,7 +222,7 @@ def test_wrong_values_and_impossible_data_are_refused():
         with pytest.raises(ValueError, match=message):
             observed().fix(generator=generator)
     with pytest.raises(bh.DataError, match="impossible under the model at row 2"):
-        observed().fix(generator=Q).smooth(patient([0, 1, 2], ["well", "dead", "dead"]))
+        observed().fix(generator=Q).smooth(patient([0, 1, 2], ["well", "dead", "ill"]))
 
 
 def test_empty_rows_carry_a_stay_that_is_too_unlikely_for_one_step():

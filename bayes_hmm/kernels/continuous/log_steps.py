@@ -49,7 +49,7 @@ def _is_thin(step: F2, generator: F2, gap: float, exact: bool) -> bool:
 
 
 @routine
-def _add_product(a: F2, b: F2, out: Out2) -> None:
+def add_product(a: F2, b: F2, out: Out2) -> None:
     """out += a @ b, where all three hold logarithms."""
     for i in range(len(a)):
         for j in range(len(a)):
@@ -100,7 +100,7 @@ def log_ladder(generator: F2, gap: float) -> tuple[Out2, Out3, Out3]:
                 else:
                     move[level, i, j] = stay[level - 1, i] + move[level - 1, i, j]
         if level > 0:
-            _add_product(move[level - 1], whole[level - 1], move[level])
+            add_product(move[level - 1], whole[level - 1], move[level])
         for i in range(n_states):
             excess = 0.0
             if conservative and stay[level, i] < -THIN:  # or else each level would double the rows' rounding
@@ -131,7 +131,7 @@ def log_step_matrices(
             step = log_ladder(rates, gaps[u])[2][-1]
             if exact[u]:
                 moves, step = step, _log_zeros(n_states)
-                _add_product(moves, _log_jumps(rates), step)
+                add_product(moves, _log_jumps(rates), step)
         for i in range(n_states):
             for j in range(n_states):
                 result[u, i, j] = step[i, j] if thin[u] else np.log(steps[u, i, j])
@@ -148,12 +148,12 @@ def _add_step_gradient(generator: F2, gap: float, exact: bool, log_slope: F2, si
     top, slope, d_jumps = len(whole) - 1, log_slope.copy(), _log_zeros(n_states)
     if exact:
         slope = _log_zeros(n_states)
-        _add_product(_log_jumps(generator), log_slope, slope)
-        _add_product(log_slope, whole[top], d_jumps)
+        add_product(_log_jumps(generator), log_slope, slope)
+        add_product(log_slope, whole[top], d_jumps)
     for level in range(top - 1, -1, -1):
         above, slope = slope, _log_zeros(n_states)
-        _add_product(whole[level], above, slope)
-        _add_product(above, whole[level], slope)
+        add_product(whole[level], above, slope)
+        add_product(above, whole[level], slope)
     for i in range(n_states):
         for j in range(n_states):
             total = log_add(slope[j, i] + np.log(gap) - top * np.log(2.0), -np.inf if i == j else d_jumps[j, i])

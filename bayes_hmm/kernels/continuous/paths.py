@@ -8,7 +8,7 @@ import numpy as np
 from bayes_hmm._backend.linking import inlined, kernel
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.kernels.continuous.log_steps import PRECISION, THIN, log_ladder
-from bayes_hmm.kernels.continuous.steps import MAX_HALVINGS
+from bayes_hmm.kernels.continuous.steps import MAX_HALVINGS, ROW_SUM_TOLERANCE
 from bayes_hmm.kernels.markov.paths import pick
 
 MAX_JUMPS = 10_000_000
@@ -62,13 +62,14 @@ def _fill_ladder(generator: Floats, gap: float, stay: Floats, move: Floats) -> i
     Returns the top level. Level 0 is so short that a second jump within it is lost in rounding.
     """
     n_states = len(generator)
-    fastest = 0.0
+    fastest, conservative = 0.0, True
     for i in range(n_states):
-        fastest = max(fastest, _leaving_rate(generator, i))
+        fastest = max(fastest, -generator[i, i])
+        conservative &= _leaving_rate(generator, i) >= -generator[i, i] * (1 - ROW_SUM_TOLERANCE)
     top = PRECISION + int(min(np.ceil(np.log2(max(fastest * gap, 1.0))), MAX_HALVINGS))
     shortest, leave = gap * 0.5**top, np.empty(n_states)
     for i in range(n_states):
-        leave[i] = _leaving_rate(generator, i) * shortest
+        leave[i] = -generator[i, i] * shortest
         stay[0, i] = 1 - leave[i]
         for j in range(n_states):
             move[0, i, j] = 0.0 if i == j else generator[i, j] * shortest
@@ -83,7 +84,7 @@ def _fill_ladder(generator: Floats, gap: float, stay: Floats, move: Floats) -> i
                 mass += both
             leave[i] *= 2 - leave[i]
             stay[level + 1, i] = 1 - leave[i] if leave[i] < 0.5 else stay[level, i] ** 2
-            for j in range(n_states):
+            for j in range(n_states if conservative else 0):
                 move[level + 1, i, j] *= leave[i] / mass if mass > 0 else 0.0
     return top
 

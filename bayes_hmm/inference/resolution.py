@@ -1,6 +1,7 @@
-"""Fitting a semi-Markov model, with age limits that grow until they no longer change the likelihood.
+"""Fitting at a resolution that grows until it no longer changes the likelihood.
 
-The search for peaks runs once, at short limits. After every enlargement the fit goes on from those peaks.
+That is the age limits of a semi-Markov model, or the mesh that follows clocks in continuous time. The search for peaks
+runs once, at a coarse resolution. After every refinement the fit goes on from those peaks.
 """
 
 from contextlib import suppress
@@ -15,35 +16,36 @@ from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.posterior import sample_peaks
 from bayes_hmm.inference.search.rounds import CONTENDING, search
 from bayes_hmm.inference.target import Target
-from bayes_hmm.results.ages import tried_draws, with_enough_ages
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.running import each
 
 POSTERIOR_TOLERANCE, MAXIMUM_TOLERANCE = 1e-2, 1e-5
-"""The most by which the limits may change a log-likelihood: of a posterior draw, and at a maximum."""
+"""The most by which the resolution may change a log-likelihood: of a posterior draw, and at a maximum."""
 _MARGIN = 30
-"""Limits are set to a tolerance this much finer than they are judged by, so that a fit is seldom run twice."""
+"""A resolution is set to a tolerance this much finer than it is judged by, so that a fit is seldom run twice."""
 _NEARBY_POINTS, _MOST_PEAKS = 12, 4
 
 
 def _grown(target: Target, draws: list[Values], tolerance: float) -> Target:
-    observed = with_enough_ages(target.bound, draws, target.observed, tolerance)
+    observed = target.bound.resolved(draws, target.observed, tolerance)
     return target if observed is target.observed else Target(target.bound, observed)
 
 
 def _climbed(target: Target, peaks: list[Peak]) -> list[Peak]:
-    """The peaks that may contend, found again under this target's limits."""
+    """The peaks that may contend, found again at this target's resolution."""
 
     def again(peak: Peak) -> Peak:
         top = climb(target, peak.x, axes=Laplace.at(target, peak).axes)
         return Peak(top.x, top.height, peak.starts)
 
     ahead = [p for rank, p in enumerate(distinct(peaks)) if rank < 3 or p.height > peaks[0].height - 2 * CONTENDING]
-    return distinct(list(each(again, ahead, "Lengthening the ages", threads=target.is_heavy)))
+    return distinct(list(each(again, ahead, "Refining", threads=target.is_heavy)))
 
 
 def settled_peaks(target: Target, peaks: list[Peak], rng: np.random.Generator) -> tuple[Target, list[Peak]]:
-    """Limits that serve the highest peaks and points scattered round the first, and the peaks under them."""
+    """A resolution that serves the highest peaks and points scattered round the first, and the peaks at it."""
+    if not target.bound.is_approximate:
+        return target, peaks
     tolerance = POSTERIOR_TOLERANCE / _MARGIN
     while True:
         points = [peak.x for peak in peaks[:_MOST_PEAKS] if peak.height > peaks[0].height - CONTENDING]
@@ -53,21 +55,29 @@ def settled_peaks(target: Target, peaks: list[Peak], rng: np.random.Generator) -
     nearby = peaks[0].x + 1.5 * rng.normal(size=(_NEARBY_POINTS, target.size)) @ Laplace.at(target, peaks[0]).axes
     plausible = [x for x in nearby if target.density()(x)[0] > peaks[0].height - 2 * target.size - CONTENDING]
     for x in plausible:
-        with suppress(ValueError):  # only a peak or a real draw may refuse a fit for needing too many ages
+        with suppress(ValueError):  # only a peak or a real draw may refuse a fit for needing too much
             target = _grown(target, [target.constrain(x)], tolerance)
     return target, peaks
 
 
+def settled(target: Target) -> Target:
+    """The target, ready for a method that cannot refine it as it goes."""
+    if not target.bound.is_approximate:
+        return target
+    rng = np.random.default_rng(0)
+    return settled_peaks(target, search(target, None, rng, race=True, shown=None), rng)[0]
+
+
 def _served(target: Target, groups: dict[str, xr.Dataset], tolerance: float) -> Target:
-    """The same target if its limits serve the fitted draws, or else one whose limits do."""
-    draws = tried_draws(Draws.of(target.bound, groups["posterior"]))
+    """The same target if its resolution serves the fitted draws, or else one whose resolution does."""
+    draws = Draws.of(target.bound, groups["posterior"]).tried() if target.bound.is_approximate else []
     return target if _grown(target, draws, tolerance) is target else _grown(target, draws, tolerance / _MARGIN)
 
 
-def sample_at_limits(
+def sample_posterior(
     target: Target, options: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
-    """As `sample_posterior`."""
+    """The groups of the fit's `DataTree`."""
     target, peaks = settled_peaks(target, search(target, starts, rng, race=True, shown=options.shown), rng)
     while True:
         groups = sample_peaks(target, peaks, options, order_by, rng)
@@ -78,10 +88,10 @@ def sample_at_limits(
         target, peaks = grown, _climbed(grown, peaks)
 
 
-def maximise_at_limits(
+def maximise(
     target: Target, starts: int | None, order_by: str | None, rng: np.random.Generator, shown: bool | None
 ) -> dict[str, xr.Dataset]:
-    """As `maximise`."""
+    """The groups of the fit's `DataTree`, with one draw."""
     check_unpenalised(target)
     target, peaks = settled_peaks(target, search(target, starts, rng, race=False, shown=shown), rng)
     while True:

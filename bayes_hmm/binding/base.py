@@ -93,9 +93,6 @@ class BoundModel(ABC):
         """What an emitted column's numbers are: "linear" amounts, "nominal" codes, or "circular" angles in radians."""
         return "linear"
 
-    def require_follow_up(self, observed: Observed, name: str) -> None:  # noqa: B027
-        """TODO remove"""
-
     @property
     def is_approximate(self) -> bool:
         """Whether the likelihood depends on limits or a mesh, which `resolved` sets."""

@@ -128,12 +128,18 @@ def _likely_rates(period: float, records: Records, clocks: Clocks, readings: _Re
     return rates
 
 
-def _learned(rate: float | None, uses: list[float | None], readings: _Readings, likely: list[float]) -> Clock:
-    """`rate` is the stated one, and `likely[0]` the one to take if the values do not tell."""
+def _learned(
+    rate: float | None, uses: list[float | None], cyclic: bool, readings: _Readings, likely: list[float]
+) -> Clock:
+    """`rate` is the stated one, and `likely[0]` the one to take if the values do not tell.
+
+    A column that has a trend or a step besides its cycle wraps only if its values stay within one period.
+    """
     period, low = common_period(uses), readings.values.min(initial=np.inf)
     if rate is None:
         rate = (period and readings.pace(period, likely)) or likely[0]
-    if period is None or (None in uses and readings.values.max(initial=-np.inf) - low > period):
+    within = period and readings.values.max(initial=-np.inf) - low <= period
+    if period is None or (None in uses and not (within and (cyclic or (readings.rises * rate < 0).any()))):
         period = readings.wrap(rate)
     from_zero = period is None or (low >= 0 and readings.values.max(initial=0) < period)
     return Clock(rate, period, 0.0 if from_zero else float(low))
@@ -168,7 +174,7 @@ def learn_clocks(
         likely = _likely_rates(period, records, clocks, readings) if period else [tick]
         turning = period is not None and readings.pace(period, likely) is not None
         if name in declared or (name in cyclic and turning):
-            running[name] = _learned(rate and rate * tick, uses, readings, likely)
+            running[name] = _learned(rate and rate * tick, uses, name in cyclic, readings, likely)
         elif name in of_dynamics and (turning or readings.rise_with_time()):
             rising.append(name)
     learned = replace(clocks, running=running, rising=tuple(rising))

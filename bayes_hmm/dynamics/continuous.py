@@ -52,7 +52,7 @@ class ContinuousDynamics(Dynamics):
         as_input = self.conditional or self._table is not None
         super().__init__(context, moves, context.emitting / context.emitting.sum() if as_input else initial)
         gaps = np.zeros(0) if context.records is None else Timeline(context.records, unit).gaps
-        gap, span = 1.0, 1.0
+        self._records, self._gaps, gap, span = context.records, gaps, 1.0, 1.0
         if context.records is not None and gaps.any():
             gap, span = float(np.median(gaps[gaps > 0])), gaps.sum() / (context.records.lengths > 1).sum()
         elif context.records is not None and context.given is None and moves.any():
@@ -127,7 +127,7 @@ class ContinuousDynamics(Dynamics):
         return continuous_arrays(None, initial, stack, data["ages"], data["lengths"], index, data["known_exact"])  # type: ignore[no-any-return]
 
     def guess(self, records: Records, weights: Floats, rng: np.random.Generator) -> dict[str, Any]:
-        gaps = Timeline(records, self.unit).gaps
+        gaps = self._gaps if records is self._records else Timeline(records, self.unit).gaps
         slower = rng.uniform(0.2, 1)  # labels guessed row by row switch more often than states do
         rates = slower * (count_moves(records, weights) + 1) / (gaps @ weights + 4 * gaps.mean())[:, None]
         return super().guess(records, weights, rng) | self.predictors["generator"].guess(rates)

@@ -45,7 +45,6 @@ def bootstrap(
 ) -> dict[str, xr.Dataset]:
     bound = draws.bound
     assert isinstance(bound, BoundParts)
-    bound.require_follow_up(observed, "The bootstrap")
     require_exogenous(bound, observed, "the bootstrap")
     follow_up = getattr(bound, "follow_up", None)
     identity = fingerprint("bootstrap", model, bound.table(observed), draws.values, starts, follow_up)

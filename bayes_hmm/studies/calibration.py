@@ -202,7 +202,6 @@ def calibrate(
     """
     options = check_fit_options("fit_options", {} if fit_options is None else fit_options)
     source, fitted = (simulate_from or model)._prior_target(like, replicates), model._target(like).bound
-    source.bound.require_follow_up(source.observed, "Calibration")
     shapes, wanted = ({p.name: p.shape for p in bound.free} for bound in (source.bound, fitted))
     if shapes != wanted:
         raise ValueError(f"simulate_from must have the model's parameters and shapes, {wanted}, not {shapes}.")

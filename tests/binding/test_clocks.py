@@ -1,6 +1,7 @@
 """Clocks that run inside the gaps of a continuous-time model, against closed forms, an ODE solver and msm."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -32,14 +33,17 @@ def solved(terms, coef, start, end, breaks=()):
         return (p.reshape(2, 2) @ [[-up, up], [down, -down]]).ravel()
 
     p, edges = np.eye(2).ravel(), [start, *(b for b in breaks if start < b < end), end]
-    for a, b in zip(edges, edges[1:], strict=False):
+    for a, b in pairwise(edges):
         p = solve_ivp(slope, (a + 1e-13, b - 1e-13), p, "DOP853", rtol=1e-11, atol=1e-13).y[:, -1]
     return p.reshape(2, 2)
 
 
 COURSES = {
     "~ x + I(x > 3.3)": (lambda t: [1 + t / 2, 1 + t / 2 > 3.3], [4.6]),
-    "~ sin(2 * pi * x / 3) + I(x % 2 < 0.5)": (lambda t: [np.sin(np.pi * (2 + t) / 3), (1 + t / 2) % 2 < 0.5], [2, 3, 6, 7]),
+    "~ sin(2 * pi * x / 3) + I(x % 2 < 0.5)": (
+        lambda t: [np.sin(np.pi * (2 + t) / 3), (1 + t / 2) % 2 < 0.5],
+        [2, 3, 6, 7],
+    ),
     "~ log(x - 1) + I(x // 2)": (lambda t: [np.log(t / 2), (1 + t / 2) // 2], [2, 6]),
 }
 
@@ -49,7 +53,11 @@ COURSES = {
 @given(seed=st.integers(0, 10**6))
 def test_hidden_states_follow_the_differential_equation(formula, seed):
     rng, (terms, breaks) = np.random.default_rng(seed), COURSES[formula]
-    coef, times, y = rng.uniform(-0.3, 0.5, (2, 2)), np.append(0, np.cumsum(rng.uniform(0.5, 3, 3))), rng.normal(1, 1, 4)
+    coef, times, y = (
+        rng.uniform(-0.3, 0.5, (2, 2)),
+        np.append(0, np.cumsum(rng.uniform(0.5, 3, 3))),
+        rng.normal(1, 1, 4),
+    )
     data = pd.DataFrame({"t": times, "x": [1, None, 1 + times[2] / 2, None], "y": y})
     fit, forward = two_states(formula, {"x": 0.5}, coef, data), [[0.6, 0.4] * norm.pdf(y[0], [0, 2])]
     for a, b, value in zip(times, times[1:], y[1:], strict=False):
@@ -63,7 +71,9 @@ def test_hidden_states_follow_the_differential_equation(formula, seed):
     np.testing.assert_allclose(fit.smooth_at([moment, 9.5]).squeeze(), [between / between.sum(), ahead], atol=1e-5)
     np.testing.assert_allclose(fit.forecast(future={"t": [9.5]})["probability"].squeeze(), ahead, atol=1e-5)
     online = fit.online(data=data[:1])
-    np.testing.assert_allclose([online.update(row) for _, row in data[1:].drop(columns="x").iterrows()][-1], last, atol=1e-5)
+    np.testing.assert_allclose(
+        [online.update(row) for _, row in data[1:].drop(columns="x").iterrows()][-1], last, atol=1e-5
+    )
 
 
 def test_the_compiled_density_has_the_same_value_and_its_own_slope():

@@ -85,7 +85,7 @@ def test_no_entry_into_an_exact_state_happens_unseen_and_a_repeat_is_a_visit():
     entry = [(expm(t * hidden) @ JUMPS) for t in (1, 2)]
     expected = entry[0][0, 1] * np.exp(-0.9 * 2.5) * expm(0.5 * hidden)[1, 0] * entry[1][0, 1] * entry[0][1, 2]
     assert fit.log_likelihood(data).item() == pytest.approx(np.log(expected))
-    assert fit.smooth(data).values[2]== pytest.approx([0, 1, 0])
+    assert fit.smooth(data).values[2] == pytest.approx([0, 1, 0])
     online = fit.online(data=data[:3])
     np.testing.assert_allclose([online.update(row) for _, row in data[3:].iterrows()], fit.filter(data)[3:])
 
@@ -172,7 +172,9 @@ def test_a_replicate_is_recorded_as_the_real_data_were(reference):
     again = fit.simulate(random_seed=1)
     before = again.groupby("subject").state.shift()
     assert (again.obstype[before.isin([1, 4])] == "path").all()
-    assert (again.obstype[before.isin([2, 3])] == np.where(again.state >= 4, "entry", "visit")[before.isin([2, 3])]).all()
+    assert (
+        again.obstype[before.isin([2, 3])] == np.where(again.state >= 4, "entry", "visit")[before.isin([2, 3])]
+    ).all()
     assert (again.state == 5).sum() == pytest.approx((data.state == 5).sum(), abs=20)
 
 

@@ -7,48 +7,59 @@ number of each of the moves from `origin` to `target`. Callers check the shapes.
 
 import numpy as np
 
-from bayes_hmm._backend.linking import F1, F2, F3, I1, Out1, Out2, Out3, inlined, routine
-from bayes_hmm._backend.simd import largest, load, store, zeros
+from bayes_hmm._backend.linking import F1, F2, F3, I1, MAX_STATES, Out1, Out2, Out3, inlined, routine
+from bayes_hmm._backend.simd import Vector, largest, load, store, zeros
+from bayes_hmm.arrays import Ints
 
 LANES = 16
 """So many draws are carried at once. Scratch has a row of this length for each number."""
-_REACH, _MOST_JUMPS, _PRECISION = 4.0, 1e15, 1e-16
+_REACH, _MOST_JUMPS, _PRECISION = 4.0, 1e15, 1e-13
+_RECIPROCALS = 1 / np.maximum(np.arange(MAX_STATES + 64), 1)
 
 
-@routine
+@inlined
+def _times(shifted: F2, into: Ints, terms: F2, at: int, j: int) -> Vector:
+    """Entry j of the vector at `at`, times the shifted matrix.
+
+    A row of `into` has its own length, and then the offsets of the origin and of the entry for each move into j.
+    """
+    zero = zeros(LANES)
+    value = load(zero, terms, at + j * LANES) * load(zero, shifted, j * LANES)
+    for entry in range(1, into[j, 0], 2):
+        value += load(zero, terms, at + into[j, entry]) * load(zero, shifted, into[j, entry + 1])
+    return value
+
+
+@inlined
 def _series(
-    vectors: Out2, spent: Out2, shifted: F2, origin: I1, target: I1, x: float, h: float, terms: Out2, weights: Out1
+    vectors: Out2, spent: Out2, shifted: F2, into: Ints, x: float, h: float, terms: Out2, weights: Out1
 ) -> None:
-    """Multiply vectors by exp(Q h), and integrate them on the way, by uniformisation: nothing is subtracted.
+    """Integrate vectors times exp(Q u) up to u = h, by uniformisation, and move them on by the flows in that time.
 
     `shifted` holds the diagonal of Q h + x I, and then its entries at the moves.
     """
-    zero, k, order, size = zeros(LANES), len(terms) // 2, 1, x
+    zero, k, order, size = zeros(LANES), len(into), 1, x
     while size > _PRECISION:
         order += 1
-        size *= x / order
-    order, weight, decay = order + k - 2, 0.0, np.exp(-x)
+        size *= x * _RECIPROCALS[order]
+    order, weight, decay = order + k - 3, 0.0, np.exp(-x)
     for n in range(order, -1, -1):
-        weights[n] = weight = (1 + x * weight) * (1 / (n + 1))  # the integral of s^n exp(x - x s) over (0, 1)
+        weight = (1 + x * weight) * _RECIPROCALS[n + 1]  # the integral of s^n exp(x - x s) over (0, 1)
+        weights[n] = weight * decay
     for first in range(0, len(vectors) * LANES, k * LANES):
         old, new = 0, k * LANES
-        for i in range(0, k * LANES, LANES):
-            term = load(zero, vectors, first + i) * decay
-            store(terms, i, term)
-            store(vectors, first + i, term)
-            store(spent, first + i, term * (h * weights[0]))
-        for n in range(1, order + 1):
-            for i in range(0, k * LANES, LANES):
-                store(terms, new + i, load(zero, terms, old + i) * load(zero, shifted, i))
-            for m in range(len(origin)):
-                flow = load(zero, terms, old + origin[m] * LANES) * load(zero, shifted, (k + m) * LANES)
-                store(terms, new + target[m] * LANES, load(zero, terms, new + target[m] * LANES) + flow)
-            for i in range(0, k * LANES, LANES):
-                term = load(zero, terms, new + i) * (1 / n)
-                store(terms, new + i, term)
-                store(vectors, first + i, load(zero, vectors, first + i) + term)
-                store(spent, first + i, load(zero, spent, first + i) + term * (h * weights[n]))
+        for j in range(k):
+            store(terms, j * LANES, load(zero, vectors, first + j * LANES) * weights[order])
+        for n in range(order - 1, -1, -1):
+            for j in range(k):
+                later = _times(shifted, into, terms, old, j) * _RECIPROCALS[n + 1]
+                store(terms, new + j * LANES, load(zero, vectors, first + j * LANES) * weights[n] + later)
             old, new = new, old
+        for j in range(k):
+            mean = load(zero, terms, old + j * LANES)
+            flow = _times(shifted, into, terms, old, j) - mean * x
+            store(vectors, first + j * LANES, load(zero, vectors, first + j * LANES) + flow)
+            store(spent, first + j * LANES, mean * h)
 
 
 @routine
@@ -113,6 +124,10 @@ def through_pieces(
     step, integral, spare = np.empty((k * k, LANES)), np.empty((k * k, LANES)), np.empty((k * k, LANES))
     jumps, shifted, terms = np.empty((n_moves, LANES)), np.empty((k + n_moves, LANES)), np.empty((2 * k, LANES))
     sums, weights = np.empty((out.shape[2], LANES)), np.empty(k + 64)
+    into = np.ones((k, 2 * k + 1), dtype=np.int64)
+    for m, j in enumerate(target):
+        into[j, into[j, 0]], into[j, into[j, 0] + 1] = origin[m] * LANES, (k + m) * LANES
+        into[j, 0] += 2
     for first in range(0, len(rates), LANES):
         used = min(LANES, len(rates) - first)
         now[:], jumps[:] = 0.0, 0.0
@@ -130,11 +145,11 @@ def through_pieces(
                         jumps[m, lane] = _MOST_JUMPS if expected > _MOST_JUMPS else expected
                 x, halvings = _shift(jumps, origin, shifted)
                 if halvings == 0:
-                    _series(now, spent, shifted, origin, target, x, h, terms, weights)
+                    _series(now, spent, shifted, into, x, h, terms, weights)
                 else:
                     for at in range(k * k):
                         store(step, at * LANES, zero + (1.0 if at % (k + 1) == 0 else 0.0))
-                    _series(step, integral, shifted, origin, target, x, h / 2.0**halvings, terms, weights)
+                    _series(step, integral, shifted, into, x, h / 2.0**halvings, terms, weights)
                     for _ in range(halvings):
                         _double(k, step, integral, spare)
                     for at in range(0, size * LANES, LANES):

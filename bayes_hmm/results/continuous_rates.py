@@ -18,7 +18,7 @@ from bayes_hmm.kernels.projections import LANES, through_pieces
 from bayes_hmm.parameters.predictors import Predictor, identifier
 from bayes_hmm.results.courses import Walk, chunks
 
-_TOLERANCE, _LOOSE_TOLERANCE, _MANY = 1e-9, 2e-6, 20_000
+_TOLERANCE, _LOOSE_TOLERANCE, _MANY = 1e-9, 2e-5, 20_000
 """The relative error allowed in one step. It is looser for many draws and rows, whose own spread is far larger."""
 _ROUNDS, _MOST_PARTS, _MOST_STEPS = 60, 8, 2**13
 _HIGHEST_LOG_RATE, _LONGEST = 500.0, 1e15

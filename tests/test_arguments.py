@@ -48,7 +48,7 @@ WRONG = {
         COUNT,
     ),
     **each("ci_prob target_accept", SHARE),
-    **each("progressbar log", FLAG),
+    **each("progressbar log sampled", FLAG),
     **each("method end force by decoder parameter covariate distribution support family", WORD),
     **each("sequence time known start weights timing", COLUMN),
     **each("data like future over", TABLE),
@@ -100,6 +100,7 @@ WRONG = {
     **each("quantity between", WORD),
     "reference": [True, [0], NAN, "nonsense"],
     "result": [True, [0.5], DATA, xr.DataArray([1]), xr.Dataset()],
+    "fits": [True, "a", [], [1, 2], {"a": 1}],
     "statistics": [True, [len], {"longest": len}, {"mine": 3}],
 }
 
@@ -200,6 +201,7 @@ SPECIAL = {
     },
     ("HMM.leave_future_out", "start"): SHARE,
     ("HMM.simulate", "n"): [True, 0, -1, 2.5, "3", NAN],
+    ("HMM.time_budget", "by"): [True, NAN, {"a": 1}, "nonsense", [["x"]], ["x", "x"]],
     ("HMM.relabel", "by"): [True, 3, {"a": 1}],
     ("bayes_hmm.Binomial", "n"): [True, -1, 2.5, [2]],
     ("bayes_hmm.Categorical", "allowed"): [True, "ab", [1]],

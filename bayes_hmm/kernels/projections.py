@@ -172,15 +172,16 @@ def through_pieces(
 @routine
 def through_steps(
     leave: F3, jump: F3, origin: I1, target: I1, entries: I1, leg_of_step: I1, ages: Out3, k: int, out: Out3
-) -> None:
+) -> float:
     """Discrete time. An episode ends with the chance `leave` (draws, entries, K ages), and then takes a `jump`.
 
     `entries` is (rows, steps), flat. `ages` (draws, rows, S K ages) is the distribution of state and age, in which the
     last age stands for all later ones. It is updated, and so is `out`, (draws, rows legs, S vectors).
+    Return the most that ever stayed on at the last age.
     """
     n_rows, n_ages, n_steps = ages.shape[1], leave.shape[2] // k, len(leg_of_step)
     n_starts, n_legs = ages.shape[2] // (k * n_ages), out.shape[1] // n_rows
-    width, ended = out.shape[2] // n_starts, np.empty(k)
+    width, ended, oldest = out.shape[2] // n_starts, np.empty(k), 0.0
     for d in range(len(ages)):
         for row in range(n_rows):
             now = ages[d, row]
@@ -195,6 +196,7 @@ def through_steps(
                             now[at + age], older = older, mass * (1 - chance)
                             gone, staying = gone + mass * chance, staying + older
                         now[at + n_ages - 1] += older
+                        oldest = max(oldest, older)
                         ended[i], sums[s * width + i] = gone, staying
                         sums[s * width + k + i] += gone + staying
                     for j in range(k):
@@ -205,3 +207,4 @@ def through_steps(
                         sums[s * width + j] += entering
                     for m in range(width - 2 * k):
                         sums[s * width + 2 * k + m] += ended[origin[m]] * moves[origin[m] * k + target[m]]
+    return oldest

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.binding.base import BoundModel
@@ -17,7 +18,7 @@ from bayes_hmm.results.scenarios import Scenarios
 MAX_STEPS, MAX_AGES = 2**17, 2**13
 CELLS = 500_000
 """The size of the arrays that are worked on at a time."""
-_WINDOW, _NEGLIGIBLE = 64, 1e-16
+_WINDOW, _LONGEST_WINDOW, _NEGLIGIBLE = 64, 1024, 1e-12
 
 
 def chunks(count: int, cells: float, multiple: int = 1) -> Iterator[slice]:
@@ -115,33 +116,39 @@ class SteppedWalk(Walk):
         self.ages = self.ages[draws][:, rows]
 
     def next_stop(self) -> float | None:
-        return super().next_stop() if self.ages.shape[-1] < MAX_AGES / 2 else None
+        return super().next_stop() if self.ages.shape[-1] <= MAX_AGES / 4 + 1 else None
 
     def _fill(self, times: Floats, out: Floats) -> None:
-        for first in range(int(self.time), int(times[-1]), _WINDOW):
-            steps = np.arange(first, min(first + _WINDOW, int(times[-1])))
-            self._take(steps, np.searchsorted(times, steps, side="right"), out)
+        first, end = int(self.time), int(times[-1])
+        while first < end:
+            steps = np.arange(first, min(first + np.clip(first, _WINDOW, _LONGEST_WINDOW), end))
+            table = self.scenarios.covariates(np.repeat(self.rows, len(steps)), np.tile(steps * 1.0, len(self.rows)))
+            legs, first = np.searchsorted(times, steps, side="right"), steps[-1] + 1
+            reached = 1 + int(np.flatnonzero((self.ages > _NEGLIGIBLE).any(axis=(0, 1, 2, 3))).max(initial=0))
+            enough = reached + len(steps) * self.episodes
+            n_ages = enough if reached == self.ages.shape[-1] else min(enough, reached + _WINDOW // 2)
+            while not self._take(table, legs, n_ages, out, exact=n_ages == enough):
+                n_ages = min(2 * n_ages, enough)
 
-    def _take(self, steps: Ints, legs: Ints, out: Floats) -> None:
-        k, (origin, target) = len(self.moves), np.nonzero(self.moves)
-        table = self.scenarios.covariates(np.repeat(self.rows, len(steps)), np.tile(steps * 1.0, len(self.rows)))
-        first, entries = distinct(table, np.zeros(len(table), dtype=np.int64))
-        reached = 1 + np.flatnonzero((self.ages > _NEGLIGIBLE).any(axis=(0, 1, 2, 3))).max(initial=0)
-        n_ages = reached + len(steps) * self.episodes
+    def _take(self, table: pd.DataFrame, legs: Ints, n_ages: int, out: Floats, *, exact: bool) -> bool:
+        """Take a step for each of `legs`. Unless so many ages are `exact`, give up if an episode outlasts them."""
         if n_ages > MAX_AGES:
-            raise ValueError(
-                f"Episodes are followed for up to {MAX_AGES:,} steps, and some last longer. Ask for shorter times."
-            )
-        ages = np.zeros((*self.ages.shape[:-1], n_ages))
-        ages[..., :reached] = self.ages[..., :reached]
-        for some in chunks(len(ages), len(first) * k * (k + n_ages) / 4):
+            raise ValueError(f"Some episodes outlast the {MAX_AGES:,} steps that are followed. Ask for shorter times.")
+        k, (origin, target) = len(self.moves), np.nonzero(self.moves)
+        first, entries = distinct(table, np.zeros(len(table), dtype=np.int64))
+        ages, sums = np.zeros((*self.ages.shape[:-1], n_ages)), out[:, :, legs[0] : legs[-1] + 1].copy()
+        ages[..., : self.ages.shape[-1]] = self.ages[..., :n_ages]
+        for some in chunks(len(ages), len(first) * k * (k + n_ages)):
             held, n = self.bound.held_constant(self._of(some), table.iloc[first]), len(ages[some])
             leave = np.ones((n, len(first), k, n_ages))
             if self.episodes:
                 leave = np.where(self.moves.any(axis=1)[:, None], held.dwell.hazard(np.arange(1.0, n_ages + 1))[0], 1)
-            through_steps(
+            oldest = through_steps(
                 leave.reshape(n, len(first), -1), self._stopping(held.matrix[0]).reshape(n, len(first), -1), origin,
-                target, entries, legs, ages[some].reshape(n, len(self.rows), -1), k,
-                out[some].reshape(n, -1, out[0, 0, 0].size),
+                target, entries, legs - legs[0], ages[some].reshape(n, len(self.rows), -1), k,
+                sums[some].reshape(n, -1, out[0, 0, 0].size),
             )  # fmt: skip
-        self.ages = ages
+            if not exact and oldest > _NEGLIGIBLE:
+                return False
+        self.ages, out[:, :, legs[0] : legs[-1] + 1] = ages, sums
+        return True

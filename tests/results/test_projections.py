@@ -252,6 +252,20 @@ def test_a_semi_markov_model_starts_at_entry():
     assert_allclose(fit.time_in_states(4000)[0, 0, :2, :2], life[0, 0])
 
 
+def test_long_episodes_that_begin_late_against_a_recursion_over_all_ages():
+    model = bh.HSMM(2, {"y": bh.Normal()}, dwell=bh.dwell.Poisson(mu="~ x"))
+    fit = model.fix(initial=[1, 0], y_mu=0, y_sigma=1, dwell_mu=1, dwell_mu_coef=[[0], [1]])
+    means, ages = np.repeat([[1, 1], [1, 200]], [300, 200], axis=0), np.arange(500)
+    hazards = [np.exp(stats.poisson.logpmf(ages, m) - stats.poisson.logsf(ages - 1, m).clip(-600)) for m in (1, 200)]
+    now, exact = np.pad([[1.0], [0]], [(0, 0), (0, 499)]), []
+    for mean in means:
+        leaving = now * [hazards[0], hazards[int(mean[1] > 1)]]
+        now = np.hstack([leaving.sum(axis=1, keepdims=True)[::-1], (now - leaving)[:, :-1]])
+        exact.append(now.sum(axis=1))
+    shares = fit.transition_probabilities([100, 480, 500], start=0, path={"x": np.log(means[:, 1])})
+    assert_allclose(shares[0, 0], np.array(exact)[[99, 479, 499]], atol=1e-9)
+
+
 def test_a_set_of_living_states_that_cannot_be_left_is_infinite():
     moves = [("a", "b"), ("b", "c"), ("c", "b"), ("a", "dead")]
     fit = bh.CTHMM(["a", "b", "c", "dead"], known="s", time="t", allowed=moves).fix(generator=0.25)

@@ -69,7 +69,7 @@ def converted(values: Values, own: BoundParts, observed: Observed, other: BoundP
             total = total.reshape(*total.shape, *[1] * (moved[name].ndim - total.ndim))
             moved[name] = moved[name] + (like.centre - stream.centre) * total
     moved = {name: np.ascontiguousarray(moved[name]) for name in values}
-    reread = observed_like(other, observed.records, observed)
+    reread = observed_like(other, observed.records, observed, np.arange(observed.records.n_rows))
     if not np.allclose(_logliks(own, values, observed), _logliks(other, moved, reread), rtol=1e-7, atol=1e-6):
         raise DataError(
             "its draws give another likelihood under the first fit's model, so the two differ in something that they "

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayes_hmm.arrays import Floats
+from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import Records
-from bayes_hmm.data.weights import MAX_COPIED_ROWS, copied
+from bayes_hmm.data.weights import MAX_COPIED_ROWS, copied, repeated
 from bayes_hmm.dynamics.semi_markov import LIMITS
 from bayes_hmm.errors import DataError
 
@@ -45,7 +45,7 @@ def as_copies(bound: BoundModel, observed: Observed, name: str, *, new_ids: bool
             f"{name} makes a copy of a sequence for each unit of its weight, but {obstacle}. To count each sequence "
             f"once, use data without the column {reader.weights!r}."
         )
-    records = copied(observed.records, np.rint(weights).astype(np.int64))
+    records, rows = copied(observed.records, np.rint(weights).astype(np.int64))
     columns: dict[Any, Any] = {reader.weights: 1.0}
     if has_ids:
         labels = pd.Series(records.sequences.astype(str))
@@ -54,12 +54,17 @@ def as_copies(bound: BoundModel, observed: Observed, name: str, *, new_ids: bool
     spelling = {folded(column): column for column in records.frame.columns}
     for column, values in columns.items():
         records.frame[column if column in records.frame else spelling.get(folded(column), column)] = values
-    return replace(observed_like(bound, records, observed), weights=None)
+    return replace(observed_like(bound, records, observed, rows), weights=None)
 
 
-def observed_like(bound: BoundParts, records: Records, like: Observed) -> Observed:
-    """Records that hold the sequences of `like`, read with the age limits that were found for those."""
+def observed_like(bound: BoundParts, records: Records, like: Any, rows: Ints) -> Observed:
+    """Records that hold these `rows` of `like`, read with the age limits or the mesh that were found for those."""
     observed = bound.observe(records)
+    if bound.is_approximate and hasattr(like, "mesh"):
+        counts = np.bincount(like.mesh.row, minlength=like.records.n_rows)
+        row, step = repeated(counts[rows])
+        mesh = replace(like.mesh.take((np.cumsum(counts) - counts)[rows][row] + step), row=row)
+        return bound.on_mesh(observed, mesh)  # type: ignore[attr-defined,no-any-return]
     return replace(observed, inputs=observed.inputs | {k: v for k, v in like.inputs.items() if k == LIMITS})
 
 

@@ -32,8 +32,8 @@ def repeated(counts: Ints) -> tuple[Ints, Ints]:
     return things, np.arange(len(things)) - (np.cumsum(counts) - counts)[things]
 
 
-def copied(records: Records, counts: Ints) -> Records:
-    """Records with so many copies of each sequence.
+def copied(records: Records, counts: Ints) -> tuple[Records, Ints]:
+    """Records with so many copies of each sequence, and the row of the original that each of their rows is.
 
     The frame keeps its order and its labels, with the copies of a row next to each other.
     """
@@ -49,4 +49,4 @@ def copied(records: Records, counts: Ints) -> Records:
         sequences=records.sequences[sources],
         times=None if records.times is None else records.times.iloc[rows],
         filled={name: values[rows] for name, values in records.filled.items()},
-    )
+    ), rows

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arguments import FLAG, checked
+from bayes_hmm.arguments import COLUMN, FLAG, checked, list_of
 from bayes_hmm.arrays import FROM_STATE, TO_STATE, Seed
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.results import states
+from bayes_hmm.results.budgets import time_budget
 from bayes_hmm.results.episodes import episodes
 from bayes_hmm.results.online import OnlineFilter
 
@@ -188,6 +189,57 @@ class Decoding(FitBase):
             (chain, draw, state), summed over sequences.
         """
         return states.occupancy(self._draws(draws), self._data(data))
+
+    @checked(by=COLUMN | list_of("a list of columns", COLUMN.holds, least=0), sampled=FLAG)
+    def time_budget(
+        self,
+        by: Any = None,
+        data: Any = None,
+        *,
+        sampled: bool | None = None,
+        draws: int | None = None,
+        random_seed: Seed = None,
+    ) -> xr.Dataset:
+        """Give the time that was spent in each state, and its share, for each sequence or each group of rows.
+
+        Parameters
+        ----------
+        by : column name or list of them, optional
+            Any columns of the data, such as a treatment or the hour of the day. By default, the sequence. An empty list
+            gives one budget for all the data.
+        data : data frame, optional
+            By default, the data that were fitted.
+        sampled : bool, optional
+            True measures one sampled path for each draw, so that the spread over draws includes the uncertainty of the
+            hidden states. False gives each draw's expected time. By default True, unless the fit has one draw.
+        draws : int, optional
+            Use at most this many draws, over all chains. By default, all.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        xarray.Dataset
+            `share` and `time`, as (chain, draw, sequence, state), or with a dimension for each column of `by` in place
+            of `sequence`. `time` is in steps, or in a `CTHMM`'s unit. `share` is NaN where no time was spent.
+
+        Notes
+        -----
+        In a `CTHMM`, all the time from a row to the next counts for that row's group. A skipped step of an `HMM` or an
+        `HSMM` has no row, so it counts only if each column of `by` is a clock, the time, or constant in its sequence.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> model = bh.HMM(2, {"count": bh.Poisson()})
+        >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
+        >>> budget = fit.time_budget("late", data.assign(late=data["year"] > 1952))
+        >>> budget["share"].sel(state=1).values.round(2).ravel()
+        array([0.54, 0.2 ])
+        """
+        sampled = len(self._all_draws) > 1 if sampled is None else sampled
+        return time_budget(self._draws(draws), self._data(data), by, sampled, random_seed)
 
     def moves(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Give the expected number of steps from each state to each state, given the data.

@@ -78,7 +78,7 @@ def _pooling[C: type](kind: C) -> C:
 
 
 class Pooled(Fit):
-    """The draws are in the terms of the first imputation's model. `_fitted` holds all imputations in turn."""
+    """The draws are in the terms of the first imputation's model. `_fitted` has all imputations, to average over."""
 
     imputations: tuple[Fit, ...]
     _join: Callable[[Sequence[Fit]], Any]

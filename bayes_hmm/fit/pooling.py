@@ -100,7 +100,7 @@ def joined(fits: Sequence[Fit]) -> Fit:
         ),
         "relabelling": interleaved([fit._groups["relabelling"] for fit in fits]),
     }
-    observed = in_turn([fit._data().records for fit in fits], bound)
-    pooled = POOLED[type(first)](first.model, bound, observed, groups, "posterior")
+    pooled = POOLED[type(first)](first.model, bound, None, groups, "posterior")
+    pooled._fitted = in_turn([fit._data().records for fit in fits], bound)
     pooled.imputations, pooled._join = tuple(fits), joined
     return pooled

@@ -74,7 +74,7 @@ class Predicting(FitBase):
             The new data get its sequences, times, covariates and missing cells. Without this or `n`, they get those of
             the fitted data.
         follow_up : number, date or column name, optional
-            For a `CTHMM`, the planned end of follow-up. To copy data with deaths, give it here or in the model.
+            For a `CTHMM`, the planned end of follow-up. By default it is the model's, or else it is estimated.
         random_seed : int or numpy.random.Generator, optional
             Makes the result repeatable.
 

@@ -77,7 +77,7 @@ class Refitting(FitBase):
         starts : int or None, default 4
             The number of starting points of the search in each replicate. None adds starts until several agree.
         follow_up : number, date or column name, optional
-            For a `CTHMM`, the planned end of follow-up. Data with deaths need it, here or in the model.
+            For a `CTHMM`, the planned end of follow-up. By default it is the model's, or else it is estimated.
         random_seed : int or numpy.random.Generator, optional
             Makes the result repeatable.
         executor : concurrent.futures.Executor, optional

@@ -139,7 +139,7 @@ def _iterate(bound: BoundParts, observed: Observed, values: Values) -> Iterator[
         chain, log_emission = bound.evaluate(values, observed)
         yield values, float(chain.loglik(log_emission) @ weights)
         with naming_rows(observed.records):
-            holding, moves = chain.expected_statistics(log_emission, *([] if observed.weights is None else [weights]))
+            holding, moves = chain.expected_statistics(log_emission, weights)
             expected = _Expected(by_row * chain.smooth(log_emission), holding, moves)
         complete = {**bound.constants, **values}
         updates = _chain_updates(bound, observed, complete, expected)

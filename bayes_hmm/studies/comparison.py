@@ -51,7 +51,7 @@ class _Judge:
             terms, p_loo, high_k, problems = np.full(len(units), np.nan), np.nan, 0, [*problems, f"no LOO: {error}"]
         try:
             durations = fit.check_durations(random_seed=rng).p_value
-        except ValueError as error:  # replicates cannot be made, as with exact deaths and no follow_up
+        except ValueError as error:  # replicates cannot be made, as with weights that are not whole
             durations, problems = np.nan, [*problems, f"no duration check: {error}"]
         emitted = fit._bound.emitted  # a known column's codes depend on the model, so only its entries are counted
         totals = [np.nansum(y) if name in emitted else np.isfinite(y).sum() for name, y in observed.values.items()]

@@ -27,7 +27,7 @@ def posteriors(kind="HMM"):
     return [as_posterior(fit) for fit in pair(kind)]
 
 
-@pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.parametrize("kind", KINDS)
 @given(weights=st.lists(st.integers(1, 4), min_size=6, max_size=6))
 def test_sums_over_sequences_count_the_weights(kind, weights):
     data = panel().assign(w=lambda d: np.array(weights)[d["id"]])
@@ -65,6 +65,30 @@ def test_whatever_simulates_gives_the_numbers_of_the_copies(kind):
     assert_allclose(weighted.log_likelihood(ours), copied.log_likelihood(theirs))
 
 
+def test_copies_have_their_own_dated_events_under_a_clock():
+    rates = {
+        "generator": [[-0.25, 0.2, 0.05], [0, -0.3, 0.3], [0, 0, 0]],
+        "generator_coef": 0.2 * np.triu(np.ones((3, 3)), 1),
+    }
+    options = {
+        "known": "s",
+        "sequence": "id",
+        "time": "t",
+        "exact": [1, 2],
+        "transitions": "~ age",
+        "clocks": {"age": 1},
+    }
+    options["allowed"] = [(0, 1), (0, 2), (1, 2)]
+    data = pd.DataFrame({"id": [0, 0, 0, 1, 1, 2, 2], "t": [0, 1.5, 4, 0, 6, 0, 2], "s": [0, 1, 2, 0, 0, 0, 2]})
+    data = data.assign(age=(data["id"] - 1.0).where(data["t"] == 0), w=np.array([3, 4, 2])[data["id"]])
+    weighted = bh.CTHMM(3, weights="w", **options).fix(data, **rates)
+    copied = bh.CTHMM(3, **options).fix(spelled_out(data), **rates)
+    ours, theirs = (fit.simulate(random_seed=1)[["t", "s", "age"]] for fit in (weighted, copied))
+    assert_allclose(ours, theirs, rtol=1e-3)
+    assert_allclose(weighted.time_budget([])["time"], copied.occupancy(), rtol=1e-6)
+    assert_allclose(weighted.time_budget([], sampled=True)["time"], copied.occupancy(), rtol=1e-6)
+
+
 def test_a_design_is_simulated_with_its_copies_and_can_be_fitted():
     weighted, design = pair("HMM")[0], panel().drop(columns="y").rename(columns={"w": "W"}).set_index("id")
     drawn = weighted.simulate(like=design, random_seed=1)
@@ -72,7 +96,7 @@ def test_a_design_is_simulated_with_its_copies_and_can_be_fitted():
     assert "y" not in design and (weighted.simulate([5, 3])["w"] == 1).all()
 
 
-@pytest.mark.parametrize("kind", ["HMM"])
+@pytest.mark.parametrize("kind", ["HMM", "CTHMM"])
 def test_em_climbs_as_with_copies(kind):
     ours, theirs = (fit.em(steps=4) for fit in pair(kind))
     assert_allclose(ours.trace, theirs.trace)

@@ -62,6 +62,8 @@ def test_each_draw_meets_its_own_imputation(kind):
     assert_allclose(fit.smooth(), np.mean([one.smooth() for one in own], axis=0))
     for name in ("log_likelihood", "occupancy", "switches"):
         assert_allclose(getattr(fit, name)()[1::3], getattr(own[1], name)())
+    assert_allclose(fit.time_budget(sampled=False)["time"][1::3], own[1].time_budget(sampled=False)["time"])
+    assert_allclose(fit.time_budget("x")["time"].sum(["x", "state"]), fit.occupancy().sum("state"))
     assert fit.sample_paths(draws=12, random_seed=1).shape == (6, 2, len(panel()))
     assert fit.episodes(draws=6)["chain"].unique().tolist() == list(range(6))
     assert fit.decide(1 - np.eye(2)).equals(fit.smooth().argmax("state"))

@@ -59,15 +59,12 @@ def test_a_cthmm_with_deaths_is_studied_calibrated_and_compared():
     assert wrong.drop("none").max() < 0.01 < 0.4 < wrong["none"]
 
     data = truth.simulate(like=visits, random_seed=1)
-    with pytest.raises(bh.DataError, match="follow_up="):
-        bh.studies.calibrate(model, data, 2)
-    ranks = bh.studies.calibrate(replace(model, follow_up=6.3), data, 2, fit_options=SHORT, **QUIET).ranks
+    ranks = bh.studies.calibrate(model, data, 2, fit_options=SHORT, **QUIET).ranks
     assert ranks["quantity"].values.tolist()[1:] == ["y_mu[0]", "y_mu[1]", "dwell_mean[0]", "dwell_mean[1]"]
     models = {"open": model, "planned": replace(model, follow_up=6.3)}
     table = bh.studies.compare(models, data, by="sequence", fit_options=SHORT, **QUIET)
     assert table["loo_diff"].min() > -2
-    assert "follow_up" in table.loc["open", "problems"]
-    assert table.loc["planned", "durations_p"] > 0.05
+    assert (table["durations_p"] > 0.05).all()
 
 
 @pytest.mark.parametrize(

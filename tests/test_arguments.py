@@ -200,6 +200,7 @@ SPECIAL = {
         if argument == "path" and (name, "over") in ARGUMENTS
     },
     ("HMM.leave_future_out", "start"): SHARE,
+    ("HMM.dwell_survival", "path"): [True, 3, None],
     ("HMM.simulate", "n"): [True, 0, -1, 2.5, "3", NAN],
     ("HMM.time_budget", "by"): [True, NAN, {"a": 1}, "nonsense", [["x"]], ["x", "x"]],
     ("HMM.relabel", "by"): [True, 3, {"a": 1}],

@@ -9,6 +9,11 @@ from scipy.special import expit, log_expit
 from bayes_hmm.arrays import Floats
 
 
+def require_steps(durations: Floats) -> None:
+    if np.any(durations < 1) or np.any(durations % 1):
+        raise ValueError("Durations in a discrete-time model are whole numbers of steps, from 1.")
+
+
 @dataclass(frozen=True)
 class DiscreteDwell:
     """A number of steps D >= 1, given by the logit hazard at ages 1, 2, ...; the last holds at all later ages.
@@ -56,9 +61,10 @@ class DiscreteDwell:
         beyond = np.where(durations > ages, log_expit(-self.logit_hazard[..., -1:]), 0.0) * (durations - ages)
         return np.exp(self._log_reach[..., ages - 1] + beyond)
 
-    def lasting(self, start: float, end: float) -> Floats:
-        """P(D >= end | D >= start), where these are the durations at two rows that follow each other."""
-        return 1 - self.hazard(np.array([start]))[..., 0]
+    def wear(self, ages: Floats) -> Floats:
+        """-log P(D > age | D >= age) as (..., rows, K), where each of those rows has its own age."""
+        columns = np.broadcast_to(self._ages(ages)[:, None, None] - 1, (*self.logit_hazard.shape[:-1], 1))
+        return np.logaddexp(0, np.take_along_axis(self.logit_hazard, columns, axis=-1)[..., 0])  # type: ignore[no-any-return]
 
     def quantile(self, levels: Floats) -> Floats:
         """The least d with P(D <= d) >= level."""
@@ -69,8 +75,7 @@ class DiscreteDwell:
         return np.where(inside < self.logit_hazard.shape[-1], inside, inside + np.maximum(further - 1, 0))
 
     def _ages(self, durations: Floats) -> np.ndarray:
-        if np.any(durations < 1) or np.any(durations % 1):
-            raise ValueError("Durations in a discrete-time model are whole numbers of steps, from 1.")
+        require_steps(durations)
         return np.minimum(durations, self.logit_hazard.shape[-1]).astype(int)
 
 
@@ -95,9 +100,6 @@ class ExponentialDwell:
 
     def survival(self, durations: Floats) -> Floats:
         return np.exp(-self.rate[..., None] * durations)
-
-    def lasting(self, start: float, end: float) -> Floats:
-        return np.exp(-self.rate * (end - start))
 
     def quantile(self, levels: Floats) -> Floats:
         return -np.log1p(-levels) * self.mean[..., None]

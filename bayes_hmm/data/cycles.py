@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,30 +15,39 @@ from bayes_hmm.errors import DataError
 MAX_STEPS, MAX_ROWS = 100_000, 2_000_000
 _SLIP = 1e-6
 """The share of a turn by which a clock may miss its start at the end of a cycle."""
-_DIGITS = 9
 
 
-def too_long(clocks: Mapping[str, Clock], problem: str) -> DataError:
-    turns = " and ".join(f"{name!r}, which turns in {clock.cycle:,.8g} steps" for name, clock in clocks.items())
-    slowest = max(clocks, key=lambda name: clocks[name].cycle or 0)
-    return DataError(
-        f"Cannot follow the cycle of {turns}: {problem}. To hold a slow clock at its first value, give the model "
-        f"clocks={{{slowest!r}: 0}}."
-    )
+class LongCycle(DataError):
+    """The clocks take too long to read the same again."""
+
+    @classmethod
+    def of(cls, clocks: Mapping[str, Clock], problem: str, unit: str = "steps") -> Self:
+        turns = " and ".join(f"{name!r}, which turns in {clock.cycle:,.8g} {unit}" for name, clock in clocks.items())
+        slowest = max(clocks, key=lambda name: clocks[name].cycle or 0)
+        return cls(
+            f"Cannot follow the cycle of {turns}: {problem}. To hold a slow clock at its first value, give the model "
+            f"clocks={{{slowest!r}: 0}}."
+        )
 
 
 def cycle_steps(clocks: Mapping[str, Clock]) -> int:
     """The fewest steps after which all the clocks read the same again, such as 1,461 for a year of 365.25 days."""
+    if not clocks:
+        return 1
     turns = np.arange(1, MAX_STEPS + 1)[:, None] / np.array([clock.cycle for clock in clocks.values()])
     whole = ((np.abs(turns - np.rint(turns)) < _SLIP) & (turns > 0.5)).all(axis=1)
     if not whole.any():
-        raise too_long(clocks, f"it does not repeat within {MAX_STEPS:,} steps. A rounder period or rate may")
+        raise LongCycle.of(clocks, f"it does not repeat within {MAX_STEPS:,} steps. A rounder period or rate may")
     return int(whole.argmax()) + 1
 
 
-def readings(clock: Clock, start: Floats, elapsed: Floats) -> Floats:
-    """As `clock.after`, without the last digits, which could put 6:00 on the wrong side of I(hour >= 6)."""
-    return np.round(clock.after(start, elapsed), _DIGITS)  # type: ignore[no-any-return]
+def rounded(clock: Clock, readings: Any) -> Any:
+    """Without the last digits, which could put 6:00 on the wrong side of I(hour >= 6)."""
+    return np.round(readings, _digits(clock))
+
+
+def _digits(clock: Clock) -> int:
+    return 8 - int(np.floor(np.log10(abs(clock.rate))))
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,8 @@ class Cycles:
 
     @classmethod
     def of(cls, table: pd.DataFrame, clocks: Mapping[str, Clock]) -> Self:
+        if not clocks:
+            return cls(clocks, 1, np.arange(len(table)), np.zeros((len(table), 0)), np.arange(len(table)))
         steps, periods = cycle_steps(clocks), np.array([clock.period for clock in clocks.values()])
         starts, start_of_row = np.unique(table[list(clocks)].to_numpy(dtype=float), axis=0, return_inverse=True)
         rates, scale = np.array([clock.rate for clock in clocks.values()]), 10**7
@@ -66,7 +77,7 @@ class Cycles:
 
         def require_room(n_cycles: int) -> None:
             if n_cycles * steps > MAX_ROWS:
-                raise too_long(
+                raise LongCycle.of(
                     clocks,
                     f"it has {steps:,} steps and is needed {n_cycles:,} times or more, and the limit is {MAX_ROWS:,} "
                     "steps in all. Round the covariates so that fewer starts differ",
@@ -104,7 +115,7 @@ class Cycles:
     def columns(self) -> dict[str, Floats]:
         """Each clock at every step of the cycles."""
         return {
-            name: readings(clock, origin[:, None], np.arange(self.steps, dtype=float)).ravel()
+            name: rounded(clock, clock.after(origin[:, None], np.arange(self.steps))).ravel()
             for (name, clock), origin in zip(self.clocks.items(), self.origin.T, strict=True)
         }
 
@@ -113,14 +124,14 @@ class Cycles:
         rows = np.append(np.arange(records.n_rows), np.repeat(records.starts[self.source], self.steps))
         filled = {name: values[rows] for name, values in records.filled.items()}
         for name, values in self.columns().items():
-            filled[name] = np.append(own := records.numbers(name), _as_in(own, values))
+            filled[name] = np.append(own := records.numbers(name), _as_in(own, values, self.clocks[name]))
         sequences = records.sequences.append(records.sequences[self.source])
         lengths = np.append(records.lengths, self.lengths)
         return replace(records, order=records.frame_rows[rows], lengths=lengths, sequences=sequences, filled=filled)
 
 
-def _as_in(data: Floats, values: Floats) -> Floats:
+def _as_in(data: Floats, values: Floats, clock: Clock) -> Floats:
     """The values, with the data's own last digits where they occur there, so that both share a row of the design."""
-    seen = np.unique(data)
-    nearest = seen[np.minimum(np.searchsorted(seen, values - 10.0**-_DIGITS), len(seen) - 1)]
-    return np.where(np.abs(nearest - values) <= 10.0**-_DIGITS, nearest, values)
+    seen, near = np.unique(data), 10.0 ** -_digits(clock)
+    nearest = seen[np.minimum(np.searchsorted(seen, values - near), len(seen) - 1)]
+    return np.where(np.abs(nearest - values) <= near, nearest, values)

@@ -10,7 +10,7 @@ from bayes_hmm.chains.dwell_distributions import DiscreteDwell
 from bayes_hmm.dwell.hazard_table import DwellTable
 from bayes_hmm.dwell.laws import MAX_AGES
 
-_CELLS = 1_000_000
+_CELLS, _AT_ONCE = 1_000_000, 2000
 _LIMITS = (64, 256, 1024, 4096, 16_384, 65_536, MAX_AGES)
 _AGREEMENT = 1e-6
 _BY_FORMULA = 4096
@@ -83,6 +83,17 @@ class DrawnDwell(DiscreteDwell):
 
     def survival(self, durations: Floats) -> Floats:
         return self._shaped(self._ask(lambda law: law.survival(durations), self._all, self._limit_for(durations)))
+
+    def tabulated(self, limit: int) -> tuple[Floats, Ints]:
+        """The logit hazards (entries, K, D), with the leading axes flattened, and the ages that each state uses."""
+        logits, ages, _ = self._table.evaluate(self._values, len(self._all), limit if self._table.limited.any() else 1)
+        return logits, ages
+
+    def wear(self, ages: Floats) -> Floats:
+        ages, logits = np.broadcast_to(ages, self._lead).ravel(), []
+        for some in np.array_split(self._all, 1 + len(self._all) // _AT_ONCE):
+            logits.append(self._table.at_ages({k: v[some] for k, v in self._values.items()}, ages[some]))
+        return self._shaped(np.logaddexp(0, np.concatenate(logits)))
 
     def quantile(self, levels: Floats) -> Floats:
         answers, waiting = np.empty((len(self._all), len(self._table.laws), len(levels))), self._all

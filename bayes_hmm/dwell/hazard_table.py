@@ -91,7 +91,8 @@ class DwellTable:
         return np.array([0 if law is None else law.minimum - 1 for law in self.laws])
 
     @cached_property
-    def _fixed_ages(self) -> Ints:
+    def fixed_ages(self) -> Ints:
+        """The ages that each state uses, besides any limit."""
         return self.waits + np.array([1 if law is None else law.extent or 0 for law in self.laws], dtype=np.int64)
 
     def graph(self, values: Mapping[str, Tensor], n_entries: Any, limits: Tensor) -> list[Tensor]:
@@ -100,10 +101,10 @@ class DwellTable:
         `limits` has an entry for each limited state, that for the shortest mean first. A state that is never
         left is given a mean of 1.
         """
-        width = pt.maximum(self._fixed_ages.max(), limits.max() + (self.waits * self.limited).max())
+        width = pt.maximum(self.fixed_ages.max(), limits.max() + (self.waits * self.limited).max())
         blocks = [self._block(group, self.own(group, values), width, n_entries) for group in self.groups]
         mean = self._by_state([mean for _, mean in blocks], pt.ones((n_entries, len(self.laws))))
-        ages = pt.as_tensor(self._fixed_ages)
+        ages = pt.as_tensor(self.fixed_ages)
         if self.limited.any():
             level = mean.sum(axis=0)
             rank = ((level <= level[:, None]) & self.limited).sum(axis=1) - 1
@@ -139,6 +140,31 @@ class DwellTable:
         """The values of `graph`, with one limit for all states."""
         limits = np.full(len(self.laws), limit)
         return _function(self)(*(np.ascontiguousarray(values[name]) for name in self.parameters), n_entries, limits)
+
+    def own_ages(self, values: Mapping[str, Tensor], ages: Tensor) -> Tensor:
+        """The logit hazards (entries, K), each entry's at its own age. They need no limit."""
+        blocks = []
+        for group in self.groups:
+            law, own, x = group.law, self.own(group, values), (ages - group.law.minimum)[:, None, None]
+            if law.extent is None:
+                logits = law.logits(x, **own)
+            else:
+                at_age = pt.eq(np.arange(law.extent), pt.clip(x, 0, law.extent - 1))
+                logits = pt.switch(x < 0, -np.inf, pt.switch(at_age, law.whole(**own), 0.0).sum(-1, keepdims=True))
+            blocks.append(pt.broadcast_to(logits[..., 0], (ages.shape[0], len(group.states))))
+        return self._by_state(blocks, pt.full((ages.shape[0], len(self.laws)), -np.inf, "float64"))
+
+    def at_ages(self, values: Mapping[str, Array], ages: Array) -> Array:
+        """The value of `own_ages`."""
+        arguments = (np.ascontiguousarray(values[name]) for name in self.parameters)
+        return _function_of_ages(self)(*arguments, ages.astype(np.int64))[0]
+
+
+@lru_cache(maxsize=64)
+@in_double
+def _function_of_ages(table: DwellTable) -> Callable[..., list[Array]]:
+    values, ages = {name: pt.tensor(shape=(None, *p.shape)) for name, p in table.parameters.items()}, pt.lvector()
+    return interpreted([*values.values(), ages], [table.own_ages(values, ages)])
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats, Ints
 from bayes_hmm.chains.constant import ConstantDynamics, recurrent_states
-from bayes_hmm.data.cycles import Cycles, too_long
+from bayes_hmm.data.cycles import Cycles, LongCycle
 from bayes_hmm.data.records import Records
 from bayes_hmm.dwell.drawn import DrawnDwell
 from bayes_hmm.dwell.hazard_table import DwellTable
@@ -95,7 +95,7 @@ class SemiMarkovDynamics(Dynamics):
 
     def require_cycle(self, cycles: Cycles) -> Cycles:
         if cycles.steps > (most := int((_MOST_EXITS / len(self.pattern)) ** 0.5)):
-            raise too_long(cycles.clocks, f"it repeats after {cycles.steps:,} steps, and this HSMM's limit is {most:,}")
+            raise LongCycle.of(cycles.clocks, f"it has {cycles.steps:,} steps, and this HSMM's limit is {most:,}")
         return cycles
 
     def _cycles(self, records: Records) -> Cycles:

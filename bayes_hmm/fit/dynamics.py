@@ -10,7 +10,6 @@ from bayes_hmm.arguments import (
     COLUMN,
     LENGTH_OF_TIME,
     POSITIVE_NUMBER,
-    TABLE,
     TIMES,
     Rule,
     checked,
@@ -20,12 +19,14 @@ from bayes_hmm.arguments import (
     numbers,
 )
 from bayes_hmm.fit.base import FitBase
-from bayes_hmm.parameters.options import check_unit
 from bayes_hmm.results import dwell_times as dwell
-from bayes_hmm.results.effects import Effects, dwell_survival, effects, ratios
+from bayes_hmm.results.effects import Effects, effects, ratios
+from bayes_hmm.results.scenarios import RULES, read_scenarios
+from bayes_hmm.results.units import Unit
 
 _LEVELS = numbers("a number or a list of numbers, strictly between 0 and 1", lambda levels: (levels > 0) & (levels < 1))
 _VALUES = Rule("a value of the covariate", is_label) | list_of("a list of values", is_label)
+_ONE_EACH = instance("a dict of values by covariate", Mapping, pd.Series)
 
 
 class Describing(FitBase):
@@ -44,30 +45,42 @@ class Describing(FitBase):
         xarray.DataArray
             (chain, draw, from_state, to_state).
         """
-        return dwell.matrix(self._draws(draws), at)
+        return dwell.matrix(self._draws(draws), read_scenarios(self._draws(), at, spans_time=False))
 
-    def stationary(self, *, at: Any = None, draws: int | None = None) -> xr.DataArray:
+    @checked(**RULES)
+    def stationary(self, *, at: Any = None, over: Any = None, by: Any = None, draws: int | None = None) -> xr.DataArray:
         """Give the share of time spent in each state in the long run.
+
+        With a cycle, such as the hour of the day, this is the share at the hour in `at`, or over the whole cycle if the
+        hour is left out. A clock that only rises, such as age, has no long run, and is refused.
 
         Parameters
         ----------
         at : dict, Series or data frame, optional
-            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`.
+            Values of the covariates of the dynamics, if there are any. Several add a dimension `at`.
+        over : data frame, optional
+            People or animals to average over: each sequence by its first row or, without the sequence column, each
+            row. It gives the covariates that are not stated.
+        by : str or list of str, optional
+            Columns of `over`. Each of their groups gets its own average, along a dimension `by`.
         draws : int, optional
             Use at most this many draws, over all chains. By default, all.
 
         Returns
         -------
         xarray.DataArray
-            (chain, draw, state).
+            (chain, draw, state). Its attributes say what is held fixed.
         """
-        return dwell.stationary(self._draws(draws), at)
+        return dwell.stationary(self._draws(draws), read_scenarios(self._draws(), at, None, over, by, any_phase=True))
 
-    @checked(unit=LENGTH_OF_TIME, step=POSITIVE_NUMBER, durations=TIMES, quantiles=_LEVELS)
+    @checked(unit=LENGTH_OF_TIME, step=POSITIVE_NUMBER, durations=TIMES, quantiles=_LEVELS, **RULES)
     def dwell_times(
         self,
         *,
         at: Any = None,
+        path: Any = None,
+        over: Any = None,
+        by: Any = None,
         unit: Any = None,
         step: float | None = None,
         durations: Any = None,
@@ -76,11 +89,22 @@ class Describing(FitBase):
     ) -> xr.Dataset:
         """Give the distribution of the time D that an episode in each state lasts, for each draw.
 
+        Clocks advance during the episode, from their values in `at`. With a cycle whose clock is left out, the result
+        is for all episodes of the long run, whenever they begin. Over a frame it is the mixture of the members' own.
+
         Parameters
         ----------
         at : dict, Series or data frame, optional
-            Values at which to hold the covariates of the dynamics, if there are any. Several add a dimension `at`. A
+            The covariates of the dynamics when the episode begins, if there are any. Several add a dimension `at`. A
             frame, or a row of one, may have other columns too if it has all of those covariates.
+        path : data frame or dict of them, optional
+            Covariates that change during the episode, with a row for each step. For a `CTHMM` it has the time column
+            too. The last row goes on for ever. A dict of paths adds a dimension `path`.
+        over : data frame, optional
+            People or animals to average over: each sequence by its first row or, without the sequence column, each
+            row. It gives the covariates that are not stated.
+        by : str or list of str, optional
+            Columns of `over`. Each of their groups gets its own average, along a dimension `by`.
         unit : length of time, optional
             The unit of the results, such as "hours", or "time" for the unit of a numeric time column. By default they
             are in steps, or for a `CTHMM` in the model's unit.
@@ -100,6 +124,7 @@ class Describing(FitBase):
             `dwell_quantile` along `level`; and along `duration`, `dwell_pmf`, `dwell_survival`, which is P(D >= d), and
             `dwell_hazard`. `length_biased_mean` and `length_biased_pmf` describe the episode that covers a random
             moment. A `CTHMM` has "density" in place of "pmf". The dwell time of an absorbing state is infinite.
+            The attributes give the unit, and say what is held fixed.
 
         Examples
         --------
@@ -113,22 +138,27 @@ class Describing(FitBase):
         >>> dwell["dwell_survival"].dims
         ('chain', 'draw', 'state', 'duration')
         """
-        if step is not None and unit is not None:
-            raise ValueError("Give a step or a unit, not both.")
-        if unit not in (None, "time"):
-            check_unit(unit)
-        length = (step or 1.0) if unit is None else self._bound.unit_length(unit)
-        return dwell.dwell_times(self._draws(draws), at, durations, quantiles, length)
+        scenarios = read_scenarios(self._draws(), at, path, over, by, any_phase=True)
+        return dwell.dwell_times(self._draws(draws), scenarios, durations, quantiles, Unit.of(self._bound, unit, step))
 
-    @checked(path=TABLE)
-    def dwell_survival(self, path: Any, *, draws: int | None = None) -> xr.DataArray:
+    @checked(**RULES)
+    def dwell_survival(
+        self, path: Any, *, at: Any = None, over: Any = None, by: Any = None, draws: int | None = None
+    ) -> xr.DataArray:
         """Give the chance that an episode lasts to each row of a table of covariates that change over time.
 
         Parameters
         ----------
-        path : data frame
+        path : data frame or dict of them
             The covariates, with a row for each step. The episode begins at the first row. For a `CTHMM` it has the time
-            column too, and a row's rates hold until the next.
+            column too, and a row's covariates hold until the next, except for clocks.
+        at : dict, Series or data frame, optional
+            The covariates that the path does not give, at its first row. Several add a dimension `at`.
+        over : data frame, optional
+            People or animals to average over: each sequence by its first row or, without the sequence column, each
+            row. It gives the covariates that are not stated.
+        by : str or list of str, optional
+            Columns of `over`. Each of their groups gets its own average, along a dimension `by`.
         draws : int, optional
             Use at most this many draws, over all chains. By default, all.
 
@@ -137,22 +167,27 @@ class Describing(FitBase):
         xarray.DataArray
             (chain, draw, state, duration).
         """
-        return dwell_survival(self._draws(draws), path)
+        return dwell.dwell_survival(self._draws(draws), path, at, over, by)
 
-    @checked(covariate=COLUMN, values=_VALUES, at=instance("a dict of values by covariate", Mapping, pd.Series))
+    @checked(covariate=COLUMN, values=_VALUES, at=_ONE_EACH, unit=LENGTH_OF_TIME, step=POSITIVE_NUMBER, **RULES)
     def effects(
         self,
         covariate: str,
         values: Any = None,
         at: Mapping[str, Any] | None = None,
         *,
+        over: Any = None,
+        by: Any = None,
+        unit: Any = None,
+        step: float | None = None,
         ci_prob: float = 0.89,
         draws: int | None = 1000,
     ) -> Effects:
         """Show what a covariate does, on the scale of probabilities, dwell times and means.
 
-        This gives all that depends on the covariate: the matrix of moves, the mean dwell times and the long-run shares
-        if its value held for ever, and the parameters whose formulas name it.
+        This gives all that depends on the covariate: the matrix of moves, the mean dwell times, the long-run shares,
+        and the parameters whose formulas name it. Each is averaged over the other covariates and the groups as they
+        were observed, unless they are stated. Dwell times and shares follow clocks, and hold every other covariate.
 
         Parameters
         ----------
@@ -161,8 +196,17 @@ class Describing(FitBase):
         values : value or list of values, optional
             The values of the covariate. By default they span the fitted data.
         at : dict or Series, optional
-            One value for any of the other covariates. The rest are held at their mean or most common category, in an
-            average group.
+            One value for any of the other covariates.
+        over : data frame, optional
+            People or animals to average over: each sequence by its first row or, without the sequence column, each
+            row. It gives the covariates that are not stated. By default, the fitted data.
+        by : str or list of str, optional
+            Columns of `over`. Each of their groups gets its own average, along a dimension `by`.
+        unit : length of time, optional
+            The unit of the dwell times, such as "hours", or "time" for the unit of a numeric time column. By default
+            they are in steps, or for a `CTHMM` in the model's unit.
+        step : float, optional
+            The length of one step in your own unit, for data without a time column. Give this or `unit`.
         ci_prob : float, default 0.89
             The probability within the equal-tailed interval.
         draws : int or None, default 1000
@@ -188,7 +232,8 @@ class Describing(FitBase):
         count_mu[1] 0          26.0
                     10          9.6
         """
-        return effects(self._draws(draws), self._fitted, covariate, values, at, ci_prob)
+        in_unit = Unit.of(self._bound, unit, step)
+        return effects(self._draws(draws), self._fitted, covariate, values, at, over, by, in_unit, ci_prob)
 
     def odds_ratios(self, *, ci_prob: float = 0.89) -> pd.DataFrame:
         """Give the factor by which one unit of each term multiplies the odds of each move against staying, in an `HMM`.

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Floats
+from bayes_hmm.plots.overview import write_below
 from bayes_hmm.plots.style import INK, figure_of, grid_of, literal, new_figure, state_colours, state_key, unboxed
 
 if TYPE_CHECKING:
@@ -29,9 +30,10 @@ def _panels(bands: xr.Dataset) -> Iterator[tuple[str, xr.DataArray]]:
             array = array.rename({TO_STATE: STATE})
         split = [dim for dim in array.dims[2:] if dim != STATE]
         for labels in product(*(array[dim].values for dim in split)):
-            part, where = array.sel(dict(zip(split, labels, strict=True))), " from " if FROM_STATE in split else ", "
-            if np.isfinite(part).any():
-                yield "".join([_TITLES.get(str(name), str(name)), *(f"{where}{label}" for label in labels)]), part
+            chosen = dict(zip(split, labels, strict=True))
+            words = [f"{' from' if dim == FROM_STATE else ','} {label}" for dim, label in chosen.items()]
+            if np.isfinite(part := array.sel(chosen)).any():
+                yield "".join([_TITLES.get(str(name), str(name)), *words]), part
 
 
 def _curve(ax: Axes, x: Any, band: Floats, colour: str, offset: float | None) -> None:
@@ -47,10 +49,12 @@ def _curve(ax: Axes, x: Any, band: Floats, colour: str, offset: float | None) ->
         ax.set_xlim(-0.5, len(x) - 0.5)
 
 
-def plot_effects(bands: xr.Dataset, covariate: str, categorical: bool, axes: Sequence[Axes] | None = None) -> Figure:
+def plot_effects(
+    bands: xr.Dataset, covariate: str, categorical: bool, axes: Sequence[Axes] | None, notes: Sequence[str]
+) -> Figure:
     """`bands` are (median, low, high) by the covariate's values and then any other dimensions.
 
-    States have their colours. In a panel of moves, the colour is the destination's.
+    States have their colours. In a panel of moves, the colour is the destination's. `notes` go below the panels.
     """
     panels = list(_panels(bands))
     if not 1 <= len(panels) <= MAX_PANELS:
@@ -59,7 +63,7 @@ def plot_effects(bands: xr.Dataset, covariate: str, categorical: bool, axes: Seq
     if axes is None:
         columns = 2 if len(panels) == 4 else min(len(panels), 3)
         rows = -(-len(panels) // columns)
-        figure = new_figure(1.2 + 3.2 * columns, 0.2 + 2.6 * rows)
+        figure = new_figure(1.2 + 3.2 * columns, 0.2 + 2.6 * rows + 0.25 * len(notes))
         axes = [unboxed(figure.add_subplot(rows, columns, number + 1)) for number in range(len(panels))]
     states: list[Any] = []
     for ax, (title, part) in zip(grid_of(axes, 1, len(panels))[0], panels, strict=True):
@@ -71,8 +75,10 @@ def plot_effects(bands: xr.Dataset, covariate: str, categorical: bool, axes: Seq
             offset = 0.4 * ((number + 0.5) / len(curves) - 0.5) if categorical or len(x) <= 2 else None
             _curve(ax, x, band, colour, offset)
         ax.set_title(literal(title), loc="left")
-        ax.set_xlabel(literal(covariate))
+        ax.set(xlabel=literal(covariate), ylabel=literal(part.attrs.get("units", "")))
     figure = figure_of(ax)
+    for line in notes:
+        write_below(figure, line)
     if states:
         owner = figure if own else ax
         owner.legend(*state_key(states), title="state", frameon=False, loc="outside right upper" if own else "best")

@@ -9,10 +9,13 @@ import xarray as xr
 
 from bayes_hmm.arguments import checked
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE
+from bayes_hmm.display import note
 from bayes_hmm.parameters.labelled import places
+from bayes_hmm.plots.overview import write_below
 from bayes_hmm.plots.style import (
     INK,
     axes_or_new,
+    figure_of,
     literal,
     log_if_spiked,
     plain_log_axis,
@@ -109,6 +112,7 @@ def plot_dwell(curve: xr.DataArray, ax: Axes | None = None, *, ci_prob: float = 
     ax.margins(x=0)
     name = _CURVES.get(str(curve.name), str(curve.name).replace("_", " "))
     ax.set(xlabel=with_units("dwell time", durations), ylabel=literal(name), ylim=(0, None))
+    write_below(figure_of(ax), note(curve.attrs))
     return ax
 
 
@@ -147,6 +151,7 @@ def plot_matrix(matrix: xr.DataArray, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="to state", ylabel="from state", ylim=(edges[-1], edges[0]))
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
+    write_below(figure_of(ax), note(matrix.attrs))
     return ax
 
 

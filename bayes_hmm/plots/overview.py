@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from textwrap import fill
 from typing import TYPE_CHECKING, NamedTuple
 
 from bayes_hmm.plots.style import literal, new_figure, state_key, unboxed
@@ -21,9 +22,16 @@ class Panel(NamedTuple):
     draw: Callable[[Axes], object]
     title: str
     height: float = 0
+    note: str = ""
 
 
-def arrange(panels: Sequence[Panel], states: Sequence[object], note: str) -> Figure:
+def write_below(figure: Figure, text: str) -> None:
+    """Add a note under a figure, unless it is there already."""
+    if (text := literal(fill(text, int(15 * figure.get_figwidth())))) not in (before := figure.get_supxlabel()):
+        figure.supxlabel(f"{before}\n{text}".lstrip(), fontsize="small", color="0.35", x=0.01, ha="left")
+
+
+def arrange(panels: Sequence[Panel], states: Sequence[object], notes: Sequence[str]) -> Figure:
     wide, small = [p for p in panels if p.height], [p for p in panels if not p.height]
     rows = -(-len(small) // _ACROSS)
     heights = [h for h in (sum(p.height for p in wide) + 0.5 * bool(wide), _SMALL_HEIGHT * rows) if h]
@@ -49,6 +57,7 @@ def arrange(panels: Sequence[Panel], states: Sequence[object], note: str) -> Fig
         handlelength=1,
         borderpad=0,
     )
-    if note:
-        figure.supxlabel(literal(note), fontsize="small", color="0.35", wrap=True)
+    own = {panel.title.partition(",")[0]: panel.note for panel in panels if panel.note}
+    for note in [*notes, *(text if len({*own.values()}) == 1 else f"{title}. {text}" for title, text in own.items())]:
+        write_below(figure, note)
     return figure

@@ -1,114 +1,123 @@
 """How long states last, and the long-run share of each, computed draw by draw."""
 
-from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arguments import LABELS, TABLE, Rule, brief, is_label, is_list
-from bayes_hmm.arrays import Floats
-from bayes_hmm.binding.base import BoundModel
+from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Floats
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.constant import ConstantDynamics
-from bayes_hmm.chains.dwell_distributions import Dwell
+from bayes_hmm.chains.dwell_distributions import require_steps
 from bayes_hmm.data.frames import to_frame
-from bayes_hmm.parameters.labelled import as_dict, owned
+from bayes_hmm.data.reader import Reader
+from bayes_hmm.data.records import read_records
+from bayes_hmm.results import long_run
 from bayes_hmm.results.draws import Draws, check_size
-from bayes_hmm.results.states import by_draw
+from bayes_hmm.results.long_run import NONE, DwellSummary
+from bayes_hmm.results.scenarios import Scenarios, read_scenarios
+from bayes_hmm.results.units import Unit
 
-AT, DURATION, LEVEL = "at", "duration", "level"
-_GRID_POINTS = 100
-_VALUES = Rule(LABELS.forms, lambda values: LABELS.holds(values) and not isinstance(values, Set))
-_AT = Rule(
-    "a dict of covariates, each with a value or a list of values, or a data frame",
-    lambda at: all(map(_VALUES.holds, at.values())) if isinstance(at, dict) else TABLE.holds(at) and not is_list(at),
-)
+DURATION, LEVEL = "duration", "level"
+_GRID_POINTS, _TYPICAL_DRAWS = 100, 40
 
 
-def _is_single(at: Any) -> bool:
-    return isinstance(at, pd.Series) or (isinstance(at, Mapping) and not any(map(is_list, at.values())))
+def first_dynamics(draws: Draws, scenarios: Scenarios) -> ConstantDynamics:
+    """Those of one draw and one row, which show the kind of chain."""
+    return draws.bound.held_constant(draws.thin(1).values, scenarios.rows.iloc[:1])
 
 
-def _stated(bound: BoundModel, at: Any) -> pd.DataFrame:
-    """The covariates in `at`. A frame or its row may hold more, unless one of those could be a misspelt covariate."""
-    wanted = bound.dynamics.covariates if isinstance(bound, BoundParts) else ["index"]
-    values = as_dict("at", at)
-    if isinstance(values, Mapping) and not isinstance(values, xr.Dataset):
-        values = {k: owned(v) if isinstance(v, np.ndarray | xr.DataArray) else v for k, v in values.items()}
-        values = values if isinstance(at, Mapping) else {k: v for k, v in values.items() if k in wanted or is_label(v)}
-    _AT.check("at", values)
-    table = pd.DataFrame([values]) if _is_single(at) else to_frame(values, ())
-    complete = not isinstance(at, Mapping) and wanted and set(wanted) <= set(table)
-    if (unknown := [name for name in table if name not in wanted]) and not complete:
-        have = f"depend only on {wanted}" if wanted else "have no covariates. Leave at out"
-        raise ValueError(f"at names {brief(unknown[0])}, but the moves and dwell times {have}.")
-    return table
+def _is_plain(scenarios: Scenarios) -> bool:
+    """Whether each group is one row that never changes, whose distribution is then the model's own."""
+    return scenarios.constant and scenarios.weights.nnz == scenarios.weights.shape[0]
 
 
-def held_at(draws: Draws, at: Any) -> tuple[ConstantDynamics, dict[str, Any]]:
-    """The dynamics with covariates held at stated values, and the dimension that lists those, if there are several."""
-    table = None if at is None else _stated(draws.bound, at)
-    held_constant = draws.bound.held_constant(draws.values, table)
-    if table is None:
-        return held_constant, {}
-    varying = [name for name in table if table[name].astype(str).nunique() > 1]
-    return held_constant, {AT: table[varying[0]].to_numpy() if len(varying) == 1 else np.arange(len(table))}
+def _summary(draws: Draws, scenarios: Scenarios, durations: Floats, levels: Floats) -> DwellSummary:
+    if not _is_plain(scenarios):
+        return long_run.dwell(draws, scenarios, durations, levels)
+    law = draws.bound.held_constant(draws.values, scenarios.rows.iloc[scenarios.weights.tocsr().indices]).dwell
+    return DwellSummary(law.mean, law.variance, law.survival(durations), law.hazard(durations), law.quantile(levels))
 
 
-def _single(result: Any, at: Any) -> Any:
-    """Without the dimension `at`, if the covariates were given as scalars."""
-    return result.isel({AT: 0}, drop=True) if _is_single(at) else result
+def typical_quantile(draws: Draws, scenarios: Scenarios, level: float) -> Floats:
+    """The median over draws, for each group and state where it is finite."""
+    if _is_plain(scenarios):
+        found = draws.bound.held_constant(draws.values, scenarios.rows).dwell.quantile(np.array([level]))
+    else:
+        found = long_run.dwell(draws.thin(_TYPICAL_DRAWS), scenarios, NONE, np.array([level])).quantile
+    typical = np.median(found, axis=(0, 1))
+    return np.minimum(typical[np.isfinite(typical)], 2.0**50)  # type: ignore[no-any-return]
 
 
-def _default_durations(law: Dwell) -> Floats:
-    """A grid that reaches the 99th percentile of the longest-lived state in a typical draw."""
-    typical = np.median(law.quantile(np.array([0.99])), axis=(0, 1))
-    longest = typical[np.isfinite(typical)].max(initial=0) or 10.0
-    if not law.is_discrete:
+def _default_durations(longest: float, discrete: bool) -> Floats:
+    if not discrete:
         return np.linspace(0, longest, _GRID_POINTS + 1)
-    longest = min(max(longest, 20), 2.0**50)
-    return np.unique(np.round(np.concatenate([np.arange(1, 21), np.linspace(1, longest, _GRID_POINTS)])))
+    return np.unique(np.round(np.concatenate([np.arange(1, 21), np.linspace(1, max(longest, 20), _GRID_POINTS)])))
 
 
-def dwell_times(draws: Draws, at: Any, durations: Any, levels: Any, step: float) -> xr.Dataset:
-    """`step` is the length of the model's own unit of time in the unit that results should have."""
-    held_constant, coords = held_at(draws, at)
-    law, coords = held_constant.dwell, coords | {"state": draws.bound.states}
-    discrete = law.is_discrete
-    grid = _default_durations(law) if durations is None else np.atleast_1d(durations) / step
-    if discrete and np.allclose(grid, np.round(grid), rtol=1e-9):
-        grid = np.round(grid)
-    levels = np.atleast_1d(np.asarray(levels, dtype=float))
-    mean, variance = law.mean, law.variance
-    check_size(3 * mean.nbytes * len(grid), "The dwell distributions")
-    survival, hazard = law.survival(grid), law.hazard(grid) / (1 if discrete else step)
-    along = coords | {DURATION: grid.astype(np.int64) if discrete and step == 1 else grid * step}
+def dwell_times(draws: Draws, scenarios: Scenarios, durations: Any, levels: Any, unit: Unit) -> xr.Dataset:
+    discrete, step = first_dynamics(draws, scenarios).dwell.is_discrete, unit.length
+    if durations is None:
+        grid = _default_durations(typical_quantile(draws, scenarios, 0.99).max(initial=0) or 10.0, discrete)
+    else:
+        grid = np.atleast_1d(durations) / step
+    if discrete:
+        require_steps(grid := np.round(grid) if np.allclose(grid, np.round(grid), rtol=1e-9) else grid)
+    levels, coords = np.atleast_1d(np.asarray(levels, dtype=float)), {STATE: draws.bound.states}
+    n_curves = len(draws) * scenarios.weights.shape[0] * len(draws.bound.states)
+    check_size(24 * n_curves * len(grid), "The dwell distributions")
+    law = _summary(draws, scenarios, grid, levels)
+    mean, survival, hazard = law.mean, law.survival, law.hazard / (1 if discrete else step)
+    along = {DURATION: grid.astype(np.int64) if discrete and step == 1 else grid * step}
     with np.errstate(invalid="ignore"):
-        covering = np.where(np.isinf(mean), np.inf, mean + variance / mean)
+        covering = np.where(np.isinf(mean), np.inf, mean + law.variance / mean)
+
+    def labelled(name: str, values: Floats, units: str | None, more: Any = ()) -> xr.DataArray:
+        array = scenarios.label(values, draws, name, **coords, **dict(more))
+        return array if units is None else array.assign_attrs(units=units)
+
     mass = "pmf" if discrete else "density"
     variables = [
-        by_draw(mean * step, draws, "dwell_mean", **coords),
-        by_draw(variance * step**2, draws, "dwell_variance", **coords),
-        by_draw(law.quantile(levels) * step, draws, "dwell_quantile", **coords, **{LEVEL: levels}),
-        by_draw(survival * hazard, draws, f"dwell_{mass}", **along),
-        by_draw(survival, draws, "dwell_survival", **along),
-        by_draw(hazard, draws, "dwell_hazard", **along),
-        by_draw(covering * step, draws, "length_biased_mean", **coords),
-        by_draw(survival * hazard * grid / mean[..., None], draws, f"length_biased_{mass}", **along),
+        labelled("dwell_mean", mean * step, unit.name),
+        labelled("dwell_variance", law.variance * step**2, f"{unit.name}, squared"),
+        labelled("dwell_quantile", law.quantile * step, unit.name, {LEVEL: levels}),
+        labelled(f"dwell_{mass}", survival * hazard, None, along),
+        labelled("dwell_survival", survival, None, along),
+        labelled("dwell_hazard", hazard, None, along),
+        labelled("length_biased_mean", covering * step, unit.name),
+        labelled(f"length_biased_{mass}", survival * hazard * grid / mean[..., None], None, along),
     ]
-    return _single(xr.Dataset({variable.name: variable for variable in variables}), at)  # type: ignore[no-any-return]
+    result = xr.Dataset({variable.name: variable for variable in variables})
+    result[DURATION].attrs["units"] = unit.name
+    return result.assign_attrs(scenarios.attrs, units=unit.name)
 
 
-def stationary(draws: Draws, at: Any) -> xr.DataArray:
-    held_constant, coords = held_at(draws, at)
-    return _single(by_draw(held_constant.stationary(), draws, "stationary", **coords, state=draws.bound.states), at)  # type: ignore[no-any-return]
+def _times_of(reader: Reader, path: Any) -> Floats:
+    """Without covariates, a path only says where to give the curve."""
+    frame = to_frame(path, ())
+    time = reader.time if not reader.regular or reader.among(reader.time, frame.columns) else None
+    return reader.clocks.elapsed(read_records(frame, (), None, time, regular=reader.regular, grid=reader.grid))
 
 
-def matrix(draws: Draws, at: Any) -> xr.DataArray:
-    held_constant, coords = held_at(draws, at)
-    states = draws.bound.states
-    return _single(
-        by_draw(held_constant.matrix, draws, held_constant.name, **coords, from_state=states, to_state=states), at
-    )  # type: ignore[no-any-return]
+def dwell_survival(draws: Draws, path: Any, at: Any, over: Any, by: Any) -> xr.DataArray:
+    """P(D >= d) at each row of a path of covariates, for an episode that begins at its first row."""
+    if not isinstance(bound := draws.bound, BoundParts):
+        raise TypeError("A path needs the formulas of an HMM, HSMM or CTHMM, and a model written in PyMC has none.")
+    scenarios = read_scenarios(draws, at, path if bound.dynamics.varies else None, over, by)
+    times = scenarios.changes if bound.dynamics.varies else _times_of(bound.reader, path)
+    durations = times.astype(np.int64) + 1 if bound.reader.regular else times
+    survival = long_run.dwell(draws, scenarios, durations.astype(float), curves_only=True).survival
+    result = scenarios.label(survival, draws, "dwell_survival", **{STATE: bound.states, DURATION: durations})
+    result[DURATION].attrs["units"] = Unit.of(bound).name
+    return result
+
+
+def stationary(draws: Draws, scenarios: Scenarios) -> xr.DataArray:
+    return scenarios.label(long_run.shares(draws, scenarios), draws, "stationary", **{STATE: draws.bound.states})
+
+
+def matrix(draws: Draws, scenarios: Scenarios) -> xr.DataArray:
+    """At time 0."""
+    values, states = long_run.held(draws, scenarios, lambda now: now.matrix), draws.bound.states
+    name = first_dynamics(draws, scenarios).name
+    return scenarios.label(values, draws, name, **{FROM_STATE: states, TO_STATE: states})

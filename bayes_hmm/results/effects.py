@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,26 +14,33 @@ import xarray as xr
 
 from bayes_hmm.arguments import checked, is_label
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE, Floats
-from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.constant import has_one_stationary_law
+from bayes_hmm.data.clocks import Clock
+from bayes_hmm.data.cycles import LongCycle, rounded
 from bayes_hmm.data.design import Design
-from bayes_hmm.data.frames import to_frame
-from bayes_hmm.data.records import read_records
-from bayes_hmm.display import Preformatted
-from bayes_hmm.errors import DataError
+from bayes_hmm.data.periods import periods_of
+from bayes_hmm.data.populations import read_population
+from bayes_hmm.display import Preformatted, note
 from bayes_hmm.parameters.labelled import as_dict, owned
+from bayes_hmm.parameters.predictors import Predictor
 from bayes_hmm.plots.effects import plot_effects
-from bayes_hmm.results.draws import Draws, check_size
-from bayes_hmm.results.dwell_times import AT, DURATION
-from bayes_hmm.results.states import by_draw
+from bayes_hmm.results import long_run
+from bayes_hmm.results.averaging import fitted_rows, thinned
+from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.dwell_times import first_dynamics
+from bayes_hmm.results.scenarios import AT, Scenarios, read_scenarios
 from bayes_hmm.results.summary import interval_levels, select, summarise
+from bayes_hmm.results.units import Unit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_GRID_POINTS = 41
+_GRID_POINTS, _POINTS_IN_CYCLE = 41, 49
+_MOST_WORK, _ROWS_AVERAGED = 10_000, (30, 1000)
+"""How many matrices a draw may take, which sets the number of rows to average over, within these bounds."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,13 +52,16 @@ class Effects(Preformatted):
     covariate : str
         The name of the covariate.
     draws : xarray.Dataset
-        Each quantity as (chain, draw, at, ...), where `at` holds the values of the covariate.
+        Each quantity as (chain, draw, at, ...), where `at` holds the values of the covariate. Its attributes say
+        what it holds fixed and what it is averaged over.
     held : dict
-        The values of the other covariates. A group that is not among them has no effect of its own.
+        The values that were stated for other covariates.
     ci_prob : float
         The probability within the intervals.
     categorical : bool
         Whether the values of the covariate are categories.
+    left_out : tuple of str
+        Why any quantity that depends on the covariate is not given.
     """
 
     covariate: str
@@ -58,22 +69,41 @@ class Effects(Preformatted):
     held: dict[str, Any]
     ci_prob: float
     categorical: bool
+    left_out: tuple[str, ...] = ()
+
+    def _notes(self, names: Sequence[Any]) -> list[str]:
+        """What these quantities hold fixed and are averaged over. Those that agree share a line."""
+        alike: dict[str, list[str]] = {}
+        for name in names:
+            alike.setdefault(note(self.draws[name].attrs), []).append(str(name))
+        return [f"{', '.join(own)}. {text}" if len(alike) > 1 else text for text, own in alike.items() if text]
+
+    @property
+    def _heading(self) -> list[str]:
+        unit = [f"dwell_mean is in {self.draws['dwell_mean'].units}."] if "dwell_mean" in self.draws else []
+        return [*self._notes(list(self.draws)), *unit, *self.left_out]
 
     @cached_property
     def _bands(self) -> xr.Dataset:
         """The median, and the ends of the equal-tailed interval, along a first dimension `quantile`."""
-        return self.draws.quantile(interval_levels(self.ci_prob), (CHAIN, DRAW), method="inverted_cdf", skipna=False)
+        levels = interval_levels(self.ci_prob)
+        return self.draws.quantile(levels, (CHAIN, DRAW), method="inverted_cdf", skipna=False, keep_attrs=True)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A data frame with the median and interval of each quantity, such as `transition[0, 1]`, at each value."""
+        """A data frame with the median and interval of each quantity, such as `transition[0, 1]`, at each value.
+
+        Its `attrs["note"]` says what is held fixed, and the unit of the dwell times.
+        """
         parts = [
             summarise(self.draws.isel({AT: i}, drop=True), self.ci_prob, sampled=False)
             for i in range(self.draws.sizes[AT])
         ]
         table = pd.concat(parts, keys=self.draws[AT].values, names=[self.covariate, "quantity"]).swaplevel()
         order = np.argsort(pd.factorize(table.index.get_level_values(0))[0], kind="stable")
-        return table.iloc[order].drop(columns=["mean", "sd"], errors="ignore")
+        table = table.iloc[order].drop(columns=["mean", "sd"], errors="ignore")
+        table.attrs["note"] = "\n".join(self._heading)
+        return table
 
     @checked()
     def plot(self, var_names: Sequence[str] | str | None = None, axes: Sequence[Axes] | None = None) -> Figure:
@@ -92,12 +122,13 @@ class Effects(Preformatted):
             The figure that was drawn on.
         """
         bands = self._bands if var_names is None else select(self._bands, var_names)
-        return plot_effects(bands, self.covariate, self.categorical, axes)
+        return plot_effects(bands, self.covariate, self.categorical, axes, self._notes(list(bands)))
 
     def __repr__(self) -> str:
         held = ", ".join(f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in self.held.items())
         table = self.table.to_string(float_format="{:.4g}".format, max_rows=40)
-        return f"Effects of {self.covariate}{f', with {held}' if held else ''}\n{table}"
+        heading = f"Effects of {self.covariate}{f', with {held}' if held else ''}"
+        return "\n".join([heading, *(fill(line, 110, subsequent_indent="  ") for line in self._heading), table])
 
 
 def _bound_parts(draws: Draws) -> BoundParts:
@@ -112,14 +143,15 @@ def _designs(bound: BoundParts) -> dict[str, Design]:
     return {p.name: p.design for part in parts for p in part.predictors.values() if p.design is not None}
 
 
-def _groups(bound: BoundParts) -> list[str]:
-    return [group for design in _designs(bound).values() for group in design.formula.groups]
-
-
-def _default_values(covariate: str, designs: list[Design], fitted: Observed | None) -> Any:
+def _default_values(bound: BoundParts, covariate: str, designs: list[Design], fitted: Observed | None) -> Any:
     """Every level, a whole cycle, or the range of the fitted data."""
     if covariate in designs[0].levels:
         return designs[0].levels[covariate]
+    periods, clock = periods_of(covariate, [d.formula for d in designs]), bound.reader.clocks.running.get(covariate)
+    if clock is not None and clock.period and clock.cycle and None not in periods:
+        steps = np.linspace(0, clock.cycle, _POINTS_IN_CYCLE)
+        steps = np.unique(np.floor(steps + 1e-6)) if bound.reader.regular and clock.cycle > 3 else steps
+        return rounded(clock, steps * abs(clock.rate))
     if periods := [s.period for d in designs for s in d.formula.splines if s.column == covariate and s.period]:
         return np.linspace(0, periods[0], _GRID_POINTS)
     if fitted is None:
@@ -128,17 +160,98 @@ def _default_values(covariate: str, designs: list[Design], fitted: Observed | No
     return seen if len(seen) <= 2 else np.linspace(seen[0], seen[-1], _GRID_POINTS)
 
 
-def _held(covariate: str, at: Mapping[str, Any], designs: list[Design], fitted: Observed | None) -> dict[str, Any]:
-    """The stated values, and for the rest a number's mean or the most common category."""
-    average = {n: v for d in designs[::-1] for n, v in d.average.items() if n not in (covariate, *d.formula.groups)}
-    if fitted is None and (lacking := [name for name in average if name not in at]):
-        raise ValueError(f"These parameters were not fitted to data, so state the values of {lacking} with at=.")
-    return average | dict(at)
+@dataclass(frozen=True)
+class _Question:
+    """The covariate takes each value of the `grid`, some others are `stated`, and the rest are averaged over."""
+
+    draws: Draws
+    fitted: Observed | None
+    grid: pd.Index
+    stated: Mapping[str, Any]
+    over: Any
+    by: Any
+
+    def scenarios(self, columns: Sequence[str], *, first_rows: bool = False, spans_time: bool = False) -> Scenarios:
+        """For a quantity that depends on these columns. If it spans time, it goes round a cycle that is left open."""
+        bound = _bound_parts(self.draws)
+        clocks = bound.dynamics.clocks if spans_time else {}
+        rising = [name for name, clock in clocks.items() if not clock.period]
+        at = {name: [value] * len(self.grid) for name, value in self.stated.items() if name in columns}
+        at[str(self.grid.name)] = list(self.grid)
+        rest = [name for name in columns if name not in at and (name not in clocks or rising)]
+        population = None
+        if self.over is not None:
+            population = read_population(bound.reader, self.over, self.by, rest, ())
+        elif self.fitted is not None and (rest or self.by is not None):
+            population = fitted_rows(bound.reader, self.fitted, rest, self.by, rest if first_rows else rising)
+        elif self.by is not None:
+            raise ValueError("These parameters were not fitted to data, so by needs a frame: give it as over=.")
+        if population is not None:
+            population = thinned(population, int(np.clip(_MOST_WORK / self._work(clocks), *_ROWS_AVERAGED)))
+        any_phase = spans_time and not rising
+        return read_scenarios(
+            self.draws, at, over=population, columns=columns, spans_time=spans_time, any_phase=any_phase
+        )
+
+    def _work(self, clocks: Mapping[str, Clock]) -> float:
+        """About how many matrices one row needs, for one draw. The values of a periodic clock share their cycle."""
+        regular = _bound_parts(self.draws).reader.regular
+        steps = max((clock.cycle if regular and clock.cycle else 100 for clock in clocks.values()), default=1)
+        return steps if all(c.period for c in clocks.values()) and self.grid.name in clocks else steps * len(self.grid)
+
+    def labelled(self, scenarios: Scenarios, values: Floats, name: str, dims: Sequence[str]) -> xr.DataArray:
+        coords = {dim: list(_bound_parts(self.draws).coords[dim]) for dim in dims}
+        scenarios = replace(scenarios, dims={**scenarios.dims, AT: self.grid.rename(None)}, stated={})
+        return scenarios.label(values, self.draws, name, **coords)
+
+    def parameter(self, predictor: Predictor, at: Callable[[Values, pd.DataFrame], Floats]) -> xr.DataArray:
+        """Directions are averaged round the circle."""
+        assert predictor.design is not None
+        bound = _bound_parts(self.draws)
+        scenarios = self.scenarios(predictor.design.formula.columns, first_rows=predictor.name == "initial")
+
+        def mean(of: Callable[[Floats], Floats]) -> Floats:
+            return long_run.averaged(
+                self.draws,
+                scenarios,
+                predictor.base.slots.size,
+                lambda values: of(np.moveaxis(at(bound.complete(values), scenarios.rows), -1, 2)),
+            )
+
+        values = mean(np.asarray)
+        if predictor.base.prior.family == "VonMises":
+            values += np.angle((mean(np.cos) + 1j * mean(np.sin)) * np.exp(-1j * values))
+        return self.labelled(scenarios, values, predictor.name, predictor.base.dims)
+
+    def dynamics(self, unit: Unit) -> tuple[list[xr.DataArray], list[str]]:
+        """The matrix, the mean dwell times and the long-run shares; and why any of them is left out."""
+        dynamics = _bound_parts(self.draws).dynamics
+        now = self.scenarios(dynamics.covariates)
+        matrix = long_run.held(self.draws, now, lambda held: held.matrix)
+        found = [self.labelled(now, matrix, first_dynamics(self.draws, now).name, (FROM_STATE, TO_STATE))]
+        both = "Mean dwell times and long-run shares are left out."
+        for name in dynamics.rising:
+            return found, [
+                f"{both} They would freeze {name!r}, which advances with time in the data. Give the model "
+                f"clocks=[{name!r}] to let it advance, or clocks={{{name!r}: 0}} to hold it on purpose."
+            ]
+        onward = self.scenarios(dynamics.covariates, spans_time=True)
+        try:
+            means = unit.length * long_run.mean_dwell(self.draws, onward)
+            found.append(self.labelled(onward, means, "dwell_mean", (STATE,)).assign_attrs(units=unit.name))
+            if not has_one_stationary_law(dynamics.pattern):
+                return found, []
+            for name in long_run.ever_rising(onward):
+                return found, [f"Long-run shares are left out, because the clock {name!r} never comes round."]
+            return [*found, self.labelled(onward, long_run.shares(self.draws, onward), "stationary", (STATE,))], []
+        except LongCycle as error:
+            return found, [f"{both if len(found) == 1 else 'Long-run shares are left out.'} {error}"]
 
 
 def effects(
-    draws: Draws, fitted: Observed | None, covariate: str, values: Any, at: Mapping[str, Any] | None, ci_prob: float
-) -> Effects:
+    draws: Draws, fitted: Observed | None, covariate: str, values: Any, at: Mapping[str, Any] | None, over: Any,
+    by: Any, unit: Unit, ci_prob: float,
+) -> Effects:  # fmt: skip
     bound, at = _bound_parts(draws), dict({} if at is None else as_dict("at", at))
     designs = _designs(bound)
     columns = list(dict.fromkeys(name for design in designs.values() for name in design.formula.columns))
@@ -148,43 +261,20 @@ def effects(
     if covariate in at or not all(map(is_label, at.values())):
         raise ValueError("at holds one value for each of the other covariates.")
     moved = {name: design for name, design in designs.items() if covariate in design.formula.columns}
-    moves = {name: designs[name] for name in bound.dynamics.predictors if name in designs and name != "initial"}
-    moves = moves if moves.keys() & moved.keys() else {}
-    held = _held(covariate, at, list((moves | moved).values()), fitted)
-    grid = pd.Index(
-        _default_values(covariate, list(moved.values()), fitted) if values is None else np.ravel(owned(values))
-    )
-    table = pd.DataFrame({covariate: grid, **held})
-    parameters = bound.complete(draws.values)
-    entries = sum(p.slots.size for p in bound.parameters if p.label in moved) + len(bound.states) ** 2
-    check_size(8 * len(draws) * len(grid) * entries, "The effects")
+    if values is None:
+        values = _default_values(bound, covariate, list(moved.values()), fitted)
+    question = _Question(draws, fitted, pd.Index(np.ravel(owned(values)), name=covariate), at, over, by)
 
-    variables = _dynamics_along(draws, table) if moves else {}
+    arrays, left_out = question.dynamics(unit) if covariate in bound.dynamics.covariates else ([], [])
     if "initial" in moved:
-        variables["initial"] = (STATE,), bound.dynamics.predictors["initial"].at(parameters, table)
+        first = bound.dynamics.predictors["initial"]
+        arrays.append(question.parameter(first, first.at))
     for stream in bound.streams:
         for key, predictor in stream.predictors.items():
             if predictor.name in moved:
-                variables[predictor.name] = predictor.base.dims, stream.at(key, parameters, table)
-    arrays = {
-        name: by_draw(np.moveaxis(array, -1, 2), draws, name, **{AT: grid}, **{d: list(bound.coords[d]) for d in dims})
-        for name, (dims, array) in variables.items()
-    }
-    return Effects(covariate, xr.Dataset(arrays), held, ci_prob, covariate in next(iter(moved.values())).levels)
-
-
-def _dynamics_along(draws: Draws, table: pd.DataFrame) -> dict[str, tuple[tuple[str, ...], Floats]]:
-    """The dynamics if each row of `table` held for ever. One row at a time, since hazards by age are large."""
-    bound, rows = _bound_parts(draws), []
-    settles = has_one_stationary_law(bound.dynamics.pattern)
-    for row in range(len(table)):
-        held_constant = bound.held_constant(draws.values, table.iloc[[row]])
-        rows.append(
-            {held_constant.name: held_constant.matrix, "dwell_mean": held_constant.dwell.mean}
-            | ({"stationary": held_constant.stationary()} if settles else {})
-        )
-    dims = {name: (FROM_STATE, TO_STATE) if name == held_constant.name else (STATE,) for name in rows[0]}
-    return {name: (dims[name], np.stack([row[name][:, :, 0] for row in rows], axis=-1)) for name in dims}
+                arrays.append(question.parameter(predictor, partial(stream.at, key)))
+    categorical = covariate in next(iter(moved.values())).levels
+    return Effects(covariate, xr.Dataset({a.name: a for a in arrays}), at, ci_prob, categorical, tuple(left_out))
 
 
 def ratios(draws: Draws, name: str, ci_prob: float) -> pd.DataFrame:
@@ -201,23 +291,3 @@ def ratios(draws: Draws, name: str, ci_prob: float) -> pd.DataFrame:
     labels = [pd.Index(bound.coords[slopes.dims[-1]])[term], bound.states[origin], bound.states[target]]
     table = summarise(values, ci_prob, sampled=False).drop(columns=["mean", "sd"], errors="ignore")
     return table.set_axis(pd.MultiIndex.from_arrays(labels, names=["term", FROM_STATE, TO_STATE]))
-
-
-def dwell_survival(draws: Draws, path: Any) -> xr.DataArray:
-    """P(D >= d) at each row of a path of covariates, for an episode that begins at its first row."""
-    bound = _bound_parts(draws)
-    reader, dynamics = bound.reader, bound.dynamics
-    frame = to_frame(path, reader.covariates)
-    if lacking := [name for name in dynamics.covariates if name not in (*frame.columns, *_groups(bound))]:
-        raise DataError(f"path needs a column {lacking[0]!r}, on which the dynamics depend.")
-    timed = not reader.regular or reader.among(reader.time, frame.columns)
-    records = read_records(frame, (), None, reader.time if timed else None, regular=reader.regular, grid=reader.grid)
-    if records.n_rows > len(frame):
-        raise DataError("The path skips a step. It needs the covariates of every step.")
-    frame = records.frame.iloc[records.frame_rows]
-    check_size(8 * len(draws) * len(frame) * len(bound.states), "The survival curves")
-    durations, stays = dynamics.durations(records), np.ones((*draws.shape, len(bound.states), len(frame)))
-    for row in range(len(frame) - 1):
-        held = bound.held_constant(draws.values, frame.iloc[[row]])
-        stays[..., row + 1] = held.dwell.lasting(*durations[row : row + 2].astype(float))[:, :, 0]
-    return by_draw(stays.cumprod(axis=-1), draws, "dwell_survival", state=bound.states, **{DURATION: durations})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +13,9 @@ from scipy.ndimage import gaussian_filter1d
 
 from bayes_hmm.arguments import LABELS, brief, one_of
 from bayes_hmm.arrays import SEQUENCE, STATE, Floats, Seed
-from bayes_hmm.binding.base import BoundModel, Observed
-from bayes_hmm.data.records import Records
+from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.weights import row_weights
+from bayes_hmm.display import note
 from bayes_hmm.parameters.labelled import places
 from bayes_hmm.plots.laws import plot_dwell, plot_emissions, plot_matrix
 from bayes_hmm.plots.overview import Panel, arrange
@@ -23,29 +24,33 @@ from bayes_hmm.results import dwell_times as dwell
 from bayes_hmm.results.columns import VALUE, Column, columns_of
 from bayes_hmm.results.draws import Draw, Draws
 from bayes_hmm.results.episodes import row_places
+from bayes_hmm.results.scenarios import Scenarios, read_scenarios
+from bayes_hmm.results.units import Unit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PANELS = ("data", "probabilities", "emissions", "dwell", "matrix")
-_USED_BY = {"columns": ("data", "emissions"), "sequences": ("data", "probabilities"), "at": ("dwell", "matrix")}
+_USED_BY = {"columns": ("data", "emissions"), "sequences": ("data", "probabilities")}
+_USED_BY |= dict.fromkeys(("at", "path", "over"), ("dwell", "matrix"))
 _MOST_COLUMNS, _MOST_SEQUENCES, _MOST_DRAWS = 4, 20, 400
 _SMOOTHED_ROWS, _SIMULATED_ROWS = 20_000_000, 1_000_000
 _SPLIT = 5
-_UNITS = ("years", "months", "days", "hours", "minutes", "seconds")
 _MATRICES = {"transition": "Transition probabilities", "generator": "Transition rates", "jump": "Next state"}
 
 
 def overview(
-    draws: Draws, observed: Observed, panels: Any, columns: Any, sequences: Any, at: Any, seed: Seed
-) -> Figure:
+    draws: Draws, observed: Observed, panels: Any, columns: Any, sequences: Any, at: Any, seed: Seed,
+    path: Any = None, over: Any = None,
+) -> Figure:  # fmt: skip
+    stated = {"at": at, "path": path, "over": over}
     wanted = PANELS if panels is None else _listed(panels)
     if not wanted or not all(map(one_of(*PANELS).holds, wanted)):
         raise ValueError(f"panels must be among {PANELS}, not {brief(panels)}.")
-    for name, value in {"columns": columns, "sequences": sequences, "at": at}.items():
+    for name, value in {"columns": columns, "sequences": sequences, **stated}.items():
         if value is not None and not set(_USED_BY[name]) & set(wanted):
             raise ValueError(f"{name} acts only on the panels {_USED_BY[name]}. Add one to panels, or leave it out.")
-        if value is not None and name != "at":
+        if value is not None and name not in stated:
             LABELS.check(name, value)
     found, notes = [], []
     emitted = columns_of(draws.bound, observed)
@@ -76,21 +81,11 @@ def overview(
         found += [
             Panel(partial(plot_emissions, *pair), "Emissions") for pair in emissions(draws, observed, emitted, seed)
         ]
-    if "dwell" in wanted or "matrix" in wanted:
-        few = draws.thin(_MOST_DRAWS)
-        try:
-            matrix = dwell.matrix(few, at)
-        except ValueError as unstated_covariates:
-            if panels is not None or at is not None:
-                raise
-            notes.append(f"Dwell times and transitions are left out. {unstated_covariates}")
-        else:
-            found += _dynamics(few, matrix, observed.records, at, wanted)
+    of_dynamics, left_out = _dynamics(draws.thin(_MOST_DRAWS), stated, wanted, panels is not None)
+    found += of_dynamics
     if not found:
         raise ValueError("The model emits no values to draw. Ask for other panels.")
-    if at is not None:
-        notes.append(f"Dynamics at {', '.join(f'{name} = {value}' for name, value in dict(at).items())}.")
-    return arrange(found, draws.bound.states.tolist(), "\n".join(notes))
+    return arrange(found, draws.bound.states.tolist(), [*notes, *left_out])
 
 
 def _listed(value: Any) -> list[Any]:
@@ -131,7 +126,7 @@ def emissions(
     bound, n_states = draws.bound, len(draws.bound.states)
     records_needed = int(np.clip(_SIMULATED_ROWS // observed.records.n_rows, 1, 4000))
     draws = draws.thin(min(records_needed, _MOST_DRAWS))
-    splits = [_SPLIT if column.smooth else 1 for column in columns]
+    splits, weights = [_SPLIT if column.smooth else 1 for column in columns], row_weights(observed)
 
     def count(draw: Draw) -> list[Floats]:
         counts = [
@@ -142,14 +137,14 @@ def emissions(
             values = bound.emit(draw.values, observed, path, None, draw.rng)
             for total, column, split in zip(counts, columns, splits, strict=True):
                 seen = ~np.isnan(y := column.of(values))
-                total += np.bincount(column.bins(y[seen], split) * n_states + path[seen], minlength=len(total))
+                total += np.bincount(column.bins(y[seen], split) * n_states + path[seen], weights[seen], len(total))
         return counts
 
     pairs = []
     by_column = zip(*draws.map(count, observed, "Simulating emissions", seed), strict=True)
     for column, split, counts in zip(columns, splits, by_column, strict=True):
         parts, y = np.sum(counts, axis=0).reshape(-1, n_states), column.of(observed.values)
-        parts, shares = parts[:-1] / parts.sum(), column.shares(y[~np.isnan(y)])
+        parts, shares = parts[:-1] / parts.sum(), column.shares(y[~np.isnan(y)], weights[~np.isnan(y)])
         edges, width = column.edges, column.edges[1] - column.edges[0]
         centres: Any = edges[:-1] + width / 2
         fine: Any = edges[0] + (np.arange(len(parts)) + 0.5) * width / split
@@ -164,30 +159,45 @@ def emissions(
     return pairs
 
 
-def _unit(bound: BoundModel, records: Records) -> tuple[float, str]:
-    """The model's step, or unit of time, as so many of a unit that reads well."""
-    if records.times is None:
-        return 1.0, "steps"
-    if records.times.dtype.kind not in "mM":
-        return records.grid.size if records.grid else 1.0, str(records.times.name)
-    unit = next((unit for unit in _UNITS if bound.unit_length(unit) > 0.999), _UNITS[-1])
-    return bound.unit_length(unit), unit
+def _one(draws: Draws, stated: Mapping[str, Any], **options: bool) -> Scenarios:
+    scenarios = read_scenarios(draws, **stated, **options)  # type: ignore[arg-type]
+    if scenarios.dims:
+        raise ValueError("at must be a dict with one value for each covariate, and path a single frame.")
+    return scenarios
 
 
-def _dynamics(draws: Draws, matrix: xr.DataArray, records: Records, at: Any, wanted: Sequence[str]) -> list[Panel]:
-    if dwell.AT in matrix.dims:
-        raise ValueError("at must be a dict with one value for each covariate.")
-    panels = []
-    if "dwell" in wanted:
-        step, unit = _unit(draws.bound, records)
-        laws = dwell.dwell_times(draws, at, step, 0.98, step)
-        ends = np.median(laws["dwell_quantile"], axis=(0, 1)).ravel() / step
-        ends = np.minimum(ends[np.isfinite(ends)], 2.0**50)
-        grid = np.multiply.outer(ends if len(ends) else 10.0, np.geomspace(0.005, 1.1, 80))
-        grid = np.unique(np.append(np.ceil(grid), 1) if "dwell_pmf" in laws else grid)
-        curve = dwell.dwell_times(draws, at, grid[:: 1 + len(grid) // 400] * step, 0.5, step)["dwell_survival"]
-        curve = curve.assign_coords({dwell.DURATION: curve[dwell.DURATION].assign_attrs(units=unit)})
-        panels.append(Panel(partial(plot_dwell, curve), "Dwell times" + (", with 89% bands" if len(draws) > 1 else "")))
-    if "matrix" in wanted:
-        panels.append(Panel(partial(plot_matrix, matrix), _MATRICES[str(matrix.name)]))
-    return panels
+def _dwell_panel(draws: Draws, stated: Mapping[str, Any]) -> Panel:
+    scenarios = _one(draws, stated, any_phase=True)
+    ends = dwell.typical_quantile(draws, scenarios, 0.98)
+    grid = np.multiply.outer(ends if len(ends) else 10.0, np.geomspace(0.005, 1.1, 80))
+    grid = np.unique(np.append(np.ceil(grid), 1) if dwell.first_dynamics(draws, scenarios).dwell.is_discrete else grid)
+    curve = dwell.dwell_times(draws, scenarios, grid[:: 1 + len(grid) // 400], 0.5, Unit.of(draws.bound))
+    title = "Dwell times" + (", with 89% bands" if len(draws) > 1 else "")
+    return Panel(partial(plot_dwell, _noted(curve["dwell_survival"])), title, note=note(scenarios.attrs))
+
+
+def _matrix_panel(draws: Draws, stated: Mapping[str, Any]) -> Panel:
+    matrix = dwell.matrix(draws, scenarios := _one(draws, stated, spans_time=False))
+    return Panel(partial(plot_matrix, _noted(matrix)), _MATRICES[str(matrix.name)], note=note(scenarios.attrs))
+
+
+def _noted(array: xr.DataArray) -> xr.DataArray:
+    """Without the attributes that the figure's own notes give."""
+    return array.drop_attrs(deep=False)
+
+
+def _dynamics(
+    draws: Draws, stated: Mapping[str, Any], wanted: Sequence[str], chosen: bool
+) -> tuple[list[Panel], list[str]]:
+    """The panels that the covariates allow, and why any other is left out. What was asked for by name is refused."""
+    makers = {"dwell": ("Dwell times", _dwell_panel), "matrix": ("Transitions", _matrix_panel)}
+    panels, refusals = [], {}
+    for title, make in (maker for name, maker in makers.items() if name in wanted):
+        try:
+            panels.append(make(draws, stated))
+        except ValueError as refusal:
+            refusals[title] = refusal
+    if refusals and (chosen or (not panels and any(value is not None for value in stated.values()))):
+        raise next(iter(refusals.values()))
+    left_out = " and ".join(refusals).capitalize()
+    return panels, [f"{left_out} are left out. {next(iter(refusals.values()))}"] if refusals else []

@@ -121,7 +121,7 @@ def test_effects_hold_the_other_covariates_where_they_are_told():
     assert set(fit.effects("x", [0, 1], {"kind": "a"}).draws) == {"sign_p"}
     plt.close(effects.plot())
     for arguments, message in [
-        (("kind",), "state the values"),
+        (("kind",), "state their values"),
         (("age",), "none of"),
         (("x", None, {"kind": "a"}), "give"),
     ]:

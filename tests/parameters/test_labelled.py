@@ -171,7 +171,7 @@ IDLE = {
     ).describe(),
     "The numbers of a Normal": lambda: plain(priors={"y_mu": bh.Prior("Normal", {"mean": 3})}),
     "no parameter 'rate'": lambda: bh.dwell.Custom(pm.Poisson, mu=2, rate=3),
-    "path needs a column 'x'": lambda: fixed("covariates").dwell_survival({"z": [1, 2]}),
+    "path: It has none of the covariates": lambda: fixed("covariates").dwell_survival({"z": [1, 2]}),
     "which has no order": lambda: bh.HMM({"a", "b"}, EMISSIONS),
     "transition has its labels in another order": lambda: bh.likelihood.hmm_loglik(
         pd.Series([1.0, 0], STATES[::-1]), pd.DataFrame(MATRIX, STATES, STATES), np.zeros((3, 2))

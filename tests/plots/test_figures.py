@@ -40,13 +40,14 @@ def test_the_overview_shows_the_models_own_numbers_in_each_states_colour():
     points = series.collections[0]
     np.testing.assert_allclose(points.get_offsets(), np.column_stack([dates.date2num(frame["when"]), frame["y"]]))
     np.testing.assert_allclose(points.get_facecolors(), COLOURS[smoothed.argmax(axis=1)])
-    assert (series.get_ylabel(), probabilities.get_xlabel(), dwell.get_xlabel()) == ("y", "when", "dwell time (hours)")
+    assert (series.get_ylabel(), probabilities.get_xlabel()) == ("y", "when")
+    assert dwell.get_xlabel() == "dwell time (steps of 2 hours)"
     for k, stay in enumerate([0.9, 0.8]):
         x, density = emissions.lines[k].get_data()
         exact = smoothed[:, k].mean() * stats.norm(VALUES["y_mu"][k], VALUES["y_sigma"][k]).pdf(x)
         np.testing.assert_allclose(density, exact, atol=0.005)
-        hours, survival = dwell.lines[k].get_data()
-        np.testing.assert_allclose(survival, stay ** (hours / 2 - 1))
+        steps, survival = dwell.lines[k].get_data()
+        np.testing.assert_allclose(survival, stay ** (steps - 1))
         assert emissions.lines[k].get_color() == dwell.lines[k].get_color() == state_colours(2)[k]
     assert [text.get_text() for text in matrix.texts] == ["0.90", "0.10", "0.20", "0.80"]
 
@@ -89,12 +90,12 @@ def test_many_sequences_are_cut_short_with_a_note_and_can_be_chosen():
 
 
 def test_covariates_are_held_where_stated_or_their_panels_left_out():
-    frame = fixed().simulate(100, random_seed=0).assign(dose=np.linspace(0, 1, 100))
+    frame = fixed().simulate(100, random_seed=0).assign(dose=np.random.default_rng(0).random(100))
     model = bh.HMM(2, {"y": bh.Normal()}, transitions="~ dose")
     fit = model.fix(frame, **VALUES, transition_coef=np.array([[0, 1.0], [1.0, 0]])[..., None])
     left_out, held = fit.plot(frame), fit.plot(frame, at={"dose": 0})
     assert (len(left_out.axes), len(held.axes)) == (3, 5)
-    assert "at=" in left_out.get_supxlabel() and "dose = 0" in held.get_supxlabel()
+    assert "at=" in left_out.get_supxlabel() and "dose at 0" in held.get_supxlabel()
     assert held.axes[-1].texts[0].get_text() == "0.90"
     with pytest.raises(ValueError, match="at="):
         fit.plot(frame, panels="matrix")

@@ -154,17 +154,18 @@ def weights_at(logit_hazard: F3, jump: F3, ages: I1, recurrent: I1, entries: I1,
 
 
 @routine
-def shares_and_flows(logit_hazard: F3, jump: F3, ages: I1, recurrent: I1, entries: I1, steps: int) -> tuple[Out2, Out2]:
-    """Each state's weight, and its flow of entries, at every step of cycles of one length."""
+def shares_and_flows(logit_hazard: F3, jump: F3, ages: I1, recurrent: I1, entries: I1, steps: int) -> Out3:
+    """Each state's weight, its flow of entries, and the weight from its last age on, as (3, step of the cycles, K)."""
     _, n_states, n_ages = logit_hazard.shape
-    shares, flows = np.zeros((len(entries), n_states)), np.empty((len(entries), n_states))
+    found = np.zeros((3, len(entries), n_states))
     for first in range(0, len(entries), steps):
         end, stay, lost, jumps = _tables(logit_hazard, jump, ages, entries[first : first + steps])
         chances, spans = exits(end, stay, lost)
         by_age, flow = _occupy(stay, lost, chances, spans, jumps, recurrent)
         for k in range(n_states):
             for p in range(flow.shape[1]):
-                flows[first + p, k] = flow[k, p]
+                found[1, first + p, k] = flow[k, p]
                 for d in range(n_ages):
-                    shares[first + p, k] += by_age[k, d, p]
-    return shares, flows
+                    found[0, first + p, k] += by_age[k, d, p]
+                    found[2, first + p, k] += by_age[k, d, p] * (d >= ages[k] - 1)
+    return found

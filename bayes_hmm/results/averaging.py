@@ -1,0 +1,59 @@
+"""The rows of covariates that effects are averaged over: those that were fitted, or some that stand for them."""
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayes_hmm.arguments import is_list
+from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.weights import sequence_weights
+from bayes_hmm.data.populations import Population, read_population
+from bayes_hmm.data.reader import Reader
+
+_WEIGHT = "the weight of this row"
+
+
+def fitted_rows(
+    reader: Reader, fitted: Observed, columns: Sequence[Hashable], by: Any, at_first: Collection[Hashable]
+) -> Population:
+    """Each sequence counts by its weight, which its rows share. The columns `at_first` keep their first value."""
+    records, table = fitted.records, {}
+    grouping = [] if by is None else list(by) if is_list(by) and not isinstance(by, tuple) else [by]
+    for name in (name for name in grouping if not reader.has(name, records)):
+        raise ValueError(f"by names {name!r}, which the fitted data do not have. Give a frame that has it as over=.")
+    real = np.flatnonzero(records.frame_rows >= 0)
+    for name in [*columns, *grouping]:
+        rows = records.starts[records.sequence_of_row[real]] if name in at_first else real
+        own = name in records.filled
+        table[name] = records.filled[name][rows] if own else records.column(name).array[records.frame_rows[rows]]
+    frame = pd.DataFrame(table, records.sequence_of_row[real]).dropna()
+    if frame.empty:
+        raise ValueError(f"No fitted row has all of {list(table)}. State them with at=, or give a frame as over=.")
+    owner = frame.index.to_numpy()
+    frame[_WEIGHT] = sequence_weights(fitted)[owner] / np.bincount(owner)[owner]
+    by_row = replace(reader, sequence=None, weights=_WEIGHT)
+    population = read_population(by_row, frame.reset_index(drop=True), by, columns, ())
+    described = f"the fitted values of {_listed(columns)}" if columns else "the fitted data"
+    return replace(population, description=described + (f", by {_listed(grouping)}" if grouping else ""))
+
+
+def _listed(names: Sequence[Hashable]) -> str:
+    return " and ".join(filter(None, [", ".join(map(str, names[:-1])), str(names[-1])]))
+
+
+def thinned(population: Population, most: int) -> Population:
+    """At most so many rows of each group. They lie evenly by weight among the sorted rows, so nothing is random."""
+    counts = np.bincount(population.group)
+    if counts.max() <= most:
+        return population
+    ranks = [pd.factorize(column, sort=True)[0] for _, column in population.rows.items()]
+    order = np.lexsort([*sorted(ranks, key=lambda rank: -rank.max()), population.group])
+    marks = np.add.outer(np.flatnonzero(counts > most), (np.arange(most) + 0.5) / most).ravel()
+    hits = np.bincount(order[np.searchsorted(population.weights[order].cumsum(), marks)], minlength=len(order))
+    weights = np.where(counts[population.group] > most, hits / most, population.weights)
+    kept = np.flatnonzero(weights)
+    described = f"{population.description} ({len(kept):,} evenly spread rows stand for {len(order):,} distinct ones)"
+    return Population(population.rows.iloc[kept], population.group[kept], weights[kept], population.labels, described)

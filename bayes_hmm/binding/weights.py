@@ -43,7 +43,7 @@ def as_copies(bound: BoundModel, observed: Observed, name: str, *, new_ids: bool
     if obstacle:
         raise DataError(
             f"{name} makes a copy of a sequence for each unit of its weight, but {obstacle}. To count each sequence "
-            f"once, use data without the column {reader.weights!r}."
+            f"once, pass data without the column {reader.weights!r}, or use a model without weights."
         )
     records, rows = copied(observed.records, np.rint(weights).astype(np.int64))
     columns: dict[Any, Any] = {reader.weights: 1.0}

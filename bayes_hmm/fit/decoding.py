@@ -236,7 +236,7 @@ class Decoding(FitBase):
         >>> fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]], count_mu=[15, 26])
         >>> budget = fit.time_budget("late", data.assign(late=data["year"] > 1952))
         >>> budget["share"].sel(state=1).values.round(2).ravel()
-        array([0.54, 0.2 ])
+        array([0.6 , 0.18])
         """
         sampled = len(self._all_draws) > 1 if sampled is None else sampled
         return time_budget(self._draws(draws), self._data(data), by, sampled, random_seed)

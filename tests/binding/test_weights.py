@@ -180,6 +180,10 @@ def test_refits_are_made_to_the_copies():
     )
     found = bh.studies.calibrate(model("HMM", weights="w"), panel(), 2, fit_options=QUICK, progressbar=False)
     assert len(found.ranks) == 2 and not found.errors
+    study = bh.studies.label_switching(
+        pair("HMM")[0], [panel(), 30], 1, methods=["stephens"], fit_options=QUICK, progressbar=False
+    )
+    assert not study.errors
 
 
 def test_the_diagnosis_counts_the_weights():

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import bayes_hmm as bh
 from bayes_hmm.inference.labelled_draws import posterior_dataset
-from tests.support.panels import KINDS, as_posterior, model, panel
+from tests.support.panels import KINDS, as_posterior, fixed, model, panel
 
 FORMULAS = {"emissions": {"y": bh.Normal(mu="~ poly(x, 2) + kind", ar=1)}, "transitions": "~ x"}
 
@@ -85,6 +85,13 @@ def test_convergence_is_that_of_the_worst_imputation():
     assert_allclose(table["ess_bulk"], own["ess_bulk"].min()[table.index])
     assert repr(pooled("HMM")).startswith("Pooled from 3 imputations")
     assert "In imputation 0 (and likewise in 1, 2): The effective" in " ".join(repr(pooled("HMM").diagnose()).split())
+
+
+def test_imputations_whose_states_mean_other_things_are_a_problem():
+    data = panel()
+    first, second = (as_posterior(fixed("HMM", frame)) for frame in (data, data.assign(y=np.roll(data["y"], 9))))
+    assert "imputations_differ" in bh.pool([first, second]).diagnose().kinds
+    assert "imputations_differ" not in bh.pool([first, first.permute([1, 0])]).diagnose().kinds
 
 
 def test_imputations_get_equal_shares():

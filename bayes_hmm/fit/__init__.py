@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_hmm.arguments import checked
 from bayes_hmm.arrays import CHAIN, DRAW, OBS, Seed
 from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.display import Preformatted
@@ -24,8 +25,10 @@ from bayes_hmm.fit.refitting import Refitting
 from bayes_hmm.fit.scoring import Scoring
 from bayes_hmm.parameters.predictors import identifier
 from bayes_hmm.results.overview import overview
+from bayes_hmm.results.scenarios import RULES
 from bayes_hmm.results.scores import pointwise
 from bayes_hmm.results.summary import select, summarise
+from bayes_hmm.results.units import own_unit
 from bayes_hmm.saving.writing import Contents, save
 
 if TYPE_CHECKING:
@@ -72,14 +75,18 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
 
         Notes
         -----
-        A dwell time has no `mean` or `sd` here, because its posterior may have neither. With several modes, `r_hat` and
-        the effective sample sizes are those of the worst mode's run.
+        A dwell time has no `mean` or `sd` here, because its posterior may have neither. It is in steps, or in the
+        unit of a `CTHMM`, and the table's `attrs["dwell_unit"]` names that. With several modes, `r_hat` and the
+        effective sample sizes are those of the worst mode's run.
         """
         names = [name for name in self.posterior if not str(name).endswith("_z")] if var_names is None else var_names
-        return summarise(
+        table = summarise(
             select(self.posterior, names), ci_prob, sampled=self.method == "posterior", groups=self._groups
         )
+        table.attrs["dwell_unit"] = own_unit(self._bound)
+        return table
 
+    @checked(path=RULES["path"], over=RULES["over"])
     def plot(
         self,
         data: Any = None,
@@ -88,6 +95,8 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         columns: Any = None,
         sequences: Any = None,
         at: Any = None,
+        path: Any = None,
+        over: Any = None,
         draws: int | None = None,
         random_seed: Seed = 0,
     ) -> "Figure":
@@ -98,14 +107,18 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         data : data frame, optional
             By default, the data that were fitted.
         panels : str or list of str, optional
-            Any of "data", "probabilities", "emissions", "dwell" and "matrix". By default all, but the last two need
-            `at` if the dynamics have covariates.
+            Any of "data", "probabilities", "emissions", "dwell" and "matrix". By default all that the covariates
+            allow: "matrix" needs all of them stated, and "dwell" all but the clock of a cycle.
         columns : list of column names, optional
             Which observed columns to show. By default, the first 4.
         sequences : list of labels, optional
             Which sequences to show along the time axis. By default, the first 20.
         at : dict, optional
             One value for each covariate of the dynamics.
+        path : data frame, optional
+            Covariates that change during an episode, as for `dwell_times`. The matrix is that of its first row.
+        over : data frame, optional
+            People or animals to average the dwell times and the matrix over, as for `dwell_times`.
         draws : int, optional
             Use at most this many draws. No more than 400 are used, and fewer for long data.
         random_seed : int or numpy.random.Generator, default 0
@@ -116,7 +129,7 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         matplotlib.figure.Figure
             The figure that was drawn on.
         """
-        return overview(self._draws(draws), self._data(data), panels, columns, sequences, at, random_seed)
+        return overview(self._draws(draws), self._data(data), panels, columns, sequences, at, random_seed, path, over)
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -171,4 +184,5 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         table = self.summary().drop(columns=["mean", "sd", "mcse_median"], errors="ignore")
         formats: Any = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
         text = table.to_string(float_format="{:.4g}".format, formatters=formats, na_rep="", max_rows=80)
+        text += f"\ndwell_mean is in {own_unit(self._bound)}." if "dwell_mean" in self.posterior else ""
         return "\n".join([heading, text, *([] if self.method in ("fixed", "prior") else ["", repr(self.diagnose())])])

@@ -89,6 +89,17 @@ def test_copies_have_their_own_dated_events_under_a_clock():
     assert_allclose(weighted.time_budget([], sampled=True)["time"], copied.occupancy(), rtol=1e-6)
 
 
+def test_effects_average_over_the_copies():
+    data, values = panel().assign(x=lambda d: d["id"] / 3, z=lambda d: d["id"] % 2), EMITTED | DYNAMICS["HMM"]
+    ours, theirs = (
+        model("HMM", transitions="~ x + z", weights=weights)
+        .fix(frame, **values, transition_coef=0.7)
+        .effects("z", [0, 1])
+        for weights, frame in (("w", data), (None, spelled_out(data)))
+    )
+    assert_allclose(ours.draws["stationary"], theirs.draws["stationary"])
+
+
 def test_a_design_is_simulated_with_its_copies_and_can_be_fitted():
     weighted, design = pair("HMM")[0], panel().drop(columns="y").rename(columns={"w": "W"}).set_index("id")
     drawn = weighted.simulate(like=design, random_seed=1)

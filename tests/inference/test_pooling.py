@@ -94,6 +94,15 @@ def test_imputations_whose_states_mean_other_things_are_a_problem():
     assert "imputations_differ" not in bh.pool([first, first.permute([1, 0])]).diagnose().kinds
 
 
+def test_effects_average_over_all_imputations():
+    described = model("HMM", transitions="~ x + kind")
+    fit = bh.pool([unsampled(described, imputation(seed)) for seed in (0, 2)])
+    same = [bh.Fit(fit.model, fit._bound, one._fitted, fit._groups, "posterior") for one in fit.imputations]
+    pooled_shares, *own = (each.effects("kind").draws["stationary"] for each in (fit, *same))
+    assert_allclose(pooled_shares, np.mean(own, axis=0))
+    assert not np.allclose(*own, atol=1e-3)
+
+
 def test_imputations_get_equal_shares():
     longer = unsampled(fits("HMM")[0].model, imputation(1), chains=3, draws=25)
     fit = bh.pool([fits("HMM")[0], longer])

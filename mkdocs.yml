@@ -66,6 +66,7 @@ nav:
       - docs/continuous-time.md
       - docs/own-models.md
   - After the fit:
+      - docs/populations.md
       - docs/checking.md
       - docs/label-switching.md
       - docs/saving.md

@@ -55,6 +55,8 @@ class FirstStates:
         records, possible = Records(table, None, np.ones(len(rows), dtype=np.int64), table.index), None
         if bound.known is not None and bound.known.column in table:
             possible = bound.known.possible(bound.known.read(records))
+            undated = possible & ~getattr(bound.dynamics, "exact", np.False_)
+            possible = np.where(undated.any(axis=1, keepdims=True), undated, possible)
         shares = self._initial(bound, table, possible)
         if possible is None:
             return shares

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import product
-from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +11,10 @@ import xarray as xr
 from bayes_hmm.arguments import Rule, checked
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE
 from bayes_hmm.display import labels_along, note
+from bayes_hmm.plots.overview import write_below
 from bayes_hmm.plots.style import INK, figure_of, grid_of, literal, new_figure, unboxed, with_units
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
     from matplotlib.figure import Figure
 
 _PANELS = {"start_state": "from ", FROM_STATE: "from ", TO_STATE: "", STATE: ""}
@@ -28,12 +26,6 @@ _OVER_TIME = Rule(
     "a DataArray with dimensions chain, draw and time, and at least two times",
     lambda a: isinstance(a, xr.DataArray) and {CHAIN, DRAW} <= set(a.dims) and a.sizes.get("time", 0) > 1,
 )
-
-
-def write_note(figure: Figure, attrs: Mapping[Any, Any]) -> None:
-    """Say under a figure whom it describes and what is held fixed, after anything that stands there already."""
-    if (text := literal(fill(note(attrs), int(15 * figure.get_figwidth())))) not in (before := figure.get_supxlabel()):
-        figure.supxlabel(f"{before}\n{text}".lstrip(), fontsize="small", x=0.01, ha="left")
 
 
 def _group(curve: xr.DataArray, dims: list[Any]) -> str:
@@ -99,5 +91,5 @@ def plot_over_time(result: xr.DataArray, *, ci_prob: float = 0.89, axes: Any = N
         (figure if own else ax).legend(
             *ax.get_legend_handles_labels(), frameon=False, loc="outside right upper" if own else "best"
         )
-    write_note(figure, result.attrs)
+    write_below(figure, note(result.attrs))
     return figure

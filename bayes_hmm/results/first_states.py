@@ -15,6 +15,7 @@ from bayes_hmm.data.records import Records
 from bayes_hmm.dynamics.continuous import ContinuousDynamics
 from bayes_hmm.errors import DataError
 from bayes_hmm.parameters.labelled import as_dict, places
+from bayes_hmm.results import long_run
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.results.scenarios import Scenarios, read_scenarios
 
@@ -83,6 +84,9 @@ class FirstStates:
             return dynamics._given_initial
         if not dynamics.stationary:
             return dynamics._at("initial", values, table)[0]  # type: ignore[no-any-return]
+        if dynamics.starts_in_cycle:
+            alone = Scenarios.of_rows(table, dynamics.periodic)
+            return long_run.shares(self.draws, alone).reshape(len(self.draws), len(table), -1)
         held = dynamics.held_constant(values, table)
         at_entry = getattr(dynamics, "start", None) == "entry"
         return (replace(held, flows=held.matrix) if at_entry else held).stationary()[0]  # type: ignore[no-any-return]

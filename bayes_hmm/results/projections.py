@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from bayes_hmm.arguments import PACKAGE
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats, Ints
-from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.binding.cthmm import BoundCTHMM
 from bayes_hmm.chains.constant import ConstantDynamics
 from bayes_hmm.display import STARTING
 from bayes_hmm.errors import FitWarning
@@ -23,6 +23,7 @@ from bayes_hmm.results.continuous_rates import ChangingWalk
 from bayes_hmm.results.courses import CELLS, MAX_STEPS, ConstantWalk, SteppedWalk, Walk
 from bayes_hmm.results.draws import check_size
 from bayes_hmm.results.first_states import FirstStates
+from bayes_hmm.results.units import own_unit
 from bayes_hmm.running import each
 
 START = "start_state"
@@ -41,13 +42,9 @@ class Projection:
     def _sample(self) -> ConstantDynamics:
         """The dynamics of some draws early on, which show the kind of chain and its possible moves."""
         draws, scenarios = self.first.draws, self.first.scenarios
-        table = scenarios.covariates(np.zeros(1, dtype=np.int64), np.full(1, 1e-3 * self._in_continuous_time))
+        in_time = isinstance(draws.bound, BoundCTHMM)  # a term such as log(age) need not be finite at the very start
+        table = scenarios.covariates(np.zeros(1, dtype=np.int64), np.full(1, 1e-3 * in_time))
         return draws.bound.held_constant(draws.thin(100).values, table)
-
-    @property
-    def _in_continuous_time(self) -> bool:
-        bound = self.first.draws.bound
-        return not bound.reader.regular if isinstance(bound, BoundParts) else False
 
     @cached_property
     def moves(self) -> Bools:
@@ -56,11 +53,7 @@ class Projection:
 
     @property
     def unit(self) -> str:
-        bound = self.first.draws.bound
-        if self._sample.dwell.is_discrete:
-            return "steps"
-        unit = getattr(getattr(bound, "dynamics", None), "unit", None)
-        return str(unit or (f"units of {bound.reader.time}" if isinstance(bound, BoundParts) else "units of time"))
+        return own_unit(self.first.draws.bound)
 
     def _walk(self, rows: Ints, start: Floats, stopped: Bools, counting: bool = False) -> Walk:
         draws, scenarios, moves = self.first.draws, self.first.scenarios, self.moves & ~stopped[:, None]

@@ -1,7 +1,7 @@
 """Whom a result describes, and how their covariates go on through time: `at=`, `path=`, `over=` and `by=`."""
 
 from collections.abc import Hashable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,12 @@ class Scenarios:
     titles: Mapping[str, str] = field(default_factory=dict)
     """The column whose values label a dimension."""
 
+    @classmethod
+    def of_rows(cls, rows: pd.DataFrame, clocks: Mapping[str, Clock]) -> "Scenarios":
+        """Each row as a group of its own, with no path."""
+        weights, on_path = sparse.eye_array(len(rows), format="csc"), np.zeros(len(rows), dtype=np.int64)
+        return cls(rows.reset_index(drop=True), weights, {}, Paths.none(), on_path, clocks)
+
     @property
     def changes(self) -> Floats:
         """The times at which a row of a path begins."""
@@ -102,7 +108,8 @@ def _listed(manners: Mapping[str, str]) -> str:
     parts: dict[str, list[str]] = {}
     for name, how in manners.items():
         parts.setdefault(how if how.endswith(_OWN) else f"{name} {how}", []).extend([name] * how.endswith(_OWN))
-    return ", ".join(f"{' and '.join(names)} {how}".lstrip() for how, names in parts.items())
+    joined = {how: " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) for how, names in parts.items()}
+    return ", ".join(f"{names} {how}".lstrip() for how, names in joined.items())
 
 
 def _is_single(at: Any) -> bool:
@@ -164,10 +171,9 @@ def _of_own_model(draws: Draws, at: Any, **others: Any) -> Scenarios:
     if at is None:
         draws.bound.held_constant(draws.thin(1).values, None)  # refuses a stack
     table = pd.DataFrame({"index": [0]}) if at is None else _read_at(at, ["index"], ["index"])
-    rows, dims = table[["index"]].reset_index(drop=True), {} if at is None or _is_single(at) else _at_labels(table)[0]
-    weights = sparse.eye_array(len(rows), format="csc")
-    held = {} if at is None else {"index": f"at {_values_in(rows['index'])}"}
-    return Scenarios(rows, weights, dims, Paths.none(), np.zeros(len(rows), dtype=np.int64), {}, held=held)
+    dims = {} if at is None or _is_single(at) else _at_labels(table)[0]
+    held = {} if at is None else {"index": f"at {_values_in(table['index'])}"}
+    return replace(Scenarios.of_rows(table[["index"]], {}), dims=dims, held=held)
 
 
 def _at_labels(table: pd.DataFrame) -> tuple[dict[str, Array], dict[Any, Array]]:

@@ -70,7 +70,7 @@ def test_dwell_times_and_long_run_shares(quantity, expected):
     fit, leave = fixed("covariates"), 1 / (1 + np.array([9, 4]) / np.e)
     other = 1 / leave if quantity == "dwell_times" else leave[::-1] / leave.sum()
     table = fit.contrast(quantity, at={"x": [0, 10]}).table
-    assert_allclose(table["difference", "estimate"].xs(10, level=-1), other - expected)
+    assert_allclose(table["difference", "estimate"].xs(10, level="x"), other - expected)
 
 
 def test_tabulate_gives_a_row_for_each_number():

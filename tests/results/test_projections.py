@@ -138,6 +138,22 @@ def test_the_population_starts_as_the_initial_distribution_says_where_its_states
     assert_allclose(settled.transition_probabilities(1, start={1: 0.75, 0: 0.25})[0, 0], [0.375, 0.625])
 
 
+def test_a_stationary_population_stays_in_its_daily_cycle():
+    options = {"initial": "stationary", "transitions": "~ cos(2 * pi * hour / 24)", "clocks": ["hour"]}
+    fit = bh.HMM(2, {"y": bh.Normal()}, **options).fix(
+        transition=MATRIX, transition_coef=[[[0], [2]], [[-1], [0]]], y_mu=0, y_sigma=1
+    )
+    settled = fit.transition_probabilities([480, 483], start=0, at={"hour": [5, 17]})
+    assert_allclose(fit.transition_probabilities([0, 3], start="population", at={"hour": [5, 17]}), settled)
+
+
+def test_a_population_starts_from_the_shares_that_the_model_gives_each_sequence():
+    options = {"time": "t", "sequence": "id", "initial": {"a": [1, 0], "b": [0.5, 0.5], "c": [0, 1]}}
+    fit = bh.CTHMM(2, {"y": bh.Normal()}, **options).fix(generator=1, y_mu=0, y_sigma=1)
+    shares = fit.transition_probabilities(0, start="population", over={"id": ["b", "a", "a"]})
+    assert_allclose(shares[0, 0], [0.75, 0.25])
+
+
 def test_a_seasonal_rate_with_a_group_effect():
     data = pd.DataFrame({"t": np.tile(np.arange(9) / 4, 2), "s": "alive", "id": np.repeat(["a", "b"], 9)})
     options = {"known": "s", "time": "t", "sequence": "id", "allowed": [("alive", "dead")], "clocks": ["t"]}

@@ -1,7 +1,7 @@
 """Rates of dated moves that grow with age, by hand in PyMC.
 
-Each function takes a table of `spells` for each move, with the covariates at a spell's start, its length in `years`, and
-whether it ended in the move, `event`. Age is the first of the covariates.
+Each function takes a table of `spells` for each move, with the covariates at a spell's start, its length in `years`,
+and whether it ended in the move, `event`. Age is the first of the covariates.
 """
 
 from collections.abc import Callable

@@ -1,7 +1,7 @@
 """Dated progressions and deaths whose rates grow with age, beside the same likelihood by hand in PyMC.
 
-The data are `mgus2` of the R package survival, without the few people who lack a covariate. Each contender is timed from
-the table to the draws, after a first run that fills the compile cache.
+The data are `mgus2` of the R package survival, without the few people who lack a covariate. Each contender is timed
+from the table to the draws, after a first run that fills the compile cache.
 """
 
 from collections.abc import Iterator

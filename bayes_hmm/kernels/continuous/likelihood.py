@@ -13,6 +13,7 @@ from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, Out1, Out2, Out3, Out
 from bayes_hmm.kernels.continuous.log_steps import add_thin_gradient, log_step_matrices, may_be_thin
 from bayes_hmm.kernels.continuous.steps import generator_gradient, step_matrices
 from bayes_hmm.kernels.markov.likelihood import forward
+from bayes_hmm.kernels.markov.likelihood import passes as markov_passes
 from bayes_hmm.kernels.markov.likelihood import value_and_gradient as markov_value_and_gradient
 from bayes_hmm.kernels.markov.logs import FILTER, FILTERED, GRADIENT, LATER, add_results, capped_exp, log_passes
 from bayes_hmm.kernels.rows import check_rows, entry
@@ -80,19 +81,14 @@ def row_matrices(generator: F3, lengths: I1, index: I1, times: F1, exact: B1) ->
 
 
 @routine
-def _in_doubt(
-    log_emission: F2, initial: F2, steps: F3, lengths: I1, step_of_row: I1, generator: F3, gaps: F1, weights: F1
-) -> tuple[bool, OutBools, Out1]:
-    """Whether any sequence may need a thin step, which ones, and the weights with 0 for those."""
-    if len(weights) != len(lengths):
+def _without(chosen: B1, weights: F1) -> Out1:
+    """The weights, with 0 for the chosen sequences."""
+    if len(weights) != len(chosen):
         raise ValueError("there must be one weight for each sequence")
-    found, chosen, others = False, np.zeros(len(lengths), dtype=np.bool_), weights.copy()
-    if may_be_thin(generator, gaps):
-        chosen = forward(log_emission, initial, steps, lengths, step_of_row)[2]
-        for s in range(len(lengths)):
-            if chosen[s]:
-                found, others[s] = True, 0.0
-    return found, chosen, others
+    others = weights.copy()
+    for s in range(len(chosen)):
+        others[s] = 0.0 if chosen[s] else others[s]
+    return others
 
 
 @routine
@@ -111,12 +107,11 @@ def value_and_gradient(
 ) -> tuple[Out1, Out2, Out2, Out3]:
     """Log-likelihoods, then the gradient of `weights @ loglik` in the first three arguments."""
     gaps, entries, jumps, step_of_row, steps = _planned_steps(log_emission, generator, lengths, index, times, exact)
-    found, chosen, others = _in_doubt(log_emission, initial, steps, lengths, step_of_row, generator, gaps, weights)
-    loglik, d_emission, d_initial, d_steps = markov_value_and_gradient(
-        log_emission, initial, steps, lengths, step_of_row, others
-    )
-    if not found:
+    chain = log_emission, initial, steps, lengths, step_of_row
+    loglik, d_emission, d_initial, d_steps, chosen = markov_passes(*chain, weights, GRADIENT)
+    if not (chosen.any() and may_be_thin(generator, gaps)):
         return loglik, d_emission, d_initial, generator_gradient(generator, gaps, entries, jumps, d_steps)
+    loglik, d_emission, d_initial, d_steps = markov_value_and_gradient(*chain, _without(chosen, weights))
     log_steps, thin = log_step_matrices(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
     passes = log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, GRADIENT, loglik)
     slopes = add_results(passes, lengths, step_of_row, chosen, GRADIENT, weights, thin, d_emission, d_initial, d_steps)
@@ -131,10 +126,13 @@ def times_gradient(
 ) -> Out1:
     """The gradient of `weights @ loglik` in the times. Equal gaps have different slopes, so rows share no step."""
     gaps, entries, jumps, step_of_row, steps = _planned_steps(log_emission, generator, lengths, index, times, exact)
-    found, chosen, others = _in_doubt(log_emission, initial, steps, lengths, step_of_row, generator, gaps, weights)
+    chosen = np.zeros(len(lengths), dtype=np.bool_)
+    if may_be_thin(generator, gaps):
+        chosen = forward(log_emission, initial, steps, lengths, step_of_row)[2]
+    others = _without(chosen, weights)
     by_row, passes = steps[step_of_row], np.empty((0, 0, 0))
     loglik, _, _, d_rows = markov_value_and_gradient(log_emission, initial, by_row, lengths, index[:0], others)
-    if found:
+    if chosen.any():
         log_steps, _thin = log_step_matrices(generator, gaps, entries, jumps, steps, lengths, step_of_row, chosen)
         passes = log_passes(log_emission, initial, log_steps, lengths, step_of_row, chosen, GRADIENT, loglik)
     n_states, result, stop = generator.shape[1], np.zeros(len(times)), 0

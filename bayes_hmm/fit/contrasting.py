@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_hmm.arguments import LABELS, TIMES, Rule, checked, is_label, one_of
-from bayes_hmm.arrays import FROM_STATE
+from bayes_hmm.arrays import FROM_STATE, STATE
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.display import STARTING
 from bayes_hmm.fit.projecting import RULES, Projecting
@@ -104,6 +104,7 @@ class Contrasting(Projecting):
     def _from_moving_states(self, value: xr.DataArray, target: Any) -> xr.DataArray:
         """Without the starting states from which nothing can happen: the absorbing ones, and the target."""
         dim = next((dim for dim in (projections.START, FROM_STATE) if dim in value.dims), None)
+        dim = STATE if value.name == "dwell_mean" else dim
         if dim is None or STARTING in value.attrs or not isinstance(self._bound, BoundParts):
             return value
         moving = (self._bound.dynamics.pattern & ~np.eye(len(self.states), dtype=bool)).any(axis=1)

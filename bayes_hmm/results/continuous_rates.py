@@ -18,8 +18,8 @@ from bayes_hmm.kernels.projections import LANES, through_pieces
 from bayes_hmm.parameters.predictors import Predictor, identifier
 from bayes_hmm.results.courses import Walk, chunks
 
-_TOLERANCE, _LOOSE_TOLERANCE, _MANY = 1e-9, 2e-5, 20_000
-"""The relative error allowed in one step. It is looser for many draws and rows, whose own spread is far larger."""
+_TIGHTEST, _LOOSEST, _FEW = 1e-9, 2e-5, 500
+"""The relative error allowed in one step. It grows with the draws and rows beyond a few, whose own spread is larger."""
 _ROUNDS, _MOST_PARTS, _MOST_STEPS = 60, 8, 2**13
 _HIGHEST_LOG_RATE, _LONGEST = 500.0, 1e15
 
@@ -105,10 +105,11 @@ class ChangingWalk(Walk):
         return np.nan_to_num(np.fmax.reduce(shares).max(axis=(1, 2)))
 
     def _refined(self, records: Records, mesh: Mesh) -> Mesh:
-        many = len(self.now) * len(self.scenarios.rows) > _MANY
+        work = max(len(self.now), LANES) * len(self.scenarios.rows) / _FEW
+        tolerance = np.clip(_TIGHTEST * work**1.5, _TIGHTEST, _LOOSEST)
         draws, most = self._outlying(), 4 * len(mesh) + _MOST_STEPS * len(self.rows)
         for _ in range(_ROUNDS):
-            excess = self._errors(records, mesh, draws) / (_LOOSE_TOLERANCE if many else _TOLERANCE)
+            excess = self._errors(records, mesh, draws) / tolerance
             if excess.max() <= 1:
                 return mesh
             if len(mesh := mesh.split(np.minimum(np.where(excess > 1, 1.1 * excess**0.2, 1), _MOST_PARTS))) > most:
@@ -134,17 +135,18 @@ class ChangingWalk(Walk):
 
     def next_stop(self) -> float | None:
         """Twice as far each time, from about the shortest mean dwell time."""
+        cycle = min((clock.cycle for clock in self.scenarios.clocks.values() if clock.cycle), default=np.inf)
         if self.time:
-            cycle = min((clock.cycle for clock in self.scenarios.clocks.values() if clock.cycle), default=np.inf)
             return 2 * self.time if self.time < min(_LONGEST, _MOST_STEPS * cycle) else None
         probe = replace(self, values=self._of(slice(1)))
 
         def jumps(span: float) -> float:
-            return float(span * np.nanmax(probe.held(span).matrix[..., self.moves], initial=0))
+            with np.errstate(all="ignore"):
+                return float(span * np.nanmax(probe.held(span).matrix[..., self.moves], initial=0))
 
-        span = min([1.0, *(clock.cycle for clock in self.scenarios.clocks.values() if clock.cycle)])
+        span = min(1.0, cycle)
         while span > 1 / _LONGEST and jumps(span) > 4:
             span /= 4
-        while span < 1000 and not any(c.cycle for c in self.scenarios.clocks.values()) and jumps(2 * span) < 4:
+        while span < min(1000, cycle) and jumps(2 * span) < 4:
             span *= 2
         return span

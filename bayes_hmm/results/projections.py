@@ -12,8 +12,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from bayes_hmm.arguments import PACKAGE
 from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Bools, Floats, Ints
-from bayes_hmm.binding.cthmm import BoundCTHMM
-from bayes_hmm.chains.constant import ConstantDynamics
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.display import STARTING
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.kernels.small_matrices import solve
@@ -39,17 +38,27 @@ class Projection:
     first: FirstStates
 
     @cached_property
-    def _sample(self) -> ConstantDynamics:
-        """The dynamics of some draws early on, which show the kind of chain and its possible moves."""
-        draws, scenarios = self.first.draws, self.first.scenarios
-        in_time = isinstance(draws.bound, BoundCTHMM)  # a term such as log(age) need not be finite at the very start
-        table = scenarios.covariates(np.zeros(1, dtype=np.int64), np.full(1, 1e-3 * in_time))
-        return draws.bound.held_constant(draws.thin(100).values, table)
+    def _matrices(self) -> tuple[str, Floats]:
+        """The name of the matrix of moves, which tells the kind of chain, and its draws without any covariates."""
+        draws, bound = self.first.draws, self.first.draws.bound
+        if not isinstance(bound, BoundParts):
+            held = bound.held_constant(draws.thin(100).values, self.first.scenarios.rows)
+            return held.name, held.matrix
+        predictor = next(p for p in bound.dynamics.predictors.values() if p.base.dims == (FROM_STATE, TO_STATE))
+        return predictor.name, bound.complete(draws.values)[predictor.base.name]
+
+    @property
+    def _in_steps(self) -> bool:
+        return self._matrices[0] != "generator"
+
+    @property
+    def _in_episodes(self) -> bool:
+        return self._matrices[0] == "jump"
 
     @cached_property
     def moves(self) -> Bools:
         k = len(self.first.draws.bound.states)
-        return (self._sample.matrix > 0).reshape(-1, k, k).any(axis=0) & ~np.eye(k, dtype=bool)  # type: ignore[no-any-return]
+        return (self._matrices[1] > 0).reshape(-1, k, k).any(axis=0) & ~np.eye(k, dtype=bool)  # type: ignore[no-any-return]
 
     @property
     def unit(self) -> str:
@@ -58,11 +67,11 @@ class Projection:
     def _walk(self, rows: Ints, start: Floats, stopped: Bools, counting: bool = False) -> Walk:
         draws, scenarios, moves = self.first.draws, self.first.scenarios, self.moves & ~stopped[:, None]
         arguments = draws.bound, self.first.values, scenarios, rows, start, moves, counting
-        if self._sample.name == "jump":
+        if self._in_episodes:
             return SteppedWalk(*arguments, episodes=True)
         if scenarios.constant or not moves.any():
             return ConstantWalk(*arguments)
-        return SteppedWalk(*arguments) if self._sample.dwell.is_discrete else ChangingWalk(*arguments)
+        return SteppedWalk(*arguments) if self._in_steps else ChangingWalk(*arguments)
 
     def _averaged(self, of_rows: Callable[[Ints], Floats], cells: int, name: str) -> Floats:
         """From results (draws, rows, ...), a few rows at a time, to (chain, draw, group, ...)."""
@@ -73,14 +82,14 @@ class Projection:
         def part(some: slice) -> Floats:
             return scenarios.mean(of_rows(rows[some])[None], some)
 
-        parts: Iterator[Floats] = each(part, [slice(i, i + size) for i in rows[::size]], name, threads=len(draws) > 100)
+        parts: Iterator[Floats] = each(part, [slice(i, i + size) for i in rows[::size]], name, threads=True)
         total = sum(parts, next(parts))
         return total.reshape(*draws.shape, *total.shape[2:])
 
     def over_time(self, times: Any, stopped: Bools | None = None, *, counting: bool = False) -> list[Floats]:
         """The state probabilities, time in states and jumps of each kind, as (chain, draw, group, time, start, ...)."""
         k, (grid, place) = len(self.moves), np.unique(np.asarray(times, dtype=float), return_inverse=True)
-        if self._sample.dwell.is_discrete:
+        if self._in_steps:
             grid = self._whole_steps(grid)
 
         def of_rows(rows: Ints) -> Floats:
@@ -100,7 +109,7 @@ class Projection:
             raise ValueError(
                 f"times count steps in this model, so they are whole numbers, not {times[times % 1 > 0][0]:g}."
             )
-        if times[-1] > MAX_STEPS and (self._sample.name == "jump" or not self.first.scenarios.constant):
+        if times[-1] > MAX_STEPS and (self._in_episodes or not self.first.scenarios.constant):
             raise ValueError(f"times can be at most {MAX_STEPS:,} steps, since this model is followed step by step.")
         return times
 
@@ -131,7 +140,7 @@ class Projection:
 
     def _to_the_end(self, walk: Walk, passing: Bools) -> Floats:
         scenarios, k = self.first.scenarios, len(passing)
-        if scenarios.constant or not (scenarios.clocks or self._sample.name == "jump"):
+        if scenarios.constant or not (scenarios.clocks or self._in_episodes):
             end = scenarios.changes[-1]
             spent = walk.advance(np.array([end]))[:, :, 0, :, k:] * passing if end else np.zeros(walk.now.shape)
             spent[..., passing] += _time_left(walk.held(end).flows[0], walk.now, passing)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.clocks import Clock
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.frames import numbers, refuse, to_frame
+from bayes_hmm.data.labels import encode
 from bayes_hmm.data.populations import Paths, Population, distinct, read_paths, read_population
 from bayes_hmm.display import ADVANCING, AVERAGED, HELD
 from bayes_hmm.parameters.labelled import as_dict, owned
@@ -146,6 +148,16 @@ def _require_stated(lacking: Sequence[str], designs: Sequence[Design], over: Any
         raise ValueError(f"This depends on covariates, so state their values: at={example}, say. Or {other}.")
 
 
+def _require_readable(tables: Sequence[pd.DataFrame], designs: Sequence[Design]) -> None:
+    """Refuse what the formulas cannot read, while the rows still have the caller's labels."""
+    for table, design in product(tables, designs):
+        for name in set(design.formula.columns).intersection(table).difference(design.formula.groups):
+            if name in design.levels:
+                encode(table[name], design.levels[name].tolist(), "The fit has no effect for it: recode or drop it.")
+            else:
+                numbers(table[name])
+
+
 def _require_no_frozen_clock(rising: Sequence[str]) -> None:
     for name in rising:
         raise ValueError(
@@ -225,6 +237,7 @@ def read_scenarios(
     population = over if isinstance(over, Population) else read_population(bound.reader, over, by, rest, carried)
     _require_no_frozen_clock([n for n in bound.dynamics.rising if spans_time and n in wanted and n not in paths.table])
     _require_stated([name for name in rest if name not in population.rows and name not in groups], designs, over)
+    _require_readable([stated, paths.table, population.rows], designs)
 
     rows, path_of_row, weights = _combined(stated, paths, population)
     dims, told_apart = ({}, {}) if at is None or _is_single(at) else _at_labels(table)

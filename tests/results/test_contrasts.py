@@ -73,6 +73,13 @@ def test_dwell_times_and_long_run_shares(quantity, expected):
     assert_allclose(table["difference", "estimate"].xs(10, level="x"), other - expected)
 
 
+def test_an_absorbing_state_has_no_dwell_time_to_compare():
+    table = survival().contrast("dwell_times", over=PEOPLE, by="ward").table
+    assert table.index.tolist() == [("alive", "$a$"), ("alive", "b")]
+    assert_allclose(table["value"].iloc[0], np.quantile((1 + np.exp(-EFFECTS)) / 2 / RATES, LEVELS))
+    assert set(table["unit"]) == {"years"}
+
+
 def test_tabulate_gives_a_row_for_each_number():
     result = survival().first_passage("dead", [0, 5], at={"dose": [0, 1], "frail": [1, 2]})
     table = bh.tabulate(result)

@@ -93,6 +93,11 @@ def test_first_passage_with_a_competing_death():
     assert passage["passage_mean"].values.tolist() == [np.inf, 0, np.inf]
 
 
+def test_a_rate_that_overflows_in_one_row_leaves_the_others_alone():
+    life = illness().life_expectancy(start="well", at={"age": [1e5, 70], "dose": 0})["life_expectancy"][0, 0]
+    assert_allclose(life, [0, by_ode(70, lambda _: 0, [150])[1][0, 0, :2].sum()], atol=1e-5)
+
+
 def test_very_fast_moves_beside_a_slow_death():
     rates = RATES * [[1, 1e6, 1], [1e6, 1, 1], [1, 1, 1]]
     fit = illness().model.fix(generator=rates, generator_coef=SLOPES)
@@ -114,7 +119,8 @@ def test_a_population_is_the_weighted_mean_of_its_members_from_their_own_states(
         fit.life_expectancy(start="population", over=PEOPLE.drop(columns="s"))
 
 
-def test_many_draws_and_rows_agree_with_each_alone():
+def test_many_draws_and_rows_agree_with_each_alone(monkeypatch):
+    monkeypatch.setattr("bayes_hmm.results.continuous_rates._FEW", 1)  # the loosest tolerance, as for millions
     rng = np.random.default_rng(0)
     fit = with_draws(illness(), generator=rng.uniform(0.5, 2, 75), generator_coef=rng.uniform(0.8, 1.2, 75))
     people = pd.DataFrame({"age": rng.uniform(40, 90, 300), "dose": rng.normal(size=300), "row": range(300)})

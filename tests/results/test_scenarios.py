@@ -115,6 +115,7 @@ REFUSED = {
     "by: There is no column 'ward'": {"over": PEOPLE, "by": "ward"},
     "by: .*names no group": {"over": PEOPLE.assign(ward=[1, np.nan] * 4), "by": "ward"},
     r"over: Column 'dose', row 1 \(and 3 more\).*first row": {"over": PEOPLE.assign(dose=np.nan)},
+    "Column 'sex', row 6: 'X' is not one of": {"over": PEOPLE.assign(sex=list("MFFMFFXX"))},
     "is missing in at": {"at": pd.DataFrame({"age": [1, np.nan], "sex": "F", "dose": 0})},
     "at and path both give 'age'": {"at": AT, "path": {"t": [0], "age": [3], "dose": [0]}},
     "path: It needs the time column 't'": {"at": AT, "path": {"dose": [0, 1]}},

@@ -83,14 +83,18 @@ class ChangingWalk(Walk):
         distance = (((flat - flat.mean(axis=0)) / np.where(spread > 0, spread, 1)) ** 2).sum(axis=1)
         return np.argsort(-distance)[:LANES]
 
+    def _row_of_step(self, records: Records, mesh: Mesh) -> Ints:
+        return mesh.row // (records.n_rows // len(self.rows))
+
     def _errors(self, records: Records, mesh: Mesh, draws: Ints) -> Floats:
         """How far each step is from its two halves, as a share of the most that each result reaches on the mesh.
 
         A walk that has gone on for a while adds its results to larger ones, so it measures errors against those.
         """
-        k, row, steps = len(self.moves), mesh.row // (records.n_rows // len(self.rows)), np.arange(len(mesh))
-        opens, start = np.flatnonzero(np.diff(row, prepend=-1)), self.now[draws]
-        fine = self._run(draws, self._pieces(records, mesh.split(2)), 4 * (steps + 1), row, start)
+        k, row, steps = len(self.moves), self._row_of_step(records, mesh), np.arange(len(mesh))
+        present, opens, place = np.unique(row, return_index=True, return_inverse=True)
+        fine = self._run(draws, self._pieces(records, mesh.split(2)), 4 * (steps + 1), row, self.now[draws])
+        start = self.now[draws][:, present]
         before = np.roll(fine[..., :k], 1, axis=1)
         before[:, opens] = start
         pieces = self._pieces(records, mesh)
@@ -101,18 +105,23 @@ class ChangingWalk(Walk):
         errors[:, inner, :, :k] = passed_on[:, inner + 1, :, :k]
         peak = np.maximum(np.maximum.reduceat(fine[..., :k], opens, axis=1), start) + (1e-3 if self.time else 1e-100)
         spent = np.add.reduceat(fine[..., k:], opens, axis=1) + max(0.1 * self.time, 1e-100)
-        shares: Floats = np.abs(errors) / np.concatenate([peak, spent], axis=-1)[:, row]
+        shares: Floats = np.abs(errors) / np.concatenate([peak, spent], axis=-1)[:, place]
         return np.nan_to_num(np.fmax.reduce(shares).max(axis=(1, 2)))
 
     def _refined(self, records: Records, mesh: Mesh) -> Mesh:
+        """Split the steps that err too much, and look again at the rows that had any."""
         work = max(len(self.now), LANES) * len(self.scenarios.rows) / _FEW
         tolerance = np.clip(_TIGHTEST * work**1.5, _TIGHTEST, _LOOSEST)
         draws, most = self._outlying(), 4 * len(mesh) + _MOST_STEPS * len(self.rows)
+        unsure = np.ones(len(mesh), dtype=bool)
         for _ in range(_ROUNDS):
-            excess = self._errors(records, mesh, draws) / tolerance
+            excess, row = np.zeros(len(mesh)), self._row_of_step(records, mesh)
+            excess[unsure] = self._errors(records, mesh.take(unsure), draws) / tolerance
             if excess.max() <= 1:
                 return mesh
-            if len(mesh := mesh.split(np.minimum(np.where(excess > 1, 1.1 * excess**0.2, 1), _MOST_PARTS))) > most:
+            mesh = mesh.split(np.minimum(np.where(excess > 1, 1.2 * excess**0.2, 1), _MOST_PARTS))
+            unsure = np.isin(self._row_of_step(records, mesh), row[excess > 1])
+            if len(mesh) > most:
                 break
         warnings.warn(
             "The rates change too abruptly along the clocks to be followed closely, so this result is approximate. "

@@ -94,7 +94,8 @@ def test_first_passage_with_a_competing_death():
 
 
 def test_a_rate_that_overflows_in_one_row_leaves_the_others_alone():
-    life = illness().life_expectancy(start="well", at={"age": [1e5, 70], "dose": 0})["life_expectancy"][0, 0]
+    with pytest.warns(bh.FitWarning, match="too abruptly"):
+        life = illness().life_expectancy(start="well", at={"age": [1e5, 70], "dose": 0})["life_expectancy"][0, 0]
     assert_allclose(life, [0, by_ode(70, lambda _: 0, [150])[1][0, 0, :2].sum()], atol=1e-5)
 
 

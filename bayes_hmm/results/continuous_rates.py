@@ -17,6 +17,7 @@ from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.kernels.projections import LANES, through_pieces
 from bayes_hmm.parameters.predictors import Predictor, identifier
 from bayes_hmm.results.courses import Walk, chunks
+from bayes_hmm.results.draws import check_size
 
 _TIGHTEST, _LOOSEST, _FEW = 1e-9, 2e-5, 500
 """The relative error allowed in one step. It grows with the draws and rows beyond a few, whose own spread is larger."""
@@ -64,15 +65,15 @@ class ChangingWalk(Walk):
         k, (origin, target), coefficients = len(self.moves), np.nonzero(self.moves), self._coefficients()
         out = np.empty((len(draws), len(ends), start.shape[2], 2 * k)) if out is None else out
         lengths, glides = pieces.spans.length, (pieces.near != pieces.far).any()
-        for some in chunks(len(draws), 4 * len(origin) * len(lengths), LANES):
+        cells = 4 * len(origin) * len(lengths)
+        check_size(8.0 * cells * min(len(draws), LANES), "Following the clocks so far")
+        for some in chunks(len(draws), cells, LANES):
             own = {name: values[draws[some]] for name, values in coefficients.items()}
             rates = self._predictor.add_terms(log(own[self._predictor.base.name])[..., None], own, pieces.data, np)
             near = np.exp(np.minimum(rates, _HIGHEST_LOG_RATE, out=rates), out=rates).take(pieces.near, axis=-1)
             rates = blended(near, rates.take(pieces.far, axis=-1), np) if glides else near
-            begin, results = (
-                start[some].reshape(len(rates), start.shape[1], -1),
-                out[some].reshape(len(rates), len(ends), -1),
-            )
+            begin = start[some].reshape(len(rates), start.shape[1], -1)
+            results = out[some].reshape(len(rates), len(ends), -1)
             through_pieces(rates, origin, target, lengths, ends, row_of_leg, begin, k, results)
         return out
 

@@ -26,7 +26,8 @@ from bayes_hmm.results.units import own_unit
 from bayes_hmm.running import each
 
 START = "start_state"
-_MOST_ROWS = 256
+_MOST_ROWS, _MOST_ROWS_IN_CYCLES = 256, 32
+"""So many rows walk together. Each turn of a cycle takes its own steps, so there can be far more of those."""
 _SETTLED = 1e-8
 """A walk ends when the share still on its way, times the time so far, is this small beside the expected time."""
 
@@ -55,6 +56,12 @@ class Projection:
     def _in_episodes(self) -> bool:
         return self._matrices[0] == "jump"
 
+    @property
+    def _constant(self) -> bool:
+        """A clock or a path may be there for the initial distribution alone."""
+        bound = self.first.draws.bound
+        return self.first.scenarios.constant or not (isinstance(bound, BoundParts) and bound.dynamics.varies)
+
     @cached_property
     def moves(self) -> Bools:
         k = len(self.first.draws.bound.states)
@@ -69,7 +76,7 @@ class Projection:
         arguments = draws.bound, self.first.values, scenarios, rows, start, moves, counting
         if self._in_episodes:
             return SteppedWalk(*arguments, episodes=True)
-        if scenarios.constant or not moves.any():
+        if self._constant or not moves.any():
             return ConstantWalk(*arguments)
         return SteppedWalk(*arguments) if self._in_steps else ChangingWalk(*arguments)
 
@@ -77,7 +84,8 @@ class Projection:
         """From results (draws, rows, ...), a few rows at a time, to (chain, draw, group, ...)."""
         draws, scenarios = self.first.draws, self.first.scenarios
         check_size(16.0 * len(draws) * scenarios.weights.shape[0] * cells, name)
-        size, rows = int(np.clip(8 * CELLS // (len(draws) * cells), 1, _MOST_ROWS)), np.arange(len(scenarios.rows))
+        most = _MOST_ROWS_IN_CYCLES if any(clock.period for clock in scenarios.clocks.values()) else _MOST_ROWS
+        size, rows = int(np.clip(8 * CELLS // (len(draws) * cells), 1, most)), np.arange(len(scenarios.rows))
 
         def part(some: slice) -> Floats:
             return scenarios.mean(of_rows(rows[some])[None], some)
@@ -109,7 +117,7 @@ class Projection:
             raise ValueError(
                 f"times count steps in this model, so they are whole numbers, not {times[times % 1 > 0][0]:g}."
             )
-        if times[-1] > MAX_STEPS and (self._in_episodes or not self.first.scenarios.constant):
+        if times[-1] > MAX_STEPS and (self._in_episodes or not self._constant):
             raise ValueError(f"times can be at most {MAX_STEPS:,} steps, since this model is followed step by step.")
         return times
 
@@ -140,8 +148,8 @@ class Projection:
 
     def _to_the_end(self, walk: Walk, passing: Bools) -> Floats:
         scenarios, k = self.first.scenarios, len(passing)
-        if scenarios.constant or not (scenarios.clocks or self._in_episodes):
-            end = scenarios.changes[-1]
+        if self._constant or not (scenarios.clocks or self._in_episodes):
+            end = 0.0 if self._constant else scenarios.changes[-1]
             spent = walk.advance(np.array([end]))[:, :, 0, :, k:] * passing if end else np.zeros(walk.now.shape)
             spent[..., passing] += _time_left(walk.held(end).flows[0], walk.now, passing)
             return spent

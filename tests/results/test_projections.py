@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -17,7 +18,7 @@ from scipy.linalg import expm
 from scipy.special import exp1, expit, gamma
 
 import bayes_hmm as bh
-from tests.support.small_fits import MATRIX, fixed, own_model, with_draws
+from tests.support.small_fits import DATA, MATRIX, fixed, own_model, with_draws
 
 pytestmark = pytest.mark.filterwarnings("error::bayes_hmm.FitWarning")
 STATES = ["well", "ill", "dead"]
@@ -161,6 +162,14 @@ def test_a_population_starts_from_the_shares_that_the_model_gives_each_sequence(
     assert_allclose(shares[0, 0], [0.75, 0.25])
 
 
+def test_a_clock_that_acts_on_the_first_state_alone():
+    model = bh.CTHMM(STATES, known="s", time="t", allowed=MOVES, exact=["dead"], initial="~ age", clocks=["age"])
+    fit = model.fix(generator=RATES, initial=[0.5, 0.5, 0], initial_coef=[[0], [0.01], [0]])
+    life = fit.life_expectancy(start="population", at={"age": 70})["life_expectancy"]
+    each = fit.life_expectancy()["life_expectancy"][0, 0]
+    assert_allclose(life.item(), each.values @ [expit(-0.7), expit(0.7)])
+
+
 def test_a_seasonal_rate_with_a_group_effect():
     data = pd.DataFrame({"t": np.tile(np.arange(9) / 4, 2), "s": "alive", "id": np.repeat(["a", "b"], 9)})
     options = {"known": "s", "time": "t", "sequence": "id", "allowed": [("alive", "dead")], "clocks": ["t"]}
@@ -234,6 +243,24 @@ def test_a_hidden_markov_model_with_a_clock_against_all_paths():
     for step in steps:
         now, life = now @ step, life + now
     assert_allclose(fit.life_expectancy(**given)["state_expectancy"][0, 0], life[:2])
+
+
+def test_steps_that_never_reach_the_target_say_so():
+    model = bh.HMM(2, {"y": bh.Normal()}, allowed=[(0, 1)], initial=[1, 0], transitions="~ age", clocks=["age"])
+    fit = model.fix(transition=[[0.9, 0.1], [0, 1]], transition_coef=-0.05, y_mu=0, y_sigma=1)
+    with pytest.warns(bh.FitWarning, match="does not converge in 1 of 1 draws"):
+        assert fit.first_passage(1, start=0, at={"age": 0})["passage_mean"].item() == np.inf
+
+
+def test_a_model_written_in_pymc_in_continuous_time():
+    with pm.Model() as model:
+        emission = pm.Normal.dist(pm.Normal("mu", shape=2), 1)
+        bh.ContinuousHiddenMarkov("y", [0.5, 0.5], [[-1.0, 1], [2, -2]], DATA.t * 1.0, emission, observed=DATA.y)
+    fit = bh.from_pymc(model, own_model()[1])
+    assert_allclose(fit.transition_probabilities(0.5)[0, 0], expm(np.array([[-0.5, 0.5], [1, -1]])))
+    assert_allclose(fit.first_passage(0, start=1)["passage_mean"].item(), 0.5)
+    with pytest.raises(TypeError, match="needs an HMM, HSMM or CTHMM"):
+        fit.time_in_states(1, start="population")
 
 
 def test_a_constant_matrix_at_any_distance():

@@ -9,6 +9,7 @@ from bayes_hmm.checks.diagnosis import Diagnosis, Finding
 from bayes_hmm.checks.durations import DurationCheck
 from bayes_hmm.checks.observations import ObservationCheck
 from bayes_hmm.checks.residuals import Residuals
+from bayes_hmm.checks.transitions import TransitionCheck
 from bayes_hmm.cthmm import CTHMM
 from bayes_hmm.emissions.base import Emission
 from bayes_hmm.emissions.categorical import Categorical
@@ -53,7 +54,8 @@ __all__ = [  # noqa: RUF022
     "Poisson", "NegativeBinomial", "Bernoulli", "Binomial", "Categorical",
     "MvNormal", "ZeroInflated", "Hurdle", "Custom", "Emission",
     "Fit", "SemiMarkovFit", "ContinuousFit", "load", "pool",
-    "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects", "FutureScore", "OnlineFilter",
+    "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "TransitionCheck",
+    "Residuals", "Effects", "FutureScore", "OnlineFilter",
     "Contrast", "tabulate",
     "HiddenMarkov", "HiddenSemiMarkov", "ContinuousHiddenMarkov", "from_pymc",
     "relabel_draws", "agreement", "Relabelling",

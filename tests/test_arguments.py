@@ -181,7 +181,7 @@ OTHERS = {
 }
 MADE_BY_THE_PACKAGE = ("Fit", "SemiMarkovFit", "ContinuousFit", "DataError", "FitWarning", "Study", "Calibration")
 MADE_BY_THE_PACKAGE += ("Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects")
-MADE_BY_THE_PACKAGE += ("Contrast", "FutureScore", "OnlineFilter", "Relabelling")
+MADE_BY_THE_PACKAGE += ("Contrast", "TransitionCheck", "FutureScore", "OnlineFilter", "Relabelling")
 BASE_CLASSES = ("Emission", "DwellLaw")
 PUBLIC = public()
 ARGUMENTS = [

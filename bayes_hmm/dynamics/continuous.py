@@ -18,6 +18,7 @@ from bayes_hmm.data.mesh import Mesh
 from bayes_hmm.data.records import Records
 from bayes_hmm.data.timeline import Timeline
 from bayes_hmm.dynamics.base import Dynamics, Transitions, count_moves, transition_effects
+from bayes_hmm.dynamics.cycle_start import cycle_inputs, cycle_start
 from bayes_hmm.dynamics.pieces import Course, Pieces
 from bayes_hmm.dynamics.subdivision import Dating, layout, piece_generators, subdivided_arrays, with_moments
 from bayes_hmm.errors import DataError
@@ -72,7 +73,7 @@ class ContinuousDynamics(Dynamics):
 
     @property
     def structure(self) -> Hashable:
-        return tuple(self.course.clocks)
+        return tuple(self.course.clocks), tuple(self.periodic)
 
     def mesh(self, records: Records, ages: Floats | None = None) -> Mesh:
         """A first mesh of the gaps between rows."""
@@ -95,6 +96,8 @@ class ContinuousDynamics(Dynamics):
         for name, predictor in self.predictors.items():
             if name != "generator" or not self.subdivided:
                 inputs |= predictor.inputs(records, self.needed(name, records))
+        if self.stationary and self.periodic:
+            inputs |= cycle_inputs(self.course, self.predictors["generator"], records)
         if self._table is not None:
             places = match(records.sequences.tolist(), list(self._table))
             if (places < 0).any():
@@ -118,7 +121,9 @@ class ContinuousDynamics(Dynamics):
         stack, index = self._stack("generator", values, data)
         if self.subdivided:
             stack, index = piece_generators(stack, data, self.course.glides), data["piece_index"][data["piece_rows"]]
-        if self.stationary:
+        if self.stationary and self.periodic:
+            initial = cycle_start(self.predictors["generator"], values, data)
+        elif self.stationary:
             initial = stationary(self._first_rows(stack, index, data))
         else:
             initial = data["first_law"] if "first_law" in data else self._initial(values, data)

@@ -73,7 +73,7 @@ class Course:
             reached = starts[name][whole.row] + clock.rate * np.array([whole.begin, whole.end])
             if clock.cycle is not None:
                 longest = min(longest, clock.cycle / _STEPS_IN_A_TURN)
-            elif self.glides and not np.isnan(reached).any():
+            elif self.glides and clock.rate and not np.isnan(reached).any():
                 longest = min(longest, np.ptp(reached) / abs(clock.rate) / _FIRST_STEPS)
         mesh = whole.split(whole.length / longest - 1e-9)
         if any(None in periods_of(name, [self.formula]) and clock.period for name, clock in self.clocks.items()):

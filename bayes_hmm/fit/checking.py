@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from bayes_hmm.arguments import COLUMN, checked, is_list, list_of
 from bayes_hmm.arrays import SEQUENCE, Seed
 from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.checks.convergence import sampling_findings
@@ -16,6 +17,7 @@ from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.checks.observations import ObservationCheck, check_observations
 from bayes_hmm.checks.redundancy import state_findings
 from bayes_hmm.checks.residuals import Residuals, residuals
+from bayes_hmm.checks.transitions import TransitionCheck, check_transitions
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.boundary import boundary_findings
 from bayes_hmm.inference.prior_draws import log_prior
@@ -116,6 +118,35 @@ class Checking(FitBase):
             The verdict `ok`, a `table` by column and statistic, and `plot()`.
         """
         return check_observations(self._all_draws, self._data(data), draws, random_seed)
+
+    @checked(by=COLUMN | list_of("a list of columns", COLUMN.holds, least=0))
+    def check_transitions(
+        self, data: Any = None, *, by: Any = None, draws: int = 500, random_seed: Seed = None
+    ) -> TransitionCheck:
+        """Compare the observed number of each move with the expected number: in all, over time and by covariates.
+
+        The expected numbers come from replicates of the data, so they allow for deaths and for the end of follow-up.
+
+        Parameters
+        ----------
+        data : data frame, optional
+            By default, the data that were fitted.
+        by : column name or list of them, optional
+            Also count the moves in each category, or quarter of the values, of these columns. They need not be in the
+            model. By default, the first 6 covariates of the dynamics. A `CTHMM` reads a clock at the time of the move,
+            and any other column at the sequence's first row.
+        draws : int, default 500
+            The number of replicates, at least 20. A fit with fewer draws uses each several times.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        TransitionCheck
+            The verdict `ok`, a `table` by move and band, and `plot()`.
+        """
+        columns = by if by is None else list(by) if is_list(by) else [by]
+        return check_transitions(self._all_draws, self._data(data), columns, draws, random_seed)
 
     def residuals(self, data: Any = None, *, draws: int | None = 200, random_seed: Seed = None) -> Residuals:
         """Compute forecast pseudo-residuals, which are independent and standard normal if the model is right.

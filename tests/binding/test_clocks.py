@@ -160,3 +160,21 @@ def test_too_many_steps_and_a_clock_that_an_event_restarts_are_refused():
     assert fit.log_likelihood().item() == pytest.approx(0.3 - 10 * (2 * np.exp(0.3) - np.exp(0.1) - 1))
     with pytest.raises(bh.DataError, match="'x' starts again at the dated event at row 1"):
         fit.simulate()
+
+
+def test_a_stationary_start_is_the_long_run_share_at_the_first_hour():
+    data = pd.DataFrame(
+        {"id": [1, 1, 2, 3, 4], "t": [0, 1, 0, 0, 0], "x": [1, 2, 4.5, 1, 2.9], "z": [0, 0, 0, 1, 0], "s": 1}
+    )
+    coef, formula = np.array([[0.8, 0.5], [-0.6, 0]]), "~ sin(2 * pi * x / 6) + z"
+    model = bh.CTHMM(2, time="t", sequence="id", known="s", transitions=formula, clocks=["x"], initial="stationary")
+    slopes = np.zeros((2, 2, 2))
+    slopes[0, 1], slopes[1, 0] = coef
+    fit = model.fix(data, generator=[[0, 0.3], [0.5, 0]], generator_coef=slopes)
+    for (_, row), found in zip(data[2:].iterrows(), fit.log_likelihood().values.ravel()[1:], strict=True):
+        long_ago = solved(lambda t, z=row.z: [np.sin(np.pi * t / 3), z], coef, row.x - 60, row.x)
+        assert found == pytest.approx(np.log(long_ago[0, 1]), abs=1e-6)
+    target = Target(fit._bound, fit._data())
+    x, density = target.unconstrain(fit._draws()[0]), target.density(0.0)
+    assert density(x)[0] == pytest.approx(fit.log_likelihood().sum().item(), abs=1e-9)
+    np.testing.assert_allclose(density(x)[1], finite_differences(lambda z: density(z)[0], x), atol=1e-6)

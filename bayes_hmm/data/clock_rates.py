@@ -60,12 +60,19 @@ class _Readings:
         resultants = np.hypot(*(np.bincount(self.sequence, part(angles)) for part in (np.cos, np.sin)))
         return float((len(angles) - resultants.sum()) / len(self.gaps))
 
+    def measured(self, period: float) -> float:
+        """The average rate over the gaps that are too short to hide a turn, as judged by the shorter half."""
+        if not len(self.gaps):
+            return 0.0
+        turns, short = self.turns(period), self.gaps <= np.median(self.gaps)
+        short |= abs(turns[short].sum()) * self.gaps < self.gaps[short].sum() * period / 4
+        return float(turns[short].sum() / self.gaps[short].sum())
+
     def pace(self, period: float, likely: Sequence[float]) -> float | None:
         """The rate at which the values go round, if they do so steadily. A `likely` rate that fits is preferred."""
         if not self.rises.any():
             return None
-        short, turns, still = self.gaps <= np.median(self.gaps), self.turns(period), self.scatter(0, period)
-        measured = turns[short].sum() / self.gaps[short].sum()
+        turns, still, measured = self.turns(period), self.scatter(0, period), self.measured(period)
 
         def fits(rate: float) -> bool:
             backward = (turns * rate < 0) & (abs(rate) * self.gaps < period / 2)
@@ -123,8 +130,8 @@ def _likely_rates(period: float, records: Records, clocks: Clocks, readings: _Re
         rates += [period * grid.length(unit) for unit in _CALENDAR_CYCLES]
     elif clocks.unit is not None:
         rates += [period * (duration(clocks.unit) / duration(unit)) for unit in _CALENDAR_CYCLES]
-    if clocks.regular and (turned := readings.turns(period)[readings.gaps == 1].sum()):
-        rates += [period / (np.rint(period * (readings.gaps == 1).sum() / turned) or np.inf)]
+    if clocks.regular and (measured := readings.measured(period)):
+        rates += [period / (np.rint(period / measured) or np.inf)]
     return rates
 
 

@@ -98,6 +98,10 @@ class BoundModel(ABC):
         """Whether the likelihood depends on limits or a mesh, which `resolved` sets."""
         return False
 
+    def is_fitted_exactly(self, observed: Observed) -> bool:
+        """Whether the density that fits these data is the same at any resolution, even if the chain is not."""
+        return not self.is_approximate
+
     def resolved(self, draws: Sequence[Values], observed: Observed, tolerance: float) -> Observed:
         """The data at a resolution that keeps each draw's log-likelihood within `tolerance` of the exact one.
 

@@ -10,7 +10,7 @@ from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.dating import UNSTATED, read_dating, read_timing, unseen_moves
-from bayes_hmm.binding.known_paths import EXPOSURE, path_inputs, path_loglik
+from bayes_hmm.binding.known_paths import EXPOSURE, GAIN, path_inputs, path_loglik
 from bayes_hmm.binding.parts import BoundParts, contiguous, without_new_groups
 from bayes_hmm.binding.weights import row_weights
 from bayes_hmm.chains.subdivided import SubdividedChain
@@ -95,7 +95,10 @@ class BoundGaps(BoundParts):
         as_dated = np.where(jumps, moves[np.roll(path, 1), path], np.roll(path, 1) == path)[later].all()
         if not as_dated or not moves.any() or self.unseen_moves(observed).any():
             return inputs
-        return inputs | contiguous(path_inputs(inputs, moves, path, row_weights(observed)))
+        return inputs | contiguous(path_inputs(inputs, self.dynamics, observed.records, path, row_weights(observed)))
+
+    def is_fitted_exactly(self, observed: Observed) -> bool:
+        return not self.is_approximate or GAIN in self.inputs(observed)
 
     def _log_likelihood(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
         if EXPOSURE not in data:

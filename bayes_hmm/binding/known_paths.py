@@ -1,6 +1,7 @@
 """The log-likelihood of paths that are wholly known, which needs no matrix exponential and no forward algorithm.
 
-It is the sum of the log rates of the moves that were made, less each rate times the time at risk of it.
+It is the sum of the log rates of the moves that were made, less each rate times the time at risk of it. Where the
+log rates are straight lines in time, each gap is integrated exactly, and else by the points of the mesh.
 """
 
 from collections.abc import Mapping
@@ -11,13 +12,58 @@ import pytensor.tensor as pt
 
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
+from bayes_hmm.data.mesh import levels
+from bayes_hmm.data.records import Records
+from bayes_hmm.dynamics.continuous import ContinuousDynamics
+from bayes_hmm.kernels.continuous.spells import LANES
+from bayes_hmm.likelihood.spells import SpellsLoglik
 from bayes_hmm.parameters.predictors import Predictor
 
-EXPOSURE = "path_exposure"
+EXPOSURE, GAIN = "path_exposure", "path_gain"
+_EARLY, _LATE = 0.1, 0.83
+"""The shares of a gap at which the terms are compared with those half way. At an end, one may be infinite."""
 
 
-def path_inputs(inputs: Mapping[str, Array], moves: Bools, path: Ints, weights: Floats) -> dict[str, Array]:
-    """For each allowed move at each distinct row of the design: the time at risk of it, and how often it was made."""
+def path_inputs(
+    inputs: Mapping[str, Array], dynamics: ContinuousDynamics, records: Records, path: Ints, weights: Floats
+) -> dict[str, Array]:
+    """For each allowed move at each row of a design: the time at risk of it, and how often it was made."""
+    at_risk = _by_gap(inputs["ages"], dynamics, records, path, weights)
+    return (at_risk or _by_point(inputs, dynamics.pattern, path, weights)) | {
+        "path_states": path,
+        "path_weights": weights,
+    }
+
+
+def _by_gap(
+    ages: Floats, dynamics: ContinuousDynamics, records: Records, path: Ints, weights: Floats
+) -> dict[str, Array] | None:
+    """With the design half way through each gap and what its terms gain in half of it, if they all go straight."""
+    course, rows = dynamics.course, np.flatnonzero(~records.is_last)
+    wraps = any(clock.period for clock in course.clocks.values())
+    if not course.glides or wraps or levels(course.formula, course.clocks) or not len(rows):
+        return None
+    padding = 0, -len(rows) % LANES
+    counted, rows = np.pad(weights[rows], padding), np.pad(rows, padding, "edge")
+    gaps = ages[rows + 1] - ages[rows]
+    points = course.points(records, np.repeat(rows, 3), np.outer(gaps, [_EARLY, 0.5, _LATE]).ravel())
+    design = dynamics.predictors["generator"].inputs(points, np.ones(points.n_rows, dtype=bool))
+    places, found = design["generator_row"].reshape(-1, 3).T, dict[str, Array]()
+    for name in (name for name in design if name.endswith("_x")):
+        early, middle, late = (design[name][..., place] for place in places)
+        slope = (late - early) / (_LATE - _EARLY) * (name == "generator_x")
+        bend = np.maximum(abs(early + slope * (0.5 - _EARLY) - middle), abs(late - slope * (_LATE - 0.5) - middle))
+        if not (bend <= 1e-10 * abs(middle).max(axis=-1, keepdims=True)).all():
+            return None
+        found |= {f"path_{name}": middle} | ({GAIN: slope / 2} if name == "generator_x" else {})
+    origins, ends = np.nonzero(dynamics.pattern)
+    at_risk = counted * (path[rows] == origins[:, None])
+    counts = at_risk * (path[rows + 1] == ends[:, None])
+    return found | {EXPOSURE: at_risk * gaps, "path_moves": counts} if GAIN in found else None
+
+
+def _by_point(inputs: Mapping[str, Array], moves: Bools, path: Ints, weights: Floats) -> dict[str, Array]:
+    """At the distinct rows of the chain's own design."""
     n_rows, last = len(path), np.cumsum(inputs["lengths"]) - 1
     if "piece_rows" in inputs:
         times, index, lasts = inputs["piece_times"], inputs["piece_index"], np.cumsum(inputs["piece_lengths"]) - 1
@@ -35,12 +81,7 @@ def path_inputs(inputs: Mapping[str, Array], moves: Bools, path: Ints, weights: 
     np.add.at(exposure, (path[row], point), lengths * weights[row])
     left = np.setdiff1d(np.flatnonzero(np.diff(path)), last)
     np.add.at(counts, (path[left], path[left + 1], point[np.searchsorted(row, left, side="right") - 1]), weights[left])
-    return {
-        EXPOSURE: exposure[np.nonzero(moves)[0]],
-        "path_moves": counts[moves],
-        "path_states": path,
-        "path_weights": weights,
-    }
+    return {EXPOSURE: exposure[np.nonzero(moves)[0]], "path_moves": counts[moves]}
 
 
 def path_loglik(
@@ -52,8 +93,12 @@ def path_loglik(
 ) -> Any:
     """`initial` is (1 or sequences, states)."""
     own = {p.name: values[p.name][np.nonzero(predictor.base.affected)] for p in predictor.parameters}
-    log_rates = predictor.add_terms(pt.log(own[predictor.base.name])[:, None], own, data, pt)
+    design = {name: data.get(f"path_{name}", x) for name, x in data.items()}
+    log_rates = predictor.add_terms(pt.log(own[predictor.base.name])[:, None], own, design, pt)
     states, weights, starts = data["path_states"], data["path_weights"], data["starts"]
     first = initial[pt.minimum(pt.arange(starts.shape[0]), initial.shape[0] - 1), states[starts]]
     seen = (weights * log_emission[pt.arange(states.shape[0]), states]).sum() + (weights[starts] * pt.log(first)).sum()
+    if GAIN in data:
+        gain = own["generator_coef"] @ data[GAIN]
+        return seen + SpellsLoglik.apply(log_rates, gain, data[EXPOSURE], data["path_moves"]).sum()
     return seen + (data["path_moves"] * log_rates - data[EXPOSURE] * pt.exp(log_rates)).sum()

@@ -27,7 +27,7 @@ def state_findings(draws: Draws, observed: Observed) -> Iterator[Finding]:
     states, n_rows = draws.bound.states, observed.records.n_rows
     if len(states) == 1:
         return
-    draws = draws.thin(int(np.clip(_WORK // (n_rows * len(states) ** 2), 8, 200)))
+    draws = draws.thin(int(np.clip(_WORK // (n_rows * len(states) ** 2), 8, 200 if draws.bound.emitted else 8)))
     average, occupancy, distance = np.zeros((n_rows, len(states))), [], []
     weights = row_weights(observed)
     for smoothed, apart in draws.map(lambda draw: _describe(draw, weights), observed, "Diagnosing"):

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -39,7 +40,14 @@ class FitBase:
     ) -> None:
         self.model, self.method = model, method
         self._bound, self._groups, self._all_draws = bound, groups, Draws.of(bound, groups["posterior"])
-        self._fitted = observed and self._resolved(observed)
+        exact = observed is None or bound.is_fitted_exactly(observed)
+        self._observed = observed if observed is None or exact else self._resolved(observed)
+        self._unresolved = exact
+
+    @cached_property
+    def _fitted(self) -> Observed | None:
+        """The data. If fitting them needed no resolution, they get one when a result first asks."""
+        return self._observed and (self._resolved(self._observed) if self._unresolved else self._observed)
 
     def _resolved(self, observed: Observed) -> Observed:
         if not self._bound.is_approximate:

@@ -43,9 +43,7 @@ class Checking(FitBase):
     def _diagnosis(self) -> Diagnosis:
         findings = [*sampling_findings(self._groups)] if self.method == "posterior" else []
         findings += boundary_findings(self.posterior)
-        findings += (
-            state_findings(self._all_draws, self._fitted) if self._fitted is not None and self.method != "prior" else ()
-        )
+        findings += state_findings(self._all_draws, self._observed) if self._observed and self.method != "prior" else ()
         return Diagnosis(tuple(findings))
 
     def check_durations(

@@ -68,9 +68,19 @@ def settled(target: Target) -> Target:
     return settled_peaks(target, search(target, None, rng, race=True, shown=None), rng)[0]
 
 
+def _searched(
+    target: Target, starts: int | None, rng: np.random.Generator, *, race: bool, shown: bool | None
+) -> tuple[Target, list[Peak]]:
+    """The peaks, at a resolution that serves the target's density."""
+    peaks = search(target, starts, rng, race=race, shown=shown)
+    return (target, peaks) if target.bound.is_fitted_exactly(target.observed) else settled_peaks(target, peaks, rng)
+
+
 def _served(target: Target, groups: dict[str, xr.Dataset], tolerance: float) -> Target:
     """The same target if its resolution serves the fitted draws, or else one whose resolution does."""
-    draws = Draws.of(target.bound, groups["posterior"]).tried() if target.bound.is_approximate else []
+    if target.bound.is_fitted_exactly(target.observed):
+        return target
+    draws = Draws.of(target.bound, groups["posterior"]).tried()
     return target if _grown(target, draws, tolerance) is target else _grown(target, draws, tolerance / _MARGIN)
 
 
@@ -78,7 +88,7 @@ def sample_posterior(
     target: Target, options: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     """The groups of the fit's `DataTree`."""
-    target, peaks = settled_peaks(target, search(target, starts, rng, race=True, shown=options.shown), rng)
+    target, peaks = _searched(target, starts, rng, race=True, shown=options.shown)
     while True:
         groups = sample_peaks(target, peaks, options, order_by, rng)
         if groups["sample_stats"].attrs["interrupted"]:
@@ -93,7 +103,7 @@ def maximise(
 ) -> dict[str, xr.Dataset]:
     """The groups of the fit's `DataTree`, with one draw."""
     check_unpenalised(target)
-    target, peaks = settled_peaks(target, search(target, starts, rng, race=False, shown=shown), rng)
+    target, peaks = _searched(target, starts, rng, race=False, shown=shown)
     while True:
         groups = maximise_peaks(target, peaks, order_by)
         if (grown := _served(target, groups, MAXIMUM_TOLERANCE)) is target:

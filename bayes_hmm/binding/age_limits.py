@@ -8,6 +8,7 @@ import numpy as np
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.hsmm import BoundHSMM, with_limits
+from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.dynamics.semi_markov import LIMITS
 
 _LARGER, _GROWTH = 4, 1.3
@@ -27,7 +28,7 @@ class _Trial:
 
     def error(self, limits: Ints, exact: Floats) -> float:
         """The sum over sequences, less what rounding may cause."""
-        return float((np.abs(self.loglik(limits) - exact) - 1e-13 * np.abs(exact)).sum())
+        return float((np.abs(self.loglik(limits) - exact) - 1e-13 * np.abs(exact)) @ sequence_weights(self.observed))
 
     def far_beyond(self, limits: Ints) -> Ints:
         """Limits several times as large as these, and as the mean dwells."""

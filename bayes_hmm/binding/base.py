@@ -113,6 +113,10 @@ class BoundModel(ABC):
         """The model's own unit of time, or step, in another unit."""
         raise ValueError("unit needs a model with a time column and data. Give the length of a step with step=.")
 
+    def for_replicates(self, draw: Values, observed: Observed) -> Observed:
+        """The data with whatever many replicates can share, under draws like this one."""
+        return observed
+
     def replicate(
         self,
         draw: Values,

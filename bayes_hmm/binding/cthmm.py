@@ -10,20 +10,17 @@ import pandas as pd
 
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.binding.base import BoundModel, Observed, Values
-from bayes_hmm.binding.dating import PATH, TIMINGS, VISIT, exact_entries
+from bayes_hmm.binding.dating import ENTRY, PATH, TIMINGS, VISIT
 from bayes_hmm.binding.follow_up import ROUNDING, Censoring, Visits, is_column, planned_visits, read_follow_up
 from bayes_hmm.binding.gaps import AHEAD_TOLERANCE, BoundGaps
-from bayes_hmm.binding.recording import Recorded, Recording
+from bayes_hmm.binding.recording import Recording
 from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.chains.stepped import Jumps, SteppedChain
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import Records
 from bayes_hmm.data.times import duration
-from bayes_hmm.emissions.known import Known
 from bayes_hmm.errors import DataError
-
-_JUST_BEFORE = 1e-7
 
 
 class BoundCTHMM(BoundGaps):
@@ -97,28 +94,54 @@ class BoundCTHMM(BoundGaps):
     def _timing(self, timing: Ints) -> dict[Hashable, Any]:
         return {} if self.dynamics.timing is None else {self.dynamics.timing: np.array(TIMINGS)[timing]}
 
+    def _scheduled(self, observed: Any, windows: Bools) -> Ints:
+        """The real rows that are not outcomes."""
+        edges = observed.records.is_last | (windows != np.roll(windows, -1))
+        return np.flatnonzero(~self.is_dead(observed) & (~observed.dating.jumps | edges))
+
     def _plan(self, observed: Any, windows: Bools, rng: np.random.Generator) -> Visits:
-        """The real rows that are not outcomes, and the visits that the dead would have had."""
-        records, jumps, dead = observed.records, observed.dating.jumps, self.is_dead(observed)
-        self._require_no_restart(observed, jumps & ~dead)
-        died = np.isin(np.arange(records.n_rows), deaths := self.deaths(observed))
-        edges = records.is_last | (windows != np.roll(windows, -1))
-        rows = np.flatnonzero(died | (~dead & (~jumps | edges)))
+        """Those rows, and the visits that the dead would have had."""
+        records, jumps, deaths = observed.records, observed.dating.jumps, self.deaths(observed)
+        self._require_no_restart(observed, jumps & ~self.is_dead(observed))
+        rows = np.union1d(self._scheduled(observed, windows), deaths)
         real = Visits(rows, rows, observed.inputs["ages"][rows], np.zeros(len(rows), dtype=bool))
         if not len(deaths):
             return real
         ends = self.censoring(observed).draw(rng)[records.sequence_of_row[deaths]]
-        return planned_visits(real, records.age[rows] == 0, died[rows], jumps[rows], ends, rng)
+        return planned_visits(real, records.age[rows] == 0, np.isin(rows, deaths), jumps[rows], ends, rng)
 
     def _require_no_restart(self, observed: Observed, events: Bools) -> None:
-        for name, clock in self.dynamics.clocks.items():
+        for name in (name for name, clock in self.dynamics.clocks.items() if clock.period is None):
             values = observed.records.numbers(name)
-            restarts = events & ((np.diff(values, prepend=0) * clock.rate < 0) | (values == 0))
-            for row in np.flatnonzero(restarts & (clock.period is None))[:1]:
+            restarts = (np.diff(values, prepend=0) * self.dynamics.clocks[name].rate < 0) | (values == 0)
+            for row in np.flatnonzero(events & restarts)[:1]:
                 raise DataError(
                     f"The clock {name!r} starts again at the dated event at {observed.records.describe(row)}. A "
                     "simulation would not start it again at its own events, so none is made."
                 )
+
+    def _has_events(self, observed: Any) -> bool:
+        dated = self.final_states(observed).any() or self.dynamics.exact.any() or (observed.timing > VISIT).any()
+        return self.known is not None and bool(dated)
+
+    def for_replicates(self, draw: Values, observed: Any) -> Observed:
+        """One design serves the paths of all replicates, if it follows the dead for as long as any plan can."""
+        if not self._has_events(observed) or (observed.timing == PATH).any():
+            return observed  # type: ignore[no-any-return]
+        records, censoring, deaths = observed.records, self.censoring(observed), self.deaths(observed)
+        rows = self._scheduled(observed, np.zeros(records.n_rows, dtype=bool))
+        ends = np.where(censoring.open, censoring.ends.max(), censoring.ends)[records.sequence_of_row[deaths]]
+        after = np.searchsorted(rows, deaths)
+        longer, ages = np.insert(rows, after, rows[after - 1]), np.insert(observed.inputs["ages"][rows], after, ends)
+        visits = Visits(longer, longer, ages, np.diff(longer, prepend=-1) == 0)
+        return replace(observed, for_paths=self.for_paths(draw, self.unobserved(observed, visits)))  # type: ignore[no-any-return]
+
+    def _jumps(self, draw: Values, observed: Any, plan: Visits, rng: np.random.Generator) -> Jumps:
+        """A path up to each sequence's last planned visit."""
+        design = observed.for_paths or self.for_paths(draw, self.unobserved(observed, plan))
+        jumps = cast(SteppedChain, self.evaluate(draw, design)[0]).simulate_jumps(rng)
+        ends = plan.ages[np.diff(observed.records.sequence_of_row[plan.rows], append=-1) != 0]
+        return Jumps(*(part[jumps.time <= ends[jumps.sequence]] for part in jumps))  # type: ignore[arg-type]
 
     def replicate(
         self,
@@ -130,58 +153,25 @@ class BoundCTHMM(BoundGaps):
         new: Bools | None = None,
     ) -> tuple[Observed, Ints]:
         """New data on the planned visits, up to a simulated death. Their records are new if there can be events."""
-        final, values = self.final_states(observed), self.known_values(observed)
-        if (np.isnan(values) & (observed.timing > PATH)).any():
+        values, records = self.known_values(observed), observed.records
+        if (np.isnan(values) & (observed.timing == ENTRY)).any():
             return self._at_the_same_moments(draw, observed, rng, new)
-        if self.known is None or not (final.any() or self.dynamics.exact.any() or (observed.timing > VISIT).any()):
-            sized = (
-                self.resolved([draw], observed, AHEAD_TOLERANCE * len(observed.records.lengths))
-                if chain is None
-                else observed
-            )
+        if self.known is None or not self._has_events(observed):
+            sized = observed if chain else self.resolved([draw], observed, AHEAD_TOLERANCE * len(records.lengths))
             return super().replicate(draw, sized, rng, chain=chain, new=new)
-        recording = Recording.learn(observed.records, self.known, values, self.dynamics.exact, observed.timing, rng)
+        recording = Recording.learn(records, self.known, values, self.dynamics.exact, observed.timing, rng)
         plan = self._plan(observed, recording.windows, rng)
-        if chain is None or self.is_approximate or len(plan.rows) < len(values) or plan.moved.any():
-            chain = self.evaluate(draw, self.for_paths(draw, self.unobserved(observed, plan)))[0]
-        jumps, sequences = cast(SteppedChain, chain).simulate_jumps(rng), observed.records.sequence_of_row[plan.rows]
+        jumps, sequences = self._jumps(draw, observed, plan, rng), records.sequence_of_row[plan.rows]
         rows = recording.rows(jumps, sequences, plan.ages, recording.windows[plan.like], rng)
-        first = ~rows.event & (np.diff(sequences, prepend=-1) != 0)[rows.visit]
-        alive = first | ~np.roll(final[rows.state], 1)
-        rows, labels = self._labelled(
-            self.known, rows.take(alive), first[alive], values[plan.like], recording, jumps, sequences, final
-        )
+        rows = recording.labelled(rows, values[plan.like], self.final_states(observed))
+        rows = rows if self.dynamics.timing is not None else recording.with_exits(rows, jumps)
 
         like = plan.like[rows.visit]
         if new is None:
-            like = np.where(rows.event, _like_events(values, observed.dating.jumps, labels, rng), like)
+            like = np.where(rows.event, _like_events(values, observed.dating.jumps, rows.label, rng), like)
         visits = Visits(plan.rows[rows.visit], like, rows.ages, plan.moved[rows.visit] | rows.event)
-        records = self.records_of(observed, visits, self.known.write(labels) | self._timing(rows.timing))
+        records = self.records_of(observed, visits, self.known.write(rows.label) | self._timing(rows.timing))
         return self._emitted(draw, records, rows.state, None if new is None else np.ones(len(like), dtype=bool), rng)
-
-    def _labelled(
-        self, known: Known, rows: Recorded, first: Bools, planned: Floats, recording: Recording, jumps: Jumps,
-        sequences: Ints, final: Bools,
-    ) -> tuple[Recorded, Floats]:  # fmt: skip
-        """What the known column says at each row.
-
-        Without a timing column, a second entry into an exact state would read as a visit within the first stay. A row
-        just before it then shows the state that is left.
-        """
-        values, state, path = planned[rows.visit], rows.state, rows.timing == PATH
-        needed = rows.event | final[state] | path | np.roll(path, -1) | (first & self.dynamics.exact[state])
-        kept = known.possible(values)[np.arange(len(state)), state] & ~needed
-        labels = np.where(kept, values, recording.labels[state])
-        misread = np.flatnonzero(rows.event & ~exact_entries(known, labels, self.dynamics.exact, first))
-        if self.dynamics.timing is not None or not len(misread):
-            return rows, labels
-        moments = sequences[rows.visit[misread]] + 1j * rows.ages[misread]
-        left = jumps.state[np.searchsorted(jumps.sequence + 1j * jumps.time, moments) - 1]
-        ages = rows.ages[misread] - _JUST_BEFORE * (rows.ages[misread] - rows.ages[misread - 1])
-        added = rows.take(misread)._replace(ages=ages, state=left)
-        return Recorded(*(np.insert(a, misread, b) for a, b in zip(rows, added, strict=True))), np.insert(
-            labels, misread, left
-        )
 
     def _emitted(
         self, draw: Values, records: Records, path: Ints, new: Bools | None, rng: np.random.Generator

@@ -30,11 +30,15 @@ _MOST_ROUNDS, _MOST_PARTS = 60, 6
 
 @dataclass(frozen=True, kw_only=True)
 class ObservedGaps(Observed):
-    """`timing` is as the data state it. If gaps are subdivided, the pieces follow `mesh`."""
+    """`timing` is as the data state it. If gaps are subdivided, the pieces follow `mesh`.
+
+    `for_paths` is a design on which all replicates of these data can draw their paths.
+    """
 
     timing: Ints
     dating: Dating
     mesh: Mesh
+    for_paths: Observed | None = None
 
 
 class BoundGaps(BoundParts):

@@ -6,20 +6,31 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bayes_hmm.arrays import Bools, Floats, Ints
-from bayes_hmm.binding.dating import ENTRY, PATH, VISIT
+from bayes_hmm.binding.dating import ENTRY, PATH, VISIT, exact_entries
 from bayes_hmm.chains.stepped import Jumps
 from bayes_hmm.data.records import Records
 from bayes_hmm.emissions.known import Known
 
+_JUST_BEFORE = 1e-7
+
 
 class Recorded(NamedTuple):
-    """Rows in order. Each is the planned visit `visit`, or else an `event` that comes after that visit."""
+    """Rows in order. Each is the planned visit `visit`, or else an `event` that comes after that visit.
 
+    `label` is what the known column says.
+    """
+
+    sequence: Ints
     visit: Ints
     event: Bools
     ages: Floats
     state: Ints
     timing: Ints
+    label: Floats
+
+    @property
+    def first(self) -> Bools:
+        return np.diff(self.sequence, prepend=-1) != 0  # type: ignore[no-any-return]
 
     def take(self, rows: Ints | Bools) -> "Recorded":
         return Recorded(*(part[rows] for part in self))  # type: ignore[arg-type]
@@ -52,6 +63,8 @@ class Recording:
     end at the real rows in `windows`. Otherwise an entry into each state is dated with the chance in `dated`.
     """
 
+    known: Known
+    exact: Bools
     labels: Ints
     watched: Bools
     windows: Bools
@@ -74,7 +87,7 @@ class Recording:
         windows[path & ~before.any(axis=1) & watched.any(axis=1)[records.sequence_of_row]] = False
         arrivals = named & ((records.age > 0) & ~path)[:, None] & (~before | (timing == ENTRY)[:, None])
         dated = arrivals[timing == ENTRY].sum(axis=0) / np.maximum(arrivals.sum(axis=0), 1)
-        return cls(_labels(known, values), watched, windows, np.where(exact, 1.0, dated))
+        return cls(known, exact, _labels(known, values), watched, windows, np.where(exact, 1.0, dated))
 
     def rows(self, jumps: Jumps, sequences: Ints, ages: Floats, windows: Bools, rng: np.random.Generator) -> Recorded:
         """The rows for a path, given the planned visits and which of them close a window."""
@@ -101,4 +114,23 @@ class Recording:
         stayed = np.roll(watched[latest], 1) & (np.roll(stay[latest], 1) == stay[latest])
         path = np.where(event, on_path[latest], windows[visit] | stayed)
         timing = np.where(path, PATH, np.where(event, ENTRY, VISIT))
-        return Recorded(visit, event, times[order], jumps.state[latest], timing)
+        state = jumps.state[latest]
+        return Recorded(sequences[visit], visit, event, times[order], state, timing, self.labels[state].astype(float))
+
+    def labelled(self, rows: Recorded, planned: Floats, final: Bools) -> Recorded:
+        """The rows up to a `final` state. A visit keeps its `planned` code or empty cell, unless more must be said."""
+        rows = rows.take(rows.first | ~np.roll(final[rows.state], 1))
+        values, state, path = planned[rows.visit], rows.state, rows.timing == PATH
+        needed = rows.event | final[state] | path | np.roll(path, -1) | (rows.first & self.exact[state])
+        kept = self.known.possible(values)[np.arange(len(state)), state] & ~needed
+        return rows._replace(label=np.where(kept, values, rows.label))
+
+    def with_exits(self, rows: Recorded, jumps: Jumps) -> Recorded:
+        """Without a timing column, a second entry into an exact state would read as a visit within the first stay. A
+        row just before it then shows the state that is left.
+        """
+        misread = np.flatnonzero(rows.event & ~exact_entries(self.known, rows.label, self.exact, rows.first))
+        added, waited = rows.take(misread), rows.ages[misread] - rows.ages[misread - 1]
+        left = jumps.state[np.searchsorted(jumps.sequence + 1j * jumps.time, added.sequence + 1j * added.ages) - 1]
+        added = added._replace(ages=added.ages - _JUST_BEFORE * waited, state=left, label=left.astype(float))
+        return Recorded(*(np.insert(a, misread, b) for a, b in zip(rows, added, strict=True)))

@@ -32,7 +32,7 @@ class SteppedChain(HiddenChain):
 
     @staticmethod
     def remedy(only_too_varied: bool) -> str:
-        return "Try covariates in transitions=, or split a state into two stages."
+        return "Try covariates or a clock such as age in transitions=, or split a state into two stages."
 
     @cached_property
     @abstractmethod

@@ -30,6 +30,7 @@ def replicates[R](
     require_exogenous(draws.bound, observed, "a predictive check")
     picked = np.divmod((2 * np.arange(n) + 1) * len(draws) // (2 * n), draws.shape[1])
     values = {name: v[picked][None] for name, v in draws.values.items()}
+    observed = draws.bound.for_replicates(draws[len(draws) // 2], observed)
 
     def replicate(draw: Draw) -> R:
         return measure(draw, *draws.bound.replicate(draw.values, observed, draw.rng, chain=draw.hidden))

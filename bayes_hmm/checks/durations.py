@@ -19,6 +19,7 @@ from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.checks.discrepancy import PART, PARTS, STATISTIC, Check, bands, compare, replicates, widening
+from bayes_hmm.checks.sojourns import DURATION_END, Sojourns
 from bayes_hmm.data.frames import folded
 from bayes_hmm.data.labels import factorize, match, match_rows
 from bayes_hmm.data.records import HIDDEN_STATE
@@ -168,7 +169,14 @@ def check_durations(
     observed = as_copies(bound, observed, "check_durations")
     rule = _Rule(decoder, bound, observed) if callable(decoder) else None
     labels = bound.states if rule is None else rule.labels
-    edges = widening(int(observed.records.lengths.max()))
+    timed = Sojourns.of(bound, observed) if labels is bound.states else None
+    edges = widening(timed.longest if timed else int(observed.records.lengths.max()))
+    if timed:
+        statistics = {name: lambda ticks, f=f: f(ticks * timed.tick) for name, f in statistics.items()}  # type: ignore[misc]
+
+    def runs_of(path: Ints, record: Observed) -> Runs:
+        runs = find_runs(path, record.records.starts)
+        return timed.in_ticks(runs, record) if timed else runs
 
     def decode(draw: Draw, replicate: Observed, path: Ints) -> list[Runs]:
         if rule is not None:
@@ -183,7 +191,7 @@ def check_durations(
                     "A replicated record cannot be decoded, since a value was rounded to the edge of its support or an "
                     "episode was cut where the model has it end. Pass your own rule as decoder=."
                 ) from None
-        return [find_runs(p, record.records.starts) for p, record in zip(paths, (observed, replicate), strict=True)]
+        return list(map(runs_of, paths, (observed, replicate)))
 
     pairs = replicates(draws, observed, n, decode, "Checking durations", seed)
     measured = [
@@ -193,18 +201,22 @@ def check_durations(
     parts = [np.concatenate(part) for part in zip(*measured, strict=True)]
     (real, *real_counts), (replicated, *replicated_counts) = ([part[side::2] for part in parts] for side in (0, 1))
     index = pd.MultiIndex.from_product([labels, [*_NAMES, *statistics]], names=[STATE, STATISTIC])
-    table, p_value = compare(real.reshape(n, -1), replicated.reshape(n, -1), index)
+    kept = timed.meaningful(index, labels) if timed else np.ones(len(index), dtype=bool)
+    table, p_value = compare(real.reshape(n, -1)[:, kept], replicated.reshape(n, -1)[:, kept], index[kept])
 
     ours, theirs = (_curves(reaching, exposure, edges) for reaching, exposure in (real_counts, replicated_counts))
     hidden = bound.evaluate(draws[0], observed)[0]
     unit = {"units": hidden.run_unit}
     curves = xr.Dataset(
         {name: ((STATE, DURATION, PART), bands(ours[name], theirs[name])) for name in ours},
-        {STATE: labels, DURATION: (DURATION, edges[:-1], unit), "duration_end": (DURATION, edges[1:]), PART: PARTS},
+        {STATE: labels, DURATION: (DURATION, edges[:-1], unit), DURATION_END: (DURATION, edges[1:]), PART: PARTS},
     )
+    if timed:
+        table, curves = timed.table_in_time(table), timed.curves_in_time(curves)
     method = (
         f"Real and replicated records were decoded alike, by {'your rule' if rule else _DECODERS[decoder][0]}. In "
-        f"both, a run that is cut by a sequence's edge counts at the length that was seen. {hidden.run_note}"
+        f"both, a run that is cut by a sequence's edge counts at the length that was seen. "
+        f"{timed.note if timed else hidden.run_note}"
     )
     return DurationCheck(table, p_value, n, "episode lengths", method, _advice(hidden, table), curves)
 

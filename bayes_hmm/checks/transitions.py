@@ -110,7 +110,7 @@ def _of_column(bound: BoundModel, name: Hashable, observed: Observed, moved: Flo
     )
 
 
-def _covariates(bound: BoundModel, observed: Observed) -> list[Hashable]:
+def _covariates(bound: BoundModel, observed: Observed) -> Sequence[Hashable]:
     if not isinstance(bound, BoundParts):
         return []
     columns = {name: observed.records.column(name) for name in bound.dynamics.covariates if name != bound.reader.time}
@@ -154,10 +154,11 @@ def check_transitions(
     names = [f"{states[i]} to {states[j]}" for i, j in np.argwhere(moves)[made]]
     labels = [label for band in bands for label in band.labels]
     index = pd.MultiIndex.from_product([names, labels], names=[MOVE, STATISTIC])
-    table, p_value = compare(*counts[:, :, made].reshape(n, 2, -1).transpose(1, 0, 2), index)
+    real, replicated = counts[:, :, made].reshape(n, 2, -1).transpose(1, 0, 2)
+    table, p_value = compare(real, replicated, index)
     method = (
-        "A move is a change of state from one row to the next. Where states are hidden, each counts by its probability, "
-        "in real and replicated records alike."
+        "A move is a change of state from one row to the next. Where states are hidden, each counts by its "
+        "probability, in real and replicated records alike."
     )
     return TransitionCheck(table, p_value, n, "transitions", method, _advice(table))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayes_hmm.arrays import Floats, Ints
+from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.data.clocks import Clock, Clocks
 from bayes_hmm.data.formulas import Formula, is_new_fit
 from bayes_hmm.data.frames import is_number, numbers
@@ -92,20 +92,20 @@ class _Readings:
         whole = np.isclose(drops / period, np.rint(drops / period), rtol=0, atol=1e-6)
         return period if whole.mean() >= 0.9 and period >= np.ptp(self.values) else None
 
+    def restarts(self, rate: float) -> Bools:
+        """The gaps at whose end the value has fallen by more than rounding, or is back at 0."""
+        rises, zero = self.rises * np.sign(rate), self.values[self._pairs + 1] == 0
+        return (rises < -self.rounding) | (zero & (abs(rate) * self.gaps - rises > self.rounding))  # type: ignore[no-any-return]
+
     def contradicts(self, clock: Clock) -> float | None:
-        """The rate that the values show, if it is not the clock's. A fall, or a return to 0, sets the clock anew."""
-        rises = self.rises if clock.period is None else self.turns(clock.period)
-        if clock.period is None:
-            running = (rises * clock.rate >= 0) & (self.values[self._pairs + 1] != 0)
-        else:
-            running = abs(clock.rate) * self.gaps < clock.period / 2
+        """The rate that the values show, if it is not the clock's. A restart does not count."""
+        rises, running = self.rises, ~self.restarts(clock.rate)
+        if clock.period is not None:
+            rises, running = self.turns(clock.period), abs(clock.rate) * self.gaps < clock.period / 2
         rise, time = rises[running].sum(), self.gaps[running].sum()
         slack = 1.5 * self.rounding * len(np.unique(self.sequence[self._pairs[running]])) ** 0.5
-        return (
-            float(rise / time)
-            if abs(rise - clock.rate * time) > _DISAGREEMENT * abs(clock.rate) * time + slack
-            else None
-        )
+        allowed = _DISAGREEMENT * abs(clock.rate) * time + slack
+        return float(rise / time) if abs(rise - clock.rate * time) > allowed else None
 
     def rise_with_time(self) -> bool:
         """Whether the values never fall, and rise in every sequence or else in step with time."""
@@ -148,8 +148,9 @@ def _learned(
     within = period and readings.values.max(initial=-np.inf) - low <= period
     if period is None or (None in uses and not (within and (cyclic or (readings.rises * rate < 0).any()))):
         period = readings.wrap(rate)
+    restarts = period is None and bool(readings.restarts(rate).any())
     from_zero = period is None or (low >= 0 and readings.values.max(initial=0) < period)
-    return Clock(rate, period, 0.0 if from_zero else float(low))
+    return Clock(rate, period, 0.0 if from_zero else float(low), restarts)
 
 
 def learn_clocks(

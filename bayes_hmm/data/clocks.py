@@ -15,12 +15,14 @@ from bayes_hmm.data.timeline import Timeline
 class Clock:
     """Rises by `rate` in one step or, in continuous time, in one unit of time.
 
-    With a `period`, it goes back to `low` whenever it reaches `low + period`.
+    With a `period`, it goes back to `low` whenever it reaches `low + period`. One that `restarts` is set back at
+    some rows of the data, as the time since an event is.
     """
 
     rate: float
     period: float | None = None
     low: float = 0.0
+    restarts: bool = False
 
     def after(self, value: Any, elapsed: Any) -> Any:
         """What it reads so long after it read `value`."""

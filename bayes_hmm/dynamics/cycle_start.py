@@ -34,7 +34,7 @@ def cycle_inputs(course: Course, predictor: Predictor, records: Records) -> dict
     starts, nothing = records.starts, np.zeros(len(records.starts))
     table, shifts = course.points(records, starts, nothing).frame, nothing
     (name, clock), *others = turning.items()
-    firsts, kind = distinct(table if others else table.drop(columns=name), nothing)
+    firsts, kind = distinct(table if others else table.drop(columns=name), 0 * starts)
     if not others:  # first rows that differ only in the hour lie on one cycle
         hours = table[name].to_numpy()
         shifts = np.round((hours - hours[firsts][kind]) / clock.rate / turn, 9) % 1 * turn

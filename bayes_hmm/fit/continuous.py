@@ -54,7 +54,10 @@ class ContinuousFit(Fit):
         draws: int = 500,
         random_seed: Seed = None,
     ) -> DurationCheck:
-        """Test whether the model reproduces the runs of equal labels at the visits, as `Fit.check_durations` does.
+        """Test whether the model reproduces how long the states last, as `Fit.check_durations` does.
+
+        If every move is dated, it compares the sojourns, in the model's unit of time. Otherwise it compares the runs of
+        equal labels at the visits, counted in visits.
 
         Parameters
         ----------

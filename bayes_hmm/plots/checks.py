@@ -38,16 +38,19 @@ def plot_duration_check(curves: xr.Dataset, axes: Any = None) -> Figure:
         reached = (own["survival"].sel(part=["observed", "replicated"]) > 0).any("part")
         own = own.isel(duration=slice(int(reached.sum()) + 1))
         edges = np.append(own["duration"], own["duration_end"][-1])
+        half = edges[0] / 2  # the first edge is one step
         for ax, name in zip(row, _TITLES, strict=True):
             if name == "survival":
                 _lines(ax, edges[:-1], own[name], colour)
             else:
-                _bins(ax, edges - 0.5, own[name], colour)
-            if edges[-1] > _WIDEST_LINEAR:
+                _bins(ax, edges - half, own[name], colour)
+            if edges[-1] > _WIDEST_LINEAR * edges[0]:
                 plain_log_axis(ax)
             else:
-                ax.locator_params(axis="x", integer=True)
-            ax.set(xlim=(edges[0] - 0.5, edges[-1] - 0.5), ylim=(0, None))
+                ax.locator_params(axis="x", integer=edges[0] % 1 == 0)
+            ax.set(xlim=(half, edges[-1] - half), ylim=(0, None))
+            if name == "hazard" and edges[0] != 1:  # all runs end by the longest follow-up, so the last bin soars
+                ax.set_ylim(0, 2 * np.nanmax(np.append(own[name].sel(part="upper").dropna("duration")[:-2], 1e-9)))
             ax.set_title(_TITLES[name] if k == 0 else "", loc="left")
             ax.set_xlabel(with_units("run length", curves["duration"]) if k == len(states) - 1 else "")
         row[0].set_ylabel(f"state {literal(states[k])}")

@@ -63,13 +63,19 @@ def _interval(share: Floats, variance: Floats, ci_prob: float) -> Floats:
     return np.where(inside, expit(logit(safe) + np.multiply.outer([-1, 1], half)), share)
 
 
+def _round_end(end: float) -> float:
+    """A time a little before `end`, whose quarters are round numbers."""
+    unit = 10 ** np.floor(np.log10(end / 16)) if end else 1.0
+    return min(float(4 * unit * np.floor(end / 4 / unit + 1e-9)), end)
+
+
 def prevalence(draws: Draws, observed: Observed, times: Any, ci_prob: float) -> xr.Dataset:
     """A sequence counts by its chance of still being followed, so that who counts does not depend on who died."""
     bound, records = continuous_process(draws), observed.records
     censoring, last = bound.censoring(observed), observed.inputs["ages"][records.is_last]
     ends, dead = censoring.ends, bound.is_dead(observed)[records.is_last]
     if times is None:
-        times = np.linspace(0, np.quantile(ends[~dead] if ends[~dead].any() else ends, 0.9), _GRID_POINTS)
+        times = np.linspace(0, _round_end(np.quantile(ends[~dead] if ends[~dead].any() else ends, 0.9)), _GRID_POINTS)
     grid = np.atleast_1d(times)
     if grid.max() > ends.max():
         raise ValueError(f"times must be numbers from 0 to {ends.max():g}, the longest follow-up from a first row.")

@@ -239,5 +239,5 @@ def test_a_design_with_no_interim_visits_gets_none_in_its_replicates():
     fit = model.fix(data, generator=[[-0.1, 0.1], [0, 0]])
     assert len(fit.simulate(like=data, random_seed=1)) == 500
     replicated = fit.check_durations(draws=100, random_seed=1).table["replicated"]
-    assert replicated["alive", "longest"] == 2
+    assert replicated["alive", "mean"] == pytest.approx(10 * (1 - np.exp(-end / 10)).mean(), rel=0.03)
     assert replicated["dead", "episodes"] == pytest.approx((1 - np.exp(-end / 10)).sum(), abs=3)

@@ -24,6 +24,20 @@ def test_ageing_passes_and_a_constant_rate_does_not():
     assert len(constant.plot().axes) == 1
 
 
+def test_dated_sojourns_are_checked_in_time():
+    data = cohort(800, 1, visits=3)
+    ends, total = data.groupby("id").t.max(), {"total": np.sum}
+    check = gompertz().check_durations(data, statistics=total, draws=60, random_seed=1)
+    assert check.ok
+    found = check.table["observed"]["alive"][["mean", "median", "total"]]
+    np.testing.assert_allclose(found, [ends.mean(), ends.median(), ends.sum()], rtol=0.01)
+    assert check.table.loc["dead"].index.tolist() == ["episodes"]
+    curves = check.curves.sel(state="alive", part="observed")
+    assert (curves.pmf * (curves.duration_end - curves.duration)).sum() == pytest.approx(1)
+    assert check.plot().axes[0].get_xlabel() == "run length (t)"
+    assert not bh.CTHMM(**OPTIONS).fit_mle(data, random_seed=1).check_durations(draws=60, random_seed=1).ok
+
+
 @pytest.mark.parametrize("kind", [bh.HMM, bh.HSMM])
 def test_a_covariate_that_the_model_lacks_shows(kind):
     design = pd.DataFrame({"shift": np.tile(np.repeat(["day", "night"], 12), 60)})

@@ -38,6 +38,15 @@ class Projection:
 
     first: FirstStates
 
+    def __post_init__(self) -> None:
+        scenarios = self.first.scenarios
+        for name, clock in scenarios.clocks.items():
+            if clock.restarts and name not in scenarios.paths.table and not self._constant:
+                raise ValueError(
+                    f"The clock {name!r} is set back in the data, as the time since an event is, and this result "
+                    "cannot tell when that would happen. Give its coming values with path=."
+                )
+
     @cached_property
     def _matrices(self) -> tuple[str, Floats]:
         """The name of the matrix of moves, which tells the kind of chain, and its draws without any covariates."""

@@ -153,6 +153,11 @@ def test_a_stationary_population_stays_in_its_daily_cycle():
     )
     settled = fit.transition_probabilities([480, 483], start=0, at={"hour": [5, 17]})
     assert_allclose(fit.transition_probabilities([0, 3], start="population", at={"hour": [5, 17]}), settled)
+    fit = bh.CTHMM(2, {"y": bh.Normal()}, time="t", **options).fix(
+        generator=0.1, generator_coef=[[[0], [2]], [[-1], [0]]], y_mu=0, y_sigma=1
+    )
+    settled = fit.transition_probabilities([240, 243], start=0, at={"hour": [5, 17]})
+    assert_allclose(fit.transition_probabilities([0, 3], start="population", at={"hour": [5, 17]}), settled, atol=1e-4)
 
 
 def test_a_population_starts_from_the_shares_that_the_model_gives_each_sequence():
@@ -168,6 +173,15 @@ def test_a_clock_that_acts_on_the_first_state_alone():
     life = fit.life_expectancy(start="population", at={"age": 70})["life_expectancy"]
     each = fit.life_expectancy()["life_expectancy"][0, 0]
     assert_allclose(life.item(), each.values @ [expit(-0.7), expit(0.7)])
+
+
+def test_a_clock_that_the_data_set_back_needs_a_path():
+    data = pd.DataFrame({"t": [0.0, 1, 2, 3, 4], "age": [1.0, 2, 0, 1, 2], "s": "alive"})
+    fit = mortality().fix(data, generator=0.1, generator_coef=0.1)
+    with pytest.raises(ValueError, match=r"'age' is set back in the data.*path="):
+        fit.life_expectancy(at={"age": 0})
+    life = fit.life_expectancy(path={"t": [0], "age": [0]})["life_expectancy"]
+    assert_allclose(life.item(), np.e * exp1(1) * 10, rtol=1e-6)
 
 
 def test_a_seasonal_rate_with_a_group_effect():

@@ -1,7 +1,7 @@
 """The states from which a result follows the chain forward: `start=`."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from bayes_hmm.arguments import Rule, is_label, is_number
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.chains.constant import ConstantDynamics
 from bayes_hmm.data.labels import encode
 from bayes_hmm.data.records import Records
 from bayes_hmm.dynamics.continuous import ContinuousDynamics
@@ -84,12 +85,12 @@ class FirstStates:
             return dynamics._given_initial
         if not dynamics.stationary:
             return dynamics._at("initial", values, table)[0]  # type: ignore[no-any-return]
-        if dynamics.starts_in_cycle:
+        if dynamics.periodic:
             alone = Scenarios.of_rows(table, dynamics.periodic)
             return long_run.shares(self.draws, alone).reshape(len(self.draws), len(table), -1)
         held = dynamics.held_constant(values, table)
         at_entry = getattr(dynamics, "start", None) == "entry"
-        return (replace(held, flows=held.matrix) if at_entry else held).stationary()[0]  # type: ignore[no-any-return]
+        return (ConstantDynamics.of_transition(held.matrix) if at_entry else held).stationary()[0]  # type: ignore[no-any-return]
 
 
 def _shares(start: Any, states: pd.Index) -> Floats:

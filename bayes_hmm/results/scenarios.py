@@ -144,7 +144,7 @@ def _require_stated(lacking: Sequence[str], designs: Sequence[Design], over: Any
     if lacking:
         average = {name: np.asarray(value).tolist() for design in designs for name, value in design.average.items()}
         other = "average over a frame with over=" if over is None else "add them to over"
-        example = {name: average[name] for name in lacking}
+        example = {n: float(f"{average[n]:.4g}") if isinstance(average[n], float) else average[n] for n in lacking}
         raise ValueError(f"This depends on covariates, so state their values: at={example}, say. Or {other}.")
 
 

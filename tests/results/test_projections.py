@@ -330,6 +330,13 @@ def test_long_episodes_that_begin_late_against_a_recursion_over_all_ages():
     assert_allclose(shares[0, 0], np.array(exact)[[99, 479, 499]], atol=1e-9)
 
 
+def test_a_stationary_semi_markov_population_is_weighted_as_its_start_says():
+    values = {"dwell_mu": [3, 1], "y_mu": 0, "y_sigma": 1}
+    for start, shares in {"entry": [0.5, 0.5], "equilibrium": [2 / 3, 1 / 3]}.items():
+        fit = bh.HSMM(2, {"y": bh.Normal()}, dwell=bh.dwell.Poisson(), initial="stationary", start=start).fix(**values)
+        assert_allclose(fit.transition_probabilities(0, start="population")[0, 0], shares)
+
+
 def test_a_set_of_living_states_that_cannot_be_left_is_infinite():
     moves = [("a", "b"), ("b", "c"), ("c", "b"), ("a", "dead")]
     fit = bh.CTHMM(["a", "b", "c", "dead"], known="s", time="t", allowed=moves).fix(generator=0.25)

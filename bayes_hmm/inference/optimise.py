@@ -10,11 +10,14 @@ from scipy.optimize import minimize
 
 from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.target import Target
+from bayes_hmm.parameters.rates import Rates
 from bayes_hmm.running import one_blas_thread
 
 _MOST_RESTARTS = 6
 _MEMORY = 12
 """From 16 past steps on, SciPy's L-BFGS-B rounds differently in threads, and a seed would not repeat."""
+_LEAP = 5.0
+"""The most by which a trial point may raise the logarithm of a rate."""
 
 type _Density = Callable[[Floats], tuple[float, Floats]]
 
@@ -52,7 +55,7 @@ def climb(
     """
     if axes is not None:
         return _along(target.density(prior_weight, (x, axes)), x, axes, tolerance, iterations)[0]
-    peak, density = Peak(x, -np.inf), _remembering(target.density(prior_weight), shortcut)
+    peak, density = Peak(x, -np.inf), _remembering(_guarded(target, prior_weight), shortcut)
     posterior = density if prior_weight == 1 else target.density()
     try:
         for _ in range(_MOST_RESTARTS):
@@ -63,6 +66,20 @@ def climb(
     except _Arrived as arrival:
         return arrival.args[0]  # type: ignore[no-any-return]
     return peak
+
+
+def _guarded(target: Target, prior_weight: float) -> _Density:
+    """A line search now and then tries absurd rates, and one gradient there can cost as much as a whole search."""
+    density, best = target.density(prior_weight), Peak(np.full(target.size, np.inf), -np.inf)
+    rates = np.concatenate([np.full(p.size, isinstance(p, Rates)) for p in target.bound.free])
+
+    def at(x: Floats) -> tuple[float, Floats]:
+        nonlocal best
+        height, slope = (-np.inf, np.zeros(len(x))) if (x > best.x + _LEAP)[rates].any() else density(x)
+        best = Peak(x, height) if height > best.height else best
+        return height, slope
+
+    return at if rates.any() else density
 
 
 def _remembering(density: _Density, shortcut: Shortcut | None) -> _Density:

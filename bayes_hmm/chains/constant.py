@@ -1,6 +1,7 @@
 """Dynamics that do not change with time, for many draws at once: how long states last and what follows them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from bayes_hmm.arrays import Bools, Floats
 from bayes_hmm.chains.base import log
 from bayes_hmm.chains.dwell_distributions import DiscreteDwell, Dwell, ExponentialDwell
+from bayes_hmm.kernels.small_matrices import solve
 
 
 def recurrent_states(pattern: Bools) -> Bools:
@@ -36,36 +38,40 @@ def balance_equations(flows: Any, xp: Any) -> tuple[Any, Any]:
     return xp.swapaxes(generator, -1, -2) + 1, xp.ones_like(leave)
 
 
+def _leaving(matrix: Floats) -> Floats:
+    return np.einsum("...ij,ij->...i", matrix, 1 - np.eye(matrix.shape[-1]))  # type: ignore[no-any-return]
+
+
 @dataclass(frozen=True)
 class ConstantDynamics:
-    """`matrix` is the transition matrix, generator or jump matrix (..., K, K) that goes by `name`.
-
-    `flows` are the long-run rates of moving between states, off the diagonal.
-    """
+    """`matrix` is the transition matrix, generator or jump matrix (..., K, K) that goes by `name`."""
 
     name: str
     matrix: Floats
-    flows: Floats
     dwell: Dwell
+
+    @cached_property
+    def flows(self) -> Floats:
+        """The long-run rates of moving between states, off the diagonal."""
+        return self.matrix / self.dwell.mean[..., None] if self.name == "jump" else self.matrix
 
     @classmethod
     def of_transition(cls, transition: Floats) -> "ConstantDynamics":
-        leave = (transition * (1 - np.eye(transition.shape[-1]))).sum(axis=-1)
+        leave = _leaving(transition)
         logit = log(leave) - log(np.diagonal(transition, axis1=-2, axis2=-1))
-        return cls("transition", transition, transition, DiscreteDwell(logit[..., None]))
+        return cls("transition", transition, DiscreteDwell(logit[..., None]))
 
     @classmethod
     def of_generator(cls, generator: Floats) -> "ConstantDynamics":
-        rate = (generator * (1 - np.eye(generator.shape[-1]))).sum(axis=-1)
-        return cls("generator", generator, generator, ExponentialDwell(rate))
+        return cls("generator", generator, ExponentialDwell(_leaving(generator)))
 
     @classmethod
     def of_episodes(cls, jump: Floats, logit_hazard: Floats) -> "ConstantDynamics":
-        dwell = DiscreteDwell(logit_hazard)
-        return cls("jump", jump, jump / dwell.mean[..., None], dwell)
+        return cls("jump", jump, DiscreteDwell(logit_hazard))
 
     def stationary(self) -> Floats:
         """The long-run share of time in each state."""
         if not has_one_stationary_law((self.flows > 0).reshape(-1, *self.flows.shape[-2:]).any(axis=0)):
             raise ValueError("There is no single stationary distribution: where the chain ends depends on its path.")
-        return np.maximum(np.linalg.solve(*balance_equations(self.flows, np))[..., 0], 0)
+        matrices, ones = balance_equations(self.flows.reshape(-1, *self.flows.shape[-2:]), np)
+        return np.maximum(solve(matrices, ones[..., 0]), 0).reshape(self.flows.shape[:-1])

@@ -32,13 +32,19 @@ class LongCycle(DataError):
 
 def cycle_steps(clocks: Mapping[str, Clock]) -> int:
     """The fewest steps after which all the clocks read the same again, such as 1,461 for a year of 365.25 days."""
-    if not clocks:
-        return 1
-    turns = np.arange(1, MAX_STEPS + 1)[:, None] / np.array([clock.cycle for clock in clocks.values()])
-    whole = ((np.abs(turns - np.rint(turns)) < _SLIP) & (turns > 0.5)).all(axis=1)
-    if not whole.any():
-        raise LongCycle.of(clocks, f"it does not repeat within {MAX_STEPS:,} steps. A rounder period or rate may")
-    return int(whole.argmax()) + 1
+    for most in (2000, MAX_STEPS):
+        turns = np.arange(1, most + 1)[:, None] / np.array([clock.cycle for clock in clocks.values()])
+        if (whole := ((np.abs(turns - np.rint(turns)) < _SLIP) & (turns > 0.5)).all(axis=1)).any():
+            return int(whole.argmax()) + 1
+    raise LongCycle.of(clocks, f"it does not repeat within {MAX_STEPS:,} steps. Check its period and its rate")
+
+
+def through_cycle(clock: Clock, regular: bool, parts: int) -> Floats:
+    """Readings from the start of a turn to its end, in about so many equal parts: whole steps, if `regular`."""
+    assert clock.cycle is not None
+    times = np.linspace(0, clock.cycle, parts + 1)
+    times = np.unique(np.floor(times + _SLIP)) if regular and clock.cycle > 3 else times
+    return rounded(clock, clock.low + times * abs(clock.rate))  # type: ignore[no-any-return]
 
 
 def rounded(clock: Clock, readings: Any) -> Any:

@@ -1,6 +1,6 @@
 """The dwell distributions of many draws. Each question tabulates as many ages as it needs, a few draws at a time."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -53,7 +53,12 @@ class DrawnDwell(DiscreteDwell):
     def _mean(self) -> Floats:
         if any(g.law.extent is None and g.law.mean is None for g in self._table.groups):
             return self._settled(lambda law: law.mean)
-        return self._shaped(self._ask(lambda law: law.mean, self._all, 1 + _LIMITS[0]))
+        means = self._shaped(np.concatenate([self._table.means(values, len(some)) for some, values in self._parts()]))
+        return np.where([law is None for law in self._table.laws], np.inf, means)
+
+    def _parts(self) -> Iterator[tuple[Ints, dict[str, Floats]]]:
+        for some in np.array_split(self._all, 1 + len(self._all) // _AT_ONCE):
+            yield some, {name: values[some] for name, values in self._values.items()}
 
     @property
     def mean(self) -> Floats:
@@ -90,9 +95,8 @@ class DrawnDwell(DiscreteDwell):
         return logits, ages
 
     def wear(self, ages: Floats) -> Floats:
-        ages, logits = np.broadcast_to(ages, self._lead).ravel(), []
-        for some in np.array_split(self._all, 1 + len(self._all) // _AT_ONCE):
-            logits.append(self._table.at_ages({k: v[some] for k, v in self._values.items()}, ages[some]))
+        ages = np.broadcast_to(ages, self._lead).ravel()
+        logits = [self._table.at_ages(values, ages[some]) for some, values in self._parts()]
         return self._shaped(np.logaddexp(0, np.concatenate(logits)))
 
     def quantile(self, levels: Floats) -> Floats:

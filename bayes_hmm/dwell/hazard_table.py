@@ -136,11 +136,6 @@ class DwellTable:
             others = block if group.applies.all() else others[:, group.states].set(block)
         return others
 
-    def evaluate(self, values: Mapping[str, Array], n_entries: int, limit: int) -> list[Array]:
-        """The values of `graph`, with one limit for all states."""
-        limits = np.full(len(self.laws), limit)
-        return _function(self)(*(np.ascontiguousarray(values[name]) for name in self.parameters), n_entries, limits)
-
     def own_ages(self, values: Mapping[str, Tensor], ages: Tensor) -> Tensor:
         """The logit hazards (entries, K), each entry's at its own age. They need no limit."""
         blocks = []
@@ -154,25 +149,30 @@ class DwellTable:
             blocks.append(pt.broadcast_to(logits[..., 0], (ages.shape[0], len(group.states))))
         return self._by_state(blocks, pt.full((ages.shape[0], len(self.laws)), -np.inf, "float64"))
 
+    def _run(self, outputs: str, values: Mapping[str, Array], n_entries: int, numbers: Array) -> list[Array]:
+        parameters = (np.ascontiguousarray(values[name]) for name in self.parameters)
+        return _function(self, outputs)(*parameters, n_entries, numbers.astype(np.int64))
+
+    def evaluate(self, values: Mapping[str, Array], n_entries: int, limit: int) -> list[Array]:
+        """The values of `graph`, with one limit for all states."""
+        return self._run("table", values, n_entries, np.full(len(self.laws), limit))
+
+    def means(self, values: Mapping[str, Array], n_entries: int) -> Array:
+        """The last value of `graph` alone, where every distribution has an end or a formula for its mean."""
+        return self._run("means", values, n_entries, np.ones(len(self.laws)))[0]
+
     def at_ages(self, values: Mapping[str, Array], ages: Array) -> Array:
         """The value of `own_ages`."""
-        arguments = (np.ascontiguousarray(values[name]) for name in self.parameters)
-        return _function_of_ages(self)(*arguments, ages.astype(np.int64))[0]
+        return self._run("ages", values, len(ages), ages)[0]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)
 @in_double
-def _function_of_ages(table: DwellTable) -> Callable[..., list[Array]]:
-    values, ages = {name: pt.tensor(shape=(None, *p.shape)) for name, p in table.parameters.items()}, pt.lvector()
-    return interpreted([*values.values(), ages], [table.own_ages(values, ages)])
-
-
-@lru_cache(maxsize=64)
-@in_double
-def _function(table: DwellTable) -> Callable[..., list[Array]]:
+def _function(table: DwellTable, outputs: str) -> Callable[..., list[Array]]:
     values = {name: pt.tensor(shape=(None, *p.shape)) for name, p in table.parameters.items()}
-    n_entries, limits = pt.lscalar(), pt.lvector()
-    return interpreted([*values.values(), n_entries, limits], table.graph(values, n_entries, limits))
+    n_entries, numbers = pt.lscalar(), pt.lvector()
+    graph = [table.own_ages(values, numbers)] if outputs == "ages" else table.graph(values, n_entries, numbers)
+    return interpreted([*values.values(), n_entries, numbers], graph[-1:] if outputs == "means" else graph)
 
 
 def _kind(parameter: Parameter) -> tuple[Any, ...]:

@@ -214,5 +214,4 @@ class SemiMarkovDynamics(Dynamics):
     def held_constant(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> ConstantDynamics:
         jump = self._at("jump", values, at)
         parameters = {name: self._at(name, values, at) for name in self.table.parameters}
-        dwell = DrawnDwell(self.table, parameters, jump.shape[:-2])
-        return ConstantDynamics("jump", jump, jump / dwell.mean[..., None], dwell)
+        return ConstantDynamics("jump", jump, DrawnDwell(self.table, parameters, jump.shape[:-2]))

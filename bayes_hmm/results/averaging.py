@@ -1,6 +1,6 @@
 """The rows of covariates that effects are averaged over: those that were fitted, or some that stand for them."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +10,12 @@ import pandas as pd
 from bayes_hmm.arguments import is_list
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.weights import sequence_weights
+from bayes_hmm.data.clocks import Clock
+from bayes_hmm.data.cycles import through_cycle
 from bayes_hmm.data.populations import Population, read_population
 from bayes_hmm.data.reader import Reader
 
-_WEIGHT = "the weight of this row"
+_WEIGHT, _PHASES, _GOLDEN = "the weight of this row", 24, (5**0.5 - 1) / 2
 
 
 def fitted_rows(
@@ -40,6 +42,20 @@ def fitted_rows(
     return replace(population, description=described + (f", by {_listed(grouping)}" if grouping else ""))
 
 
+def round_the_clock(population: Population, clocks: Mapping[str, Clock], regular: bool) -> Population:
+    """Each member at evenly spaced readings of these periodic clocks."""
+    for name, clock in clocks.items():
+        readings = through_cycle(clock, regular, _PHASES)[:-1]
+        member = np.repeat(np.arange(len(population.rows)), len(readings))
+        rows = population.rows.iloc[member].assign(**{name: np.resize(readings, len(member))})
+        described = " and ".join(filter(None, [population.description, f"the cycle of {name}"]))
+        weights = population.weights[member] / len(readings)
+        population = replace(
+            population, rows=rows, group=population.group[member], weights=weights, description=described
+        )
+    return population
+
+
 def _listed(names: Sequence[Hashable]) -> str:
     return " and ".join(filter(None, [", ".join(map(str, names[:-1])), str(names[-1])]))
 
@@ -51,9 +67,11 @@ def thinned(population: Population, most: int) -> Population:
         return population
     ranks = [pd.factorize(column, sort=True)[0] for _, column in population.rows.items()]
     order = np.lexsort([*sorted(ranks, key=lambda rank: -rank.max()), population.group])
-    marks = np.add.outer(np.flatnonzero(counts > most), (np.arange(most) + 0.5) / most).ravel()
+    within = (0.5 + _GOLDEN * np.arange(most)) % 1  # one offset for all could pick the same animal at every hour
+    marks = np.add.outer(np.flatnonzero(counts > most), (np.arange(most) + within) / most).ravel()
     hits = np.bincount(order[np.searchsorted(population.weights[order].cumsum(), marks)], minlength=len(order))
     weights = np.where(counts[population.group] > most, hits / most, population.weights)
     kept = np.flatnonzero(weights)
     described = f"{population.description} ({len(kept):,} evenly spread rows stand for {len(order):,} distinct ones)"
-    return Population(population.rows.iloc[kept], population.group[kept], weights[kept], population.labels, described)
+    rows, group = population.rows.iloc[kept], population.group[kept]
+    return replace(population, rows=rows, group=group, weights=weights[kept], description=described)

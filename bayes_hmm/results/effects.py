@@ -18,7 +18,7 @@ from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.constant import has_one_stationary_law
 from bayes_hmm.data.clocks import Clock
-from bayes_hmm.data.cycles import LongCycle, rounded
+from bayes_hmm.data.cycles import LongCycle, through_cycle
 from bayes_hmm.data.design import Design
 from bayes_hmm.data.periods import periods_of
 from bayes_hmm.data.populations import read_population
@@ -27,7 +27,7 @@ from bayes_hmm.parameters.labelled import as_dict, owned
 from bayes_hmm.parameters.predictors import Predictor
 from bayes_hmm.plots.effects import plot_effects
 from bayes_hmm.results import long_run
-from bayes_hmm.results.averaging import fitted_rows, thinned
+from bayes_hmm.results.averaging import fitted_rows, round_the_clock, thinned
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.results.dwell_times import first_dynamics
 from bayes_hmm.results.scenarios import AT, Scenarios, read_scenarios
@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_GRID_POINTS, _POINTS_IN_CYCLE = 41, 49
-_MOST_WORK, _ROWS_AVERAGED = 10_000, (30, 1000)
+_GRID_POINTS, _PARTS_OF_CYCLE = 41, 48
+_MOST_WORK, _ROWS_AVERAGED = 6000, (20, 1000)
 """How many matrices a draw may take, which sets the number of rows to average over, within these bounds."""
 
 
@@ -147,11 +147,9 @@ def _default_values(bound: BoundParts, covariate: str, designs: list[Design], fi
     """Every level, a whole cycle, or the range of the fitted data."""
     if covariate in designs[0].levels:
         return designs[0].levels[covariate]
-    periods, clock = periods_of(covariate, [d.formula for d in designs]), bound.reader.clocks.running.get(covariate)
-    if clock is not None and clock.period and clock.cycle and None not in periods:
-        steps = np.linspace(0, clock.cycle, _POINTS_IN_CYCLE)
-        steps = np.unique(np.floor(steps + 1e-6)) if bound.reader.regular and clock.cycle > 3 else steps
-        return rounded(clock, steps * abs(clock.rate))
+    if (clock := bound.reader.clocks.running.get(covariate)) is not None and clock.period:
+        closes = None not in periods_of(covariate, [d.formula for d in designs])
+        return through_cycle(clock, bound.reader.regular, _PARTS_OF_CYCLE)[: None if closes else -1]
     if periods := [s.period for d in designs for s in d.formula.splines if s.column == covariate and s.period]:
         return np.linspace(0, periods[0], _GRID_POINTS)
     if fitted is None:
@@ -179,19 +177,22 @@ class _Question:
         at = {name: [value] * len(self.grid) for name, value in self.stated.items() if name in columns}
         at[str(self.grid.name)] = list(self.grid)
         rest = [name for name in columns if name not in at and (name not in clocks or rising)]
-        population = None
-        if self.over is not None:
-            population = read_population(bound.reader, self.over, self.by, rest, ())
-        elif self.fitted is not None and (rest or self.by is not None):
+        if self.over is None and self.fitted is not None and (rest or self.by is not None):
             population = fitted_rows(bound.reader, self.fitted, rest, self.by, rest if first_rows else rising)
-        elif self.by is not None:
-            raise ValueError("These parameters were not fitted to data, so by needs a frame: give it as over=.")
-        if population is not None:
-            population = thinned(population, int(np.clip(_MOST_WORK / self._work(clocks), *_ROWS_AVERAGED)))
+        else:
+            running = {} if first_rows else bound.reader.clocks.running
+            turning = {name: clock for name, clock in running.items() if name in rest and clock.period}
+            population = read_population(bound.reader, self.over, self.by, [n for n in rest if n not in turning], ())
+            population = round_the_clock(population, turning, bound.reader.regular)
+        population = thinned(population, int(np.clip(_MOST_WORK / self._work(clocks), *_ROWS_AVERAGED)))
         any_phase = spans_time and not rising
-        return read_scenarios(
+        found = read_scenarios(
             self.draws, at, over=population, columns=columns, spans_time=spans_time, any_phase=any_phase
         )
+        groups = {name for design in _designs(bound).values() for name in design.formula.groups}
+        frozen = [name for name in columns if spans_time and name not in groups]  # they could have changed meanwhile
+        held = {k: how for k, how in found.held.items() if k in self.stated or k in frozen or k not in found.rows}
+        return replace(found, held=held)
 
     def _work(self, clocks: Mapping[str, Clock]) -> float:
         """About how many matrices one row needs, for one draw. The values of a periodic clock share their cycle."""
@@ -260,6 +261,8 @@ def effects(
         raise ValueError(f"{name}: {unknown[0]!r} is in none of the model's formulas, whose covariates are {columns}.")
     if covariate in at or not all(map(is_label, at.values())):
         raise ValueError("at holds one value for each of the other covariates.")
+    if unit != Unit.of(bound) and covariate not in bound.dynamics.covariates:
+        raise ValueError(f"unit and step are for dwell times, which do not depend on {covariate!r}. Leave them out.")
     moved = {name: design for name, design in designs.items() if covariate in design.formula.columns}
     if values is None:
         values = _default_values(bound, covariate, list(moved.values()), fitted)

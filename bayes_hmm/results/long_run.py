@@ -1,7 +1,8 @@
 """Long-run shares and dwell times for any scenarios: covariates that are held, go round, rise or follow a path."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from bayes_hmm.results.draws import Draws, check_size
 from bayes_hmm.results.scenarios import Scenarios
 from bayes_hmm.results.tracks import Follower, StepsOnward, TimeOnward
 from bayes_hmm.results.turns import EpisodeTurns, StepTurns, TimeTurns, Turns
+from bayes_hmm.running import each
 
-_FIRST_AGES, _MANY_AGES = 32, 1000
+_FIRST_AGES, _MANY_AGES, _SCOUTS = 32, 1000, 3
 _CLOSE, _CLOSE_ENOUGH, _CLOSE_IN_SQUARE = 1e-6, 1e-4, 1e-2
-"""The share of E[D] that may come from beyond a table, at first and once it has `_MANY_AGES`; and that of E[D^2]."""
+"""The share of E[D] that may come from beyond a table: for one draw and few ages, and otherwise; and of E[D^2]."""
 NONE = np.zeros(0)
 
 
@@ -41,11 +43,18 @@ def _some(draws: Draws, numbers: Ints | slice) -> Values:
     return {name: values.reshape(1, len(draws), *values.shape[2:])[:, numbers] for name, values in draws.values.items()}
 
 
+def _each[R](draws: Draws, function: Callable[[Values], R], parts: Sequence[Ints | slice]) -> Iterator[R]:
+    """Whatever needs compiling or laying out is done for the first part, before there are threads."""
+    yield function(_some(draws, parts[0]))
+    if len(parts) > 1:
+        yield from each(lambda some: function(_some(draws, some)), parts[1:], "Following the covariates", threads=True)
+
+
 def averaged(draws: Draws, scenarios: Scenarios, cells: float, function: Callable[[Values], Floats]) -> Floats:
     """The groups' means (chain, draw, group, ...) of a function's (1, draws, rows, ...), with `cells` a row."""
     check_size(8.0 * cells * max(len(draws) * scenarios.weights.shape[0], len(scenarios.rows)), "This result")
-    slices = chunks(len(draws), len(scenarios.rows) * cells / 4)
-    means = np.concatenate([scenarios.mean(function(_some(draws, some)))[0] for some in slices])
+    parts = list(chunks(len(draws), len(scenarios.rows) * cells / 2))
+    means = np.concatenate(list(_each(draws, lambda values: scenarios.mean(function(values))[0], parts)))
     return means.reshape(*draws.shape, *means.shape[1:])
 
 
@@ -60,20 +69,24 @@ def _settled(
 ) -> tuple[Floats, Floats]:
     """Each draw's answer from the first follower that goes far enough for it, and the size of that one.
 
-    `question` also gives the share of its answers that it had to cut short.
+    `question` also gives the share of its answers that it had to cut short. A few draws show at which size to begin.
     """
-    waiting, sizes, answers = np.arange(len(draws)), np.zeros(len(draws)), NONE
-    while follower is not None:
-        check_size(32.0 * follower.cells, "Following so many rows of covariates")
-        short, close = np.zeros(len(waiting), dtype=bool), _CLOSE if follower.size < _MANY_AGES else _CLOSE_ENOUGH
-        for some in chunks(len(waiting), follower.cells / 2):
-            found, beyond = question(follower, _some(draws, waiting[some]))
-            if answers is NONE:
-                check_size(8.0 * len(draws) * found[0].size, "This result")
-                answers = np.empty((len(draws), *found.shape[1:]))
-            answers[waiting[some]], short[some] = found, (beyond > close).reshape(len(found), -1).any(axis=1)
-        sizes[waiting], waiting = follower.size, waiting[short]
-        follower = follower.larger(_some(draws, waiting)) if persist and len(waiting) else None
+    sizes, answers = np.zeros(len(draws)), NONE
+    for waiting in np.split(np.arange(len(draws)), [_SCOUTS] if len(draws) > _SCOUTS else []):
+        current = replace(follower, size=sizes[:_SCOUTS].min()) if waiting[0] else follower
+        while current is not None:
+            check_size(32.0 * current.cells, "Following so many rows of covariates")
+            close = _CLOSE if len(draws) == 1 and current.size < _MANY_AGES else _CLOSE_ENOUGH
+            parts, short = [waiting[some] for some in chunks(len(waiting), current.cells / 2)], []
+            asked = partial(question, current)
+            for some, (found, beyond) in zip(parts, _each(draws, asked, parts), strict=True):
+                if answers is NONE:
+                    check_size(8.0 * len(draws) * found[0].size, "This result")
+                    answers = np.empty((len(draws), *found.shape[1:]))
+                answers[some], sizes[some] = found, current.size
+                short.append(some[(beyond > close).reshape(len(found), -1).any(axis=1)])
+            waiting = np.concatenate(short)
+            current = current.larger(_some(draws, waiting)) if persist and len(waiting) else None
     return answers.reshape(*draws.shape, *answers.shape[1:]), sizes.reshape(draws.shape)
 
 

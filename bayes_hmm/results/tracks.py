@@ -22,7 +22,7 @@ MAX_CELLS = 20_000_000
 """The most hazards that one draw may need, beyond which no larger table is tried."""
 CERTAIN = 800.0
 """An integrated hazard that no episode survives."""
-_FIRST_STEPS, _MOST_STEPS, _MOST_TURNS, _LONGEST = 64, 2**17, 2**10, 1e15
+_FIRST_STEPS, _MOST_STEPS, _MOST_TURNS, _LONGEST = 32, 2**17, 2**10, 1e15
 _LEAST_STEPS, _ROUNDS, _MOST_PARTS, _PROBES = 32, 12, 8, 8
 _GAUSS = (np.polynomial.legendre.leggauss(2)[0] + 1) / 2
 _CHANGE = 0.08
@@ -68,9 +68,9 @@ class Follower(ABC):
 
     def larger(self, values: Values) -> Self | None:
         """One that goes further, for these draws, if there can be one."""
-        if 4 * self.cells > MAX_CELLS or self.size >= self.furthest:
+        if 2 * self.cells > MAX_CELLS or self.size >= self.furthest:
             return None
-        return replace(self, values=values, size=min(4 * self.size, self.furthest))
+        return replace(self, values=values, size=min(2 * self.size, self.furthest))
 
     @property
     def furthest(self) -> float:

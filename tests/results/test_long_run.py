@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 
 import bayes_hmm as bh
+from bayes_hmm.data.populations import Population
+from bayes_hmm.results.averaging import thinned
 from tests.support.cycles import expanded, round_the_cycle
 
 WAVE, NORMAL = "sin(2 * pi * hour / 6)", {"y": bh.Normal()}
@@ -237,11 +239,27 @@ def test_effects_follow_the_cycle_and_average_over_what_was_observed():
     by_x = fit.effects("x", [0, 2], unit="hours")
     assert_allclose(by_x.draws.dwell_mean[0, 0], 4 * laws[[0, 2]].sum(axis=(1, 3)) / laws[[0, 2], ..., 0].sum(axis=1))
     assert_allclose(by_x.draws.transition[0, 0, 1], fit.dynamics(at={"x": 2, "hour": range(6)}).mean("at")[0, 0])
+    for without_rows in (fit.effects("x", [0, 2], over=frame), discrete("hmm").effects("x", [0, 2])):
+        assert_allclose(without_rows.draws.transition, by_x.draws.transition)
     figure = by_hour.plot()
     for text in (repr(by_hour), by_hour.table.attrs["note"], figure.get_supxlabel()):
         assert "Held fixed: x at each one's own value" in " ".join(text.split())
     assert "steps of 4 hours" in repr(by_hour) and figure.axes[3].get_ylabel() == "steps of 4 hours"
     plt.close(figure)
+
+
+def test_directions_are_averaged_round_the_circle_and_sequences_by_their_weights():
+    frame = pd.DataFrame(
+        {"id": [0, 1, 1, 1], "w": [3, 1, 1, 1], "x": [0, 1, 1, 1], "z": [0, 1, 2, 3], "y": 1, "a": 0.0}
+    )
+    model = bh.HMM(1, {"y": bh.Poisson(mu="~ x + z"), "a": bh.VonMises(mu="~ x + z")}, sequence="id", weights="w")
+    fit = model.fix(frame, y_mu=2, y_mu_coef=[[np.log(5), 0]], a_mu=3, a_mu_coef=[[0.6, 0]], a_kappa=1)
+    found = fit.effects("z", 0).draws
+    assert found.y_mu.item() == pytest.approx(0.75 * 2 + 0.25 * 10)
+    directions = np.exp(1j * np.array([fit.effects("z", 0, {"x": x}).draws.a_mu.item() for x in (0, 1)]))
+    assert np.exp(1j * found.a_mu.item()) == pytest.approx(np.exp(1j * np.angle(directions @ [0.75, 0.25])))
+    with pytest.raises(ValueError, match="unit and step are for dwell times"):
+        fit.effects("z", step=2)
 
 
 def test_effects_over_many_rows_use_some_that_stand_for_all():
@@ -251,6 +269,13 @@ def test_effects_over_many_rows_use_some_that_stand_for_all():
     assert "1,000 evenly spread rows stand for 3,000" in " ".join(repr(effects).split())
     assert_allclose(effects.draws.dwell_mean, fit.effects("hour", [1, 4], over=people[::-1]).draws.dwell_mean, 1e-12)
     assert_allclose(effects.draws.stationary, fit.stationary(at={"hour": [1, 4]}, over=people), atol=1e-4)
+
+
+def test_the_rows_that_stand_for_a_grid_do_not_all_lie_in_one_of_its_columns():
+    rows = pd.DataFrame(np.indices((20, 50)).reshape(2, -1).T, columns=["hour", "animal"])
+    few = thinned(Population(rows, np.zeros(1000, dtype=int), np.full(1000, 0.001)), 20)
+    assert_allclose(few.weights @ few.rows, rows.mean(), atol=50 / 20)  # the spacing of 20 among 50
+    assert few.rows.nunique().tolist() == [20, 20]
 
 
 def test_effects_leave_out_what_would_freeze_a_rising_covariate():
@@ -271,3 +296,19 @@ def test_the_overview_shows_the_cycles_dwell_times_in_the_unit_of_the_tables():
     assert figure.axes[-1].get_xlabel() == f"dwell time ({table.units})" == "dwell time (steps of 4 hours)"
     assert all(text in figure.get_supxlabel() for text in ("Transitions are left out", "Held fixed: x at 1"))
     plt.close(figure)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayes_hmm.FitWarning")  # the chains are short
+def test_buffalo_rest_before_dawn_and_for_two_or_three_hours(reference):
+    frame = reference("buffalo")[0].astype({"time": "datetime64[us]"})
+    model = bh.HMM(
+        3, {"step": bh.Hurdle(bh.Gamma()), "angle": bh.VonMises()}, sequence="ID", time="time", order_by="step_mu",
+        transitions="~ s(hour, period=24) + (1 | ID)", initial="stationary",
+    )  # fmt: skip
+    fit = model.fit(frame, draws=100, tune=150, chains=2, starts=4, random_seed=1, progressbar=False)
+    resting = fit.effects("hour").table.loc["stationary[0]", "median"]
+    decoded = pd.Series(fit.smooth(draws=20).values[:, 0]).groupby(frame.hour).mean()
+    assert resting.loc[5] == pytest.approx(0.7, abs=0.06)
+    assert np.abs(resting - decoded).mean() < 0.07
+    assert fit.effects("ID").table.loc["dwell_mean[0]", "median"].between(2, 3.5).all()

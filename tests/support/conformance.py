@@ -5,6 +5,7 @@ Compiling is the cost, so each model carries several families, laws and kinds of
 
 import warnings
 from dataclasses import dataclass, field
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,7 @@ class Case:
                 "herd": animal % 6,
                 "trials": rng.integers(5, 12, len(step)),
             }
-        )
+        ).assign(age=lambda frame: frame.id % 10 + frame.t)
 
     def fixed(self):
         return self.model.fix(self.design(), **self.truth)
@@ -149,7 +150,7 @@ def results_follow(fit, frame):
     forecast = fit.forecast(data=history, future=future[["t", *model._reader().covariates]], draws=4, random_seed=0)
     np.testing.assert_allclose(forecast.probability.sum("state"), 1)
     assert all(forecast[column].sizes["step"] == 3 for column in emitted)
-    for check in (fit.check_durations, fit.check_observations):
+    for check in (fit.check_durations, fit.check_observations, fit.check_transitions):
         assert len(check(draws=40, random_seed=0).table)
     assert np.isfinite(fit.summary()["median"].filter(regex="^(?!dwell_mean)")).all()
 
@@ -240,6 +241,28 @@ CASES = {
         | dict(initial=[0.6, 0.4, 0], generator=[[-0.22, 0.2, 0.02], [0.15, -0.21, 0.06], [0, 0, 0]]),
         swap=[1, 0, 2],
         lengths=[15] * 120,
+    ),
+    "relapse": Case(
+        bh.CTHMM(
+            ["low", "high", "relapsed", "dead"],
+            {"level": bh.Normal(shared=["sigma"])},
+            allowed=[*permutations(["low", "high", "relapsed"], 2), ("relapsed", "dead")],
+            transitions={("relapsed", "dead"): "~ age"},
+            known="status",
+            exact=["relapsed", "dead"],
+            clocks=["age"],
+            timing="how",
+            initial=[0.5, 0.5, 0, 0],
+            **_SERIES,
+        ),
+        dict(
+            level_mu=[0, 3, 1],
+            level_sigma=1,
+            generator=[[0, 0.2, 0.05, 0], [0.3, 0, 0.25, 0], [0.2, 0.1, 0, 0.1], [0, 0, 0, 0]],
+            generator_coef=np.outer([0, 0, 0.1, 0], [0, 0, 0, 1]),
+        ),
+        swap=[1, 0, 2, 3],
+        lengths=[12] * 100,
     ),
     "curves": Case(
         bh.CTHMM(

@@ -26,7 +26,7 @@ def mixed_steps(rng, k, n=61):
     return generator * (kept | np.eye(k, dtype=bool)), gaps, entries, rng.random(n + 20) < rng.choice([0, 0.3])
 
 
-@given(st.integers(0, 2**32), st.sampled_from([3, 4]), st.booleans())
+@given(st.integers(0, 2**32), st.sampled_from([2, 3, 4]), st.booleans())
 @one_blas_thread
 def test_matrices_and_their_gradient_agree_with_scipy(seed, k, outer):
     rng = np.random.default_rng(seed)

@@ -11,6 +11,7 @@ import numpy as np
 
 from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, WIDTH, Out1, Out2, Out3, OutBools, inlined, routine
 from bayes_hmm._backend.simd import Vector, any_above, exp, load, maximum, on_stack, store, zeros
+from bayes_hmm._backend.transposing import transpose
 from bayes_hmm.kernels.continuous.series import LONGEST, last_term
 from bayes_hmm.kernels.rows import aligned
 
@@ -36,10 +37,32 @@ def _absolute(v: Vector) -> Vector:
 
 
 @inlined
-def _put(k: int, source: F3, m: int, work: Out2, matrix: int, lane: int) -> None:
-    for i in range(k):
-        for j in range(k):
-            work[matrix, np.uint64(_at(k, 0, i, j) + lane)] = source[np.uint64(m), i, j]
+def _carry(k: int, stack: F3, places: I1, work: Out2, matrix: int, inwards: bool) -> None:
+    """Copy the matrices at eight flat offsets of a stack into the lanes of one in scratch, or the other way."""
+    entries = on_stack(LANES, 0)
+    for lane in range(LANES):
+        entries[lane] = _at(k, matrix, 0, lane)
+    if k * k < LANES:
+        for lane in range(LANES):
+            for entry in range(k * k):
+                here, there = entries[entry] + lane, places[lane] + entry
+                if inwards:
+                    store(work, here, load(zeros(1), stack, there))
+                else:
+                    store(stack, there, load(zeros(1), work, here))
+        return
+    for block in range(0, k * k, LANES):
+        first = min(block, k * k - LANES)
+        if inwards:
+            transpose(stack, places, first, work, entries, first * LANES)
+        else:
+            transpose(work, entries, first * LANES, stack, places, first)
+
+
+@inlined
+def _step(steps: I1, place: int) -> int:
+    """Lanes past the last step repeat it."""
+    return steps[min(place, len(steps) - 1)]
 
 
 @routine
@@ -47,12 +70,11 @@ def _begin(
     generator: F3, gaps: F1, entries: I1, exact: B1, steps: I1, first: int, work: Out2, reaches: Out1, done: OutBools
 ) -> tuple[float, bool]:
     """Fill in B, each lane's r t, and its closing matrix if any step is exact. Give the largest r t, and if any is."""
-    zero, spans = zeros(LANES), on_stack(LANES, 0.0)
-    last, jumps = len(steps) - 1, False
+    zero, spans, places, jumps = zeros(LANES), on_stack(LANES, 0.0), on_stack(LANES, 0), False
     for lane in range(LANES):
-        u = steps[min(first + lane, last)]
-        spans[lane], jumps = gaps[u], jumps | exact[u]
-        _put(WIDTH, generator, entries[u], work, _B, lane)
+        u = _step(steps, first + lane)
+        spans[lane], places[lane], jumps = gaps[u], entries[u] * WIDTH * WIDTH, jumps | exact[u]
+    _carry(WIDTH, generator, places, work, _B, True)
     rate, finite, span = zero, zero, load(zero, spans, 0)
     for i in range(WIDTH):
         leaving, diagonal = zero, load(zero, work, _at(WIDTH, _B, i, i))
@@ -63,7 +85,7 @@ def _begin(
     store(reaches, 0, rate * span + finite)
     reach = 0.0
     for lane in range(LANES):
-        u = steps[min(first + lane, last)]
+        u = _step(steps, first + lane)
         done[u], spans[lane] = reaches[lane] <= LONGEST, exact[u]
         reach = max(reach, reaches[lane] if done[u] else 0.0)
     is_exact = load(zero, spans, 0)
@@ -109,7 +131,7 @@ def _multiply(generator: F3, work: Out2, a: int, b: int, out: int, add: bool) ->
 def matrices_in_lanes(generator: F3, gaps: F1, entries: I1, exact: B1, steps: I1, result: Out3, done: OutBools) -> None:
     """Fill in the matrices of `steps`. Four terms are summed at a time, by Paterson and Stockmeyer's rule."""
     zero, size, weights = zeros(LANES), _at(WIDTH, 1, 0, 0), _INVERSE_FACTORIALS
-    work, reaches = aligned(_JUMPS + 1, size), np.zeros(LANES)
+    work, reaches, places = aligned(_JUMPS + 1, size), np.zeros(LANES), on_stack(LANES, 0)
     for first in range(0, len(steps), LANES):
         reach, jumps = _begin(generator, gaps, entries, exact, steps, first, work, reaches, done)
         share, halvings = 1.0, 0
@@ -136,11 +158,9 @@ def matrices_in_lanes(generator: F3, gaps: F1, entries: I1, exact: B1, steps: I1
         for level in range(halvings + jumps):
             now, before = before, now
             _multiply(generator, work, before, before if level < halvings else _JUMPS, now, False)
-        for lane in range(min(LANES, len(steps) - first)):
-            u = np.uint64(steps[first + lane])
-            for i in range(WIDTH):
-                for j in range(WIDTH):
-                    result[u, i, j] = work[np.uint64(now), np.uint64(_at(WIDTH, 0, i, j) + lane)]
+        for lane in range(LANES):
+            places[lane] = _step(steps, first + lane) * WIDTH * WIDTH
+        _carry(WIDTH, result, places, work, now, False)
 
 
 @inlined
@@ -210,11 +230,14 @@ def gradient_in_lanes(
     """Add the share of `steps` to the generators' gradient. A slope that is no outer product goes row by row."""
     zero, size = zeros(LANES), _at(WIDTH, 1, 0, 0)
     work, ends, reaches = aligned(_JUMPS + 1, size), aligned(2, WIDTH * LANES), np.zeros(LANES)
-    terms = aligned(2 * last_term(WIDTH, LONGEST), WIDTH * LANES)
+    terms, slopes = aligned(2 * last_term(WIDTH, LONGEST), WIDTH * LANES), np.empty((LANES, WIDTH, WIDTH))
+    spans, places = on_stack(LANES, 0.0), on_stack(LANES, 0)
     for first in range(0, len(steps), LANES):
         reach, jumps = _begin(generator, gaps, entries, exact, steps, first, work, reaches, done)
         for lane in range(LANES):
-            _put(WIDTH, d_steps, steps[min(first + lane, len(steps) - 1)], work, _GIVEN, lane)
+            u = _step(steps, first + lane)
+            spans[lane], places[lane] = gaps[u], u * WIDTH * WIDTH
+        _carry(WIDTH, d_steps, places, work, _GIVEN, True)
         for at in range(0, size, LANES):
             store(work, _FOUND * size + at, zero)
             store(work, _SUM * size + at, zero)
@@ -224,14 +247,19 @@ def gradient_in_lanes(
                 store(ends, i * LANES, zero + 1.0 * (i == part))
                 store(ends, (WIDTH + i) * LANES, load(zero, work, _at(WIDTH, _GIVEN, part, i)))
             _add_slope(generator, work, ends, reaches, last_term(WIDTH, reach), jumps, terms)
+        span, is_exact = load(zero, spans, 0), 1.0 - load(zero, work, _JUMPS * size)
+        for i in range(WIDTH):
+            for j in range(WIDTH):
+                slope = load(zero, work, _at(WIDTH, _FOUND, i, j)) * span
+                if jumps and i != j:
+                    slope += load(zero, work, _at(WIDTH, _SUM, i, j)) * is_exact
+                store(work, _at(WIDTH, _FOUND, i, j), slope)
+        for lane in range(LANES):
+            places[lane] = lane * WIDTH * WIDTH
+        _carry(WIDTH, slopes, places, work, _FOUND, False)
         for lane in range(min(LANES, len(steps) - first)):
-            u = np.uint64(steps[first + lane])
-            m, gap = np.uint64(entries[u]), gaps[u]
+            u = steps[first + lane]
             if done[u]:
                 for i in range(WIDTH):
-                    for j in range(WIDTH):
-                        result[m, i, j] += gap * work[_FOUND, np.uint64(_at(WIDTH, 0, i, j) + lane)]
-            if done[u] and exact[u]:
-                for i in range(WIDTH):
-                    for j in range(WIDTH):
-                        result[m, i, j] += 0.0 if i == j else work[_SUM, np.uint64(_at(WIDTH, 0, i, j) + lane)]
+                    at, row = (entries[u] * WIDTH + i) * WIDTH, load(zeros(WIDTH), slopes, (lane * WIDTH + i) * WIDTH)
+                    store(result, at, load(row, result, at) + row)

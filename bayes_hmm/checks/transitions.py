@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayes_hmm.arguments import naming
 from bayes_hmm.arrays import Floats, Ints, Seed
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.gaps import BoundGaps
@@ -103,7 +104,7 @@ def _of_column(bound: BoundModel, name: Hashable, observed: Observed, moved: Flo
     if is_number(column) and not isinstance(column.dtype, pd.CategoricalDtype):
         return _numeric(name, lambda record: record.records.numbers(name)[rows(record)], observed, moved)
     if len(levels := factorize(column)[1].tolist()) > _MOST_LEVELS:
-        raise DataError(f"by names {name!r}, which has {len(levels):,} categories. Merge them into {_MOST_LEVELS}.")
+        raise DataError(f"{name!r} has {len(levels):,} categories. Merge them into {_MOST_LEVELS}.")
     return _Bands(
         [f"{TOTAL} with {name} = {level}" for level in levels],
         lambda record: record.records.arrange(match_rows(record.records.column(name), levels), -1)[rows(record)],
@@ -134,7 +135,9 @@ def check_transitions(
     observed, moves = as_copies(bound, observed, "check_transitions"), ~np.eye(len(states), dtype=bool)
     moved = draws.thin(8).mean(lambda d: d.hidden.pairwise(d.log_emission)[:, moves].sum(axis=1), observed, "Counting")
     bands = [_Bands([TOTAL], lambda record: 0 * record.records.age), _numeric(_TIME, _elapsed, observed, moved)]
-    bands += [_of_column(bound, name, observed, moved) for name in (_covariates(bound, observed) if by is None else by)]
+    with naming("by"):
+        columns = _covariates(bound, observed) if by is None else by
+        bands += [_of_column(bound, name, observed, moved) for name in columns]
     bands[1:] = [band for band in bands[1:] if len(band.labels) > 1]
 
     def members(record: Observed) -> Floats:

@@ -1,7 +1,7 @@
 """What the data say about a path in continuous time: between the rows as well as at them."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from bayes_hmm.arrays import CHAIN, DRAW, SEQUENCE, STATE, Floats, Seed
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.cthmm import BoundCTHMM
 from bayes_hmm.binding.gaps import AHEAD_TOLERANCE
-from bayes_hmm.chains.continuous import ContinuousChain
+from bayes_hmm.chains.continuous import NO_EXACT, ContinuousChain
 from bayes_hmm.chains.stepped import SteppedChain
 from bayes_hmm.chains.subdivided import SubdividedChain
 from bayes_hmm.data.times import read_times
@@ -34,7 +34,7 @@ def _chain(draw: Draw) -> SteppedChain:
 class EmptyRows:
     """Rows with no observation at `ages` (sequences, times), each with the covariates of the row before it.
 
-    Draws must be applied to `observed`, whose mesh has an edge at each of them. `rows` are their places afterwards.
+    Draws must be applied to `observed`, whose mesh has an edge at each of them.
     """
 
     def __init__(self, draws: Draws, observed: Any, ages: Floats) -> None:
@@ -53,37 +53,33 @@ class EmptyRows:
         lengths, times = inputs.get("piece_lengths", records.lengths), np.append(inputs.get("piece_times", own), ages)
         order = np.lexsort((times, np.append(np.repeat(np.arange(len(ages)), lengths), added)))
         self._real, self._times, self._lengths = order < lengths.sum(), times[order], lengths + ages.shape[1]
-        self._before, self.rows = np.cumsum(self._real) - 1, np.argsort(order)[lengths.sum() :].reshape(ages.shape)
+        self._before, self._rows = np.cumsum(self._real) - 1, np.argsort(order)[lengths.sum() :].reshape(ages.shape)
 
-    def inserted(self, draw: Draw) -> tuple[ContinuousChain, Floats]:
-        """A draw's chain and log-emissions, with the rows."""
-        chain: Any = draw.hidden
-        chain, table = (
-            (chain.fine, chain.spread(draw.log_emission))
-            if isinstance(chain, SubdividedChain)
-            else (chain, draw.log_emission)
-        )
-        longer = replace(
-            chain,
-            lengths=self._lengths,
-            times=self._times,
-            index=chain.index[self._before] if len(chain.index) else chain.index,
-            exact=chain.exact[self._before] & self._real,
-        )
-        return longer, np.where(self._real[:, None], table[self._before], 0.0)
+    def _longer(self, chain: ContinuousChain) -> ContinuousChain:
+        index = chain.index[self._before] if len(chain.index) else chain.index
+        exact = chain.exact[self._before] & self._real if len(chain.exact) else chain.exact
+        return replace(chain, lengths=self._lengths, times=self._times, index=index, exact=exact)
+
+    def smoothed(self, draw: Draw) -> Floats:
+        """The state at each of the rows, given the data."""
+        chain, table = cast(ContinuousChain, draw.hidden), draw.log_emission
+        chain.filter(table)  # refuses impossible data by the caller's own row
+        if isinstance(draw.hidden, SubdividedChain):
+            chain, table = draw.hidden.fine, draw.hidden.spread(table)
+        return self._longer(chain).smooth(np.where(self._real[:, None], table[self._before], 0.0))[self._rows]
+
+    def expected(self, draw: Draw) -> Floats:
+        """The same from the dynamics alone, with nothing known of any move."""
+        chain = draw.hidden.free if isinstance(draw.hidden, SubdividedChain) else cast(ContinuousChain, draw.hidden)
+        nothing = np.zeros((len(self._times), draw.log_emission.shape[1]))
+        return self._longer(replace(chain, exact=NO_EXACT)).filter(nothing)[self._rows]
 
 
 def smoothed_at(draws: Draws, observed: Observed, ages: Floats) -> Floats:
     """(sequences, times, states), at `ages` (sequences, times) that are not negative."""
     ends = np.where(continuous_process(draws).is_dead(observed), observed.inputs["ages"], np.inf)
     empty = EmptyRows(draws, observed, np.minimum(ages, ends[observed.records.is_last, None]))
-
-    def smooth(draw: Draw) -> Floats:
-        draw.hidden.filter(draw.log_emission)  # refuses impossible data by the caller's own row
-        chain, log_emission = empty.inserted(draw)
-        return chain.smooth(log_emission)[empty.rows]
-
-    return draws.mean(smooth, empty.observed, "Smoothing")
+    return draws.mean(empty.smoothed, empty.observed, "Smoothing")
 
 
 def smooth_at(draws: Draws, observed: Observed, times: Any) -> xr.DataArray:

@@ -1,6 +1,5 @@
 """The share of sequences in each state over time: as the data have it, and as the dynamics alone predict it."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,9 @@ from bayes_hmm.arrays import STATE, Floats, Ints
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.follow_up import Visits
 from bayes_hmm.binding.weights import row_weights
-from bayes_hmm.chains.continuous import NO_EXACT
 from bayes_hmm.results.aalen_johansen import aalen_johansen
 from bayes_hmm.results.continuous_paths import TIME, EmptyRows, continuous_process, smoothed_at
-from bayes_hmm.results.draws import Draw, Draws
+from bayes_hmm.results.draws import Draws
 from bayes_hmm.results.states import by_draw
 
 _GRID_POINTS = 21
@@ -27,13 +25,7 @@ def _expected(draws: Draws, observed: Observed, ages: Floats, weights: Floats) -
     rows = np.flatnonzero(~bound.is_dead(observed))
     living = bound.unobserved(observed, Visits(rows, rows, observed.inputs["ages"][rows], rows < 0))
     empty = EmptyRows(draws, living, ages)
-
-    def shares(draw: Draw) -> Floats:
-        chain, log_emission = empty.inserted(draw)
-        law = replace(chain, exact=NO_EXACT).filter(np.zeros_like(log_emission))
-        return np.einsum("st,stk->tk", weights, law[empty.rows])  # type: ignore[no-any-return]
-
-    return draws.stack(shares, empty.observed, "Expected prevalence")
+    return draws.stack(lambda d: np.einsum("st,stk->tk", weights, empty.expected(d)), empty.observed, "Prevalence")
 
 
 def _dated_classes(draws: Draws, observed: Observed) -> Ints:

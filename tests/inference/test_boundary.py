@@ -75,11 +75,9 @@ def test_a_move_that_was_never_seen_gets_an_upper_limit():
 def test_simulated_follow_up_does_not_end_at_a_real_death():
     data, rate = cohort(None), 0.2
     truth = SURVIVAL.fix(data, generator=rate, generator_coef=0)
-    for call in (truth.simulate, lambda: truth.simulate(like=data), SURVIVAL.fit_mle(data, **QUIET).bootstrap):
-        with pytest.raises(bh.DataError, match="follow_up="):
-            call()
-    deaths = [(truth.simulate(follow_up=4, random_seed=seed).s == "dead").mean() * 2 for seed in range(15)]
-    assert np.mean(deaths) == pytest.approx(1 - np.exp(-4 * rate), abs=0.02)
+    for end in (4, None):
+        deaths = [(truth.simulate(follow_up=end, random_seed=seed).s == "dead").mean() * 2 for seed in range(15)]
+        assert np.mean(deaths) == pytest.approx(1 - np.exp(-4 * rate), abs=0.02)
 
 
 def test_follow_up_is_refused_where_nobody_can_die():

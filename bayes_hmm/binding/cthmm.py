@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binom
 
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.binding.base import BoundModel, Observed, Values
@@ -18,9 +19,12 @@ from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.chains.stepped import Jumps, SteppedChain
 from bayes_hmm.data.frames import folded
+from bayes_hmm.data.labels import factorize
 from bayes_hmm.data.records import Records
 from bayes_hmm.data.times import duration
 from bayes_hmm.errors import DataError
+
+_BY_CHANCE = 1e-3
 
 
 class BoundCTHMM(BoundGaps):
@@ -102,7 +106,7 @@ class BoundCTHMM(BoundGaps):
     def _plan(self, observed: Any, windows: Bools, rng: np.random.Generator) -> Visits:
         """Those rows, and the visits that the dead would have had."""
         records, jumps, deaths = observed.records, observed.dating.jumps, self.deaths(observed)
-        self._require_no_restart(observed, jumps & ~self.is_dead(observed))
+        self.require_covariates_free_of_events(observed)
         rows = np.union1d(self._scheduled(observed, windows), deaths)
         real = Visits(rows, rows, observed.inputs["ages"][rows], np.zeros(len(rows), dtype=bool))
         if not len(deaths):
@@ -110,14 +114,26 @@ class BoundCTHMM(BoundGaps):
         ends = self.censoring(observed).draw(rng)[records.sequence_of_row[deaths]]
         return planned_visits(real, records.age[rows] == 0, np.isin(rows, deaths), jumps[rows], ends, rng)
 
-    def _require_no_restart(self, observed: Observed, events: Bools) -> None:
-        for name in (name for name, clock in self.dynamics.clocks.items() if clock.period is None):
-            values = observed.records.numbers(name)
-            restarts = (np.diff(values, prepend=0) * self.dynamics.clocks[name].rate < 0) | (values == 0)
-            for row in np.flatnonzero(events & restarts)[:1]:
+    def require_covariates_free_of_events(self, observed: Any) -> None:
+        """Refuse a covariate that changes, or a clock that restarts, far more often at dated events than at visits."""
+        records, jumps = observed.records, observed.dating.jumps
+        later = (records.age > 0) & ~self.is_dead(observed)
+        formulas = (p.design.formula for part in self.parts for p in part.predictors.values() if p.design)
+        for name in (
+            dict.fromkeys(name for formula in formulas for name in formula.columns) if jumps[later].any() else ()
+        ):
+            if (clock := self.reader.clocks.running.get(name)) is None:
+                codes = records.arrange(factorize(records.column(name))[0], -1)
+                changed, told = np.diff(codes, prepend=0) != 0, later & (codes >= 0)
+            else:
+                values, told = records.numbers(name), later
+                changed = clock.restarts & ((np.diff(values, prepend=0) * clock.rate < 0) | (values == 0))
+            events, usual = changed[told & jumps], (changed[told & ~jumps].sum() + 0.5) / ((told & ~jumps).sum() + 1)
+            if events.any() and (clock or binom.sf(events.sum() - 1, len(events), usual) < _BY_CHANCE):
                 raise DataError(
-                    f"The clock {name!r} starts again at the dated event at {observed.records.describe(row)}. A "
-                    "simulation would not start it again at its own events, so none is made."
+                    f"The covariate {name!r} is set by dated events, as at "
+                    f"{records.describe(int(np.argmax(changed & told & jumps)))}. Other events would set it otherwise, "
+                    "so the model cannot simulate, or say what it expects. Give each of its values a state of its own."
                 )
 
     def _has_events(self, observed: Any) -> bool:

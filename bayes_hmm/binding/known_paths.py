@@ -92,7 +92,11 @@ def path_loglik(
     log_emission: Tensor,
 ) -> Any:
     """`initial` is (1 or sequences, states)."""
-    own = {p.name: values[p.name][np.nonzero(predictor.base.affected)] for p in predictor.parameters}
+    moves = np.flatnonzero(predictor.base.affected)  # PyTensor rewrites two indices along a diagonal wrongly
+    own = {
+        p.name: values[p.name].reshape((predictor.base.affected.size, *p.shape[2:]))[moves]
+        for p in predictor.parameters
+    }
     design = {name: data.get(f"path_{name}", x) for name, x in data.items()}
     log_rates = predictor.add_terms(pt.log(own[predictor.base.name])[:, None], own, design, pt)
     states, weights, starts = data["path_states"], data["path_weights"], data["starts"]

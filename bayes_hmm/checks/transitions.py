@@ -13,9 +13,10 @@ import pandas as pd
 from bayes_hmm.arguments import naming
 from bayes_hmm.arrays import Floats, Ints, Seed
 from bayes_hmm.binding.base import BoundModel, Observed
-from bayes_hmm.binding.gaps import BoundGaps
+from bayes_hmm.binding.gaps import BoundGaps, ObservedGaps
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.binding.weights import as_copies
+from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.checks.discrepancy import STATISTIC, Check, compare, misfit, replicates
 from bayes_hmm.data.frames import is_number
 from bayes_hmm.data.labels import factorize, match_rows
@@ -125,6 +126,13 @@ def _elapsed(record: Observed) -> Floats:
     return np.roll(times - np.repeat(times[record.records.starts], record.records.lengths), -1) * 1.0
 
 
+def _moves(chain: HiddenChain, log_emission: Floats, record: Observed) -> Floats:
+    """(rows, from x to): the probability of each move in the gap after each row."""
+    pairs, states = chain.pairwise(log_emission), np.arange(log_emission.shape[1])
+    pairs[:, states, states] *= np.roll(record.dating.jumps, -1)[:, None] if isinstance(record, ObservedGaps) else 0
+    return pairs.reshape(len(pairs), -1)
+
+
 def check_transitions(
     draws: Draws, observed: Observed, by: Sequence[Hashable] | None, n: int, seed: Seed
 ) -> TransitionCheck:
@@ -132,8 +140,8 @@ def check_transitions(
     check_size(16 * observed.records.n_rows * len(states) ** 2, "Counting transitions")
     if outcomes := [name for name in by or () if name in observed.values]:
         raise ValueError(f"by names {outcomes[0]!r}, which the model simulates afresh. Name a covariate.")
-    observed, moves = as_copies(bound, observed, "check_transitions"), ~np.eye(len(states), dtype=bool)
-    moved = draws.thin(8).mean(lambda d: d.hidden.pairwise(d.log_emission)[:, moves].sum(axis=1), observed, "Counting")
+    observed = as_copies(bound, observed, "check_transitions")
+    moved = draws.thin(8).mean(lambda d: _moves(d.hidden, d.log_emission, observed).sum(axis=1), observed, "Counting")
     bands = [_Bands([TOTAL], lambda record: 0 * record.records.age), _numeric(_TIME, _elapsed, observed, moved)]
     with naming("by"):
         columns = _covariates(bound, observed) if by is None else by
@@ -145,23 +153,22 @@ def check_transitions(
 
     own = members(observed)
 
-    def count(draw: Draw, replicate: Observed, _: Ints) -> list[Floats]:
-        chain, log_emission = bound.evaluate(draw.values, replicate)
+    def count(draw: Draw, replicate: Observed, _: Ints) -> Floats:
         theirs = own if replicate.records is observed.records else members(replicate)
-        pairs = (draw.hidden.pairwise(draw.log_emission), own), (chain.pairwise(log_emission), theirs)
-        return [(probabilities[:, moves].T @ inside).round(9) for probabilities, inside in pairs]
+        real = _moves(draw.hidden, draw.log_emission, observed).T @ own
+        return np.round([real, _moves(*bound.evaluate(draw.values, replicate), replicate).T @ theirs], 9)
 
     counts = np.array(list(replicates(draws, observed, n, count, "Checking transitions", seed)))
     if not (made := counts.any(axis=(0, 1, 3))).any():
         raise DataError("Neither the data nor their replicates have a move between two states, so none can be checked.")
-    names = [f"{states[i]} to {states[j]}" for i, j in np.argwhere(moves)[made]]
+    names = [f"{states[i]} to {states[j]}" for i, j in np.argwhere(made.reshape(len(states), -1))]
     labels = [label for band in bands for label in band.labels]
     index = pd.MultiIndex.from_product([names, labels], names=[MOVE, STATISTIC])
     real, replicated = counts[:, :, made].reshape(n, 2, -1).transpose(1, 0, 2)
     table, p_value = compare(real, replicated, index)
     method = (
-        "A move is a change of state from one row to the next. Where states are hidden, each counts by its "
-        "probability, in real and replicated records alike."
+        "A move is a change of state from one row to the next, or a dated return to the same state. Where states are "
+        "hidden, each counts by its probability, in real and replicated records alike."
     )
     return TransitionCheck(table, p_value, n, "transitions", method, _advice(table))
 

@@ -153,6 +153,15 @@ def _learned(
     return Clock(rate, period, 0.0 if from_zero else float(low), restarts)
 
 
+def _require_like_units(name: str, starts: Floats, longest: float) -> None:
+    """No sequence has two values to show the rate, and an age in years would run far too fast on a scale of days."""
+    if len(np.unique(starts)) > 1 and longest > 2 * np.abs(starts).max():
+        raise DataError(
+            f"The clock {name!r} starts at up to {starts.max():.4g}, and would rise by as much as {longest:,.0f}. "
+            f"State its rate: clocks={{{name!r}: 1 / 365.25}} for years against days, say, or 1 if the units are equal."
+        )
+
+
 def learn_clocks(
     clocks: Clocks, declared: Mapping[str, float | None], formulas: Sequence[Formula], of_dynamics: Collection[str],
     records: Records | None, step: float,
@@ -183,6 +192,8 @@ def learn_clocks(
         turning = period is not None and readings.pace(period, likely) is not None
         if name in declared or (name in cyclic and turning):
             running[name] = _learned(rate and rate * tick, uses, name in cyclic, readings, likely)
+            if rate is None and not len(readings.gaps) and running[name].period is None and is_new_fit():
+                _require_like_units(name, readings.values, tick * clocks.elapsed(records).max())
         elif name in of_dynamics and (turning or readings.rise_with_time()):
             rising.append(name)
     learned = replace(clocks, running=running, rising=tuple(rising))

@@ -122,8 +122,9 @@ class Course:
         seconds = np.cumsum(1 + halved)[halved] - 1
         side[seconds - 1], side[seconds] = 1, -1
         offsets = steps.at(np.where(side == 0, 0.5, np.where(side > 0, *_GAUSS)))
-        data = predictor.inputs(self.points(records, steps.row, offsets), np.ones(len(steps), dtype=bool))
-        near = data.pop(f"{predictor.name}_row")
+        rows, offsets = (steps.row, offsets) if len(steps) else (records.starts[:1], np.ones(1))  # a design needs a row
+        data = predictor.inputs(self.points(records, rows, offsets), np.full(len(rows), len(steps) > 0))
+        near = data.pop(f"{predictor.name}_row")[: len(steps)]
         pieces = Pieces(spans, near, near[np.arange(len(near)) + side], data)
         return pieces if self.glides or not self.clocks else _merged(pieces)
 

@@ -158,7 +158,7 @@ def test_too_many_steps_and_a_clock_that_an_event_restarts_are_refused():
     data = {"t": [0, 2, 5], "s": [0, 1, 1], "x": [1, 0, 3]}
     fit = model.fix(data, generator=1 - np.eye(2), generator_coef=0.1 * (1 - np.eye(2)))
     assert fit.log_likelihood().item() == pytest.approx(0.3 - 10 * (2 * np.exp(0.3) - np.exp(0.1) - 1))
-    with pytest.raises(bh.DataError, match="'x' starts again at the dated event at row 1"):
+    with pytest.raises(bh.DataError, match="'x' is set by dated events, as at row 1"):
         fit.simulate()
 
 

@@ -178,6 +178,23 @@ def test_a_replicate_is_recorded_as_the_real_data_were(reference):
     assert (again.state == 5).sum() == pytest.approx((data.state == 5).sum(), abs=20)
 
 
+def test_a_covariate_that_an_event_sets_is_not_simulated_but_one_that_is_measured_is():
+    fit = relapsing(transitions="~ x").fix(generator=Q, generator_coef=0)
+    data = relapsing().fix(generator=Q).simulate(like=schedule(200, [0, 2, 4]).assign(status="well"), random_seed=1)
+    measured_afresh = data.assign(x=np.random.default_rng(0).random(len(data)))
+    assert len(fit.simulate(like=measured_afresh, random_seed=1)) > 200
+    relapses = data.assign(x=((data.status == "ill") & (data.t % 2 > 0)).groupby(data.id).cumsum())
+    for call in (lambda: fit.simulate(like=relapses), lambda: fit.prevalence(data=relapses)):
+        with pytest.raises(bh.DataError, match="'x' is set by dated events"):
+            call()
+
+
+def test_repeated_events_count_in_the_check_of_transitions():
+    data = patient([0, 1, 2, 3], ["well", "ill", "ill", "ill"], how=[None, "entry", "entry", "visit"], y=0.0)
+    counts = measured().check_transitions(data, draws=20, random_seed=1).table["observed"].xs("count", level=1)
+    assert counts[counts > 0].to_dict() == {"well to ill": 1, "ill to ill": 1}
+
+
 def test_jumps_into_hidden_states_keep_their_times_in_a_replicate():
     model = bh.CTHMM(2, {"y": bh.Normal()}, time="t", sequence="id", timing="how")
     fit = model.fix(generator=[[0, 1e-3], [1e-3, 0]], initial=[1, 0], y_mu=[0, 9], y_sigma=1)

@@ -1,5 +1,7 @@
 """The density of wholly known paths with ageing, against quadrature and against the chain."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytensor
@@ -10,8 +12,9 @@ from scipy.integrate import quad
 
 import bayes_hmm as bh
 from bayes_hmm._backend.lowering import without_kernels
-from bayes_hmm.binding.known_paths import GAIN
+from bayes_hmm.binding.known_paths import EXPOSURE, GAIN
 from bayes_hmm.likelihood.spells import SpellsLoglik
+from tests.support.oracles import finite_differences
 
 
 def cohort(n=37):
@@ -58,3 +61,16 @@ def test_spells_agree_with_quadrature(mode):
     tilt = np.array([quad(lambda s, z=z: 2 * s * np.sinh(z * s) * np.exp(-1.5), 0, 1)[0] for z in gain[0]])
     assert found[0] == pytest.approx(3 * (counts * (middle + gain) - risk).sum(), rel=1e-10)
     assert_allclose(found[1:], [3 * (counts - risk), 3 * (counts - tilt)], rtol=1e-9)
+
+
+@pytest.mark.parametrize(("formula", "clocks"), [("~ age + z", None), ("~ age + z + (1 | w)", ["age"])])
+def test_moves_along_a_diagonal_of_the_generator_have_their_own_slopes(formula, clocks):
+    data = cohort().query("state != 'dead' or state.shift() == 'ill'")
+    model = replace(ageing(formula), allowed=[("well", "ill"), ("ill", "dead")], clocks=clocks)
+    target = model._target(data)
+    assert EXPOSURE in target.bound.inputs(target.observed)
+    x = target.start({}) + np.random.default_rng(1).normal(0, 0.3, target.size) * target.per_row
+    density = target.density(0.0)
+    assert_allclose(density(x)[1], finite_differences(lambda z: density(z)[0], x), rtol=1e-5, atol=1e-6)
+    first = model.sample_prior(data, draws=2, random_seed=1).online().update(dict(data.iloc[0]) | {"id": -1})
+    assert first.values.tolist() == [1, 0, 0]

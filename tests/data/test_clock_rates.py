@@ -81,6 +81,13 @@ def test_a_clock_that_the_data_contradict_is_refused(age, message):
         fit.smooth(data)
 
 
+def test_an_age_in_years_cannot_run_by_the_day_unnoticed():
+    data, options = {"id": [1, 1, 2, 2], "t": [0, 900] * 2, "age": [50, None, 60, None]}, dict(time="t", sequence="id")
+    with pytest.raises(bh.DataError, match="'age' starts at up to 60, and would rise by as much as 900"):
+        clocks_of(data, "~ age", bh.CTHMM, clocks=["age"], **options)
+    assert clocks_of(data, "~ age", bh.CTHMM, clocks={"age": 1}, **options).running == {"age": Clock(1)}
+
+
 def test_a_category_cannot_be_a_clock():
     with pytest.raises(ValueError, match=r"'x', which is a group or stands in C\(\)"):
         clocks_of({"x": np.arange(9) % 3}, "~ C(x)", clocks=["x"])

@@ -17,8 +17,7 @@ def _merged(bound: BoundParts) -> list[str]:
     """A line for each label that the data spell in several ways."""
     if (records := bound.context.records) is None:
         return []
-    designs = [p.design for part in bound.parts for p in part.predictors.values() if p.design]
-    columns: list[tuple[Any, Any]] = [item for design in designs for item in design.levels.items()]
+    columns: list[tuple[Any, Any]] = [item for design in bound.designs.values() for item in design.levels.items()]
     columns += [(s.column, s.family.levels) for s in bound.streams if isinstance(s.family, Categorical)]
     columns += [(bound.known.column, bound.known.labels)] if bound.known else []
     columns += [] if bound.reader.sequence is None else [(bound.reader.sequence, records.sequences)]

@@ -118,10 +118,8 @@ class BoundCTHMM(BoundGaps):
         """Refuse a covariate that changes, or a clock that restarts, far more often at dated events than at visits."""
         records, jumps = observed.records, observed.dating.jumps
         later = (records.age > 0) & ~self.is_dead(observed)
-        formulas = (p.design.formula for part in self.parts for p in part.predictors.values() if p.design)
-        for name in (
-            dict.fromkeys(name for formula in formulas for name in formula.columns) if jumps[later].any() else ()
-        ):
+        columns = dict.fromkeys(name for design in self.designs.values() for name in design.formula.columns)
+        for name in columns if jumps[later].any() else ():
             if (clock := self.reader.clocks.running.get(name)) is None:
                 codes = records.arrange(factorize(records.column(name))[0], -1)
                 changed, told = np.diff(codes, prepend=0) != 0, later & (codes >= 0)

@@ -21,6 +21,7 @@ from bayes_hmm.chains.base import NO_INDEX, HiddenChain
 from bayes_hmm.chains.constant import ConstantDynamics
 from bayes_hmm.chains.markov import MarkovChain
 from bayes_hmm.data.clock_rates import require_pace
+from bayes_hmm.data.design import Design
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.records import Records, naming_rows
 from bayes_hmm.data.weights import read_weights
@@ -91,6 +92,12 @@ class BoundParts(BoundModel):
     def constants(self) -> dict[str, Floats]:
         """The parameters that have no free entry."""
         return {p.name: p.constrain(np.zeros(0)) for p in self.parameters if not p.size}
+
+    @property
+    def designs(self) -> dict[str, Design]:
+        """The design of each parameter that has a formula, those of the dynamics first."""
+        parts: list[Any] = [self.dynamics, *self.streams]
+        return {p.name: p.design for part in parts for p in part.predictors.values() if p.design is not None}
 
     def complete(self, values: Values) -> dict[str, Floats]:
         """Many draws with the constants added, along the same leading axes."""

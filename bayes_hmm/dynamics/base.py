@@ -73,12 +73,12 @@ class Dynamics(ABC):
         self.pattern, self.predictors = pattern, dict[str, Predictor]()
         self._clocks = context.clocks
         self.stationary = isinstance(initial, str) and initial == "stationary"
-        self._given_initial = None
+        self.given_initial = None
         law = Simplex.over("initial", (STATE,), context.emitting)
         if self.stationary and not has_one_stationary_law(pattern):
             raise ValueError("initial='stationary' needs moves with a single long-run distribution; use 'estimate'.")
         if not isinstance(initial, str):
-            self._given_initial = law.check(initial)[None]
+            self.given_initial = law.check(initial)[None]
         elif not self.stationary:
             effects = [] if initial == "estimate" else [Terms(read_formula(initial))]
             length = 1 if context.records is None else context.records.lengths.mean()
@@ -169,8 +169,8 @@ class Dynamics(ABC):
 
     def _initial(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
         """(1 or sequences, K), unless it is stationary."""
-        if self._given_initial is not None:
-            return pt.as_tensor(self._given_initial)
+        if self.given_initial is not None:
+            return pt.as_tensor(self.given_initial)
         return self._first_rows(*self._stack("initial", values, data), data)
 
     @staticmethod
@@ -194,7 +194,7 @@ class Dynamics(ABC):
             {} if self.varies else {"dwell_mean": ((STATE,), self.held_constant(values, None).dwell.mean)}
         )
 
-    def _at(self, name: str, values: Mapping[str, Floats], at: pd.DataFrame | None) -> Floats:
+    def at(self, name: str, values: Mapping[str, Floats], at: pd.DataFrame | None) -> Floats:
         """A parameter for many draws, with an axis for the rows of `at` before its own, if there is an `at`."""
         predictor = self.predictors[name]
         value = predictor.at(values, at)

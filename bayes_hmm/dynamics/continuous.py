@@ -45,12 +45,12 @@ class ContinuousDynamics(Dynamics):
         timing: Hashable | None,
     ) -> None:  # fmt: skip
         self.unit, self.conditional, self.absorbing = unit, initial is None, ~moves.any(axis=1)
-        self._table: dict[Any, Floats] | None = None
+        self.first_laws: dict[Any, Floats] | None = None
         if isinstance(initial, Mapping):
             law = Simplex.over("initial", (STATE,), context.emitting)
             checked = {row: law.check(row) for row in set(map(tuple, initial.values()))}
-            self._table = {sequence: checked[tuple(row)] for sequence, row in initial.items()}
-        as_input = self.conditional or self._table is not None
+            self.first_laws = {sequence: checked[tuple(row)] for sequence, row in initial.items()}
+        as_input = self.conditional or self.first_laws is not None
         super().__init__(context, moves, context.emitting / context.emitting.sum() if as_input else initial)
         gaps = np.zeros(0) if context.records is None else Timeline(context.records, unit).gaps
         self._records, self._gaps, gap, span = context.records, gaps, 1.0, 1.0
@@ -98,11 +98,11 @@ class ContinuousDynamics(Dynamics):
                 inputs |= predictor.inputs(records, self.needed(name, records))
         if self.stationary and self.periodic:
             inputs |= cycle_inputs(self.course, self.predictors["generator"], records)
-        if self._table is not None:
-            places = match(records.sequences.tolist(), list(self._table))
+        if self.first_laws is not None:
+            places = match(records.sequences.tolist(), list(self.first_laws))
             if (places < 0).any():
                 raise DataError(f"initial has no probabilities for sequence {records.sequences[places.argmin()]}.")
-            inputs["first_law"] = np.array(list(self._table.values()))[places]
+            inputs["first_law"] = np.array(list(self.first_laws.values()))[places]
         return inputs
 
     def first_law(self, possible: Bools) -> Floats:
@@ -142,4 +142,4 @@ class ContinuousDynamics(Dynamics):
         return rates - np.diag(rates.sum(axis=1))
 
     def held_constant(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> ConstantDynamics:
-        return ConstantDynamics.of_generator(self._at("generator", values, at))
+        return ConstantDynamics.of_generator(self.at("generator", values, at))

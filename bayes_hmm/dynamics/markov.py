@@ -60,4 +60,4 @@ class MarkovDynamics(Dynamics):
         return super().guess(records, weights, rng) | self.predictors["transition"].guess(matrix)
 
     def held_constant(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> ConstantDynamics:
-        return ConstantDynamics.of_transition(self._at("transition", values, at))
+        return ConstantDynamics.of_transition(self.at("transition", values, at))

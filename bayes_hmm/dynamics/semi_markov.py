@@ -212,6 +212,6 @@ class SemiMarkovDynamics(Dynamics):
         return super().guess(records, weights, rng) | guess
 
     def held_constant(self, values: Mapping[str, Floats], at: pd.DataFrame | None) -> ConstantDynamics:
-        jump = self._at("jump", values, at)
-        parameters = {name: self._at(name, values, at) for name in self.table.parameters}
+        jump = self.at("jump", values, at)
+        parameters = {name: self.at(name, values, at) for name in self.table.parameters}
         return ConstantDynamics("jump", jump, DrawnDwell(self.table, parameters, jump.shape[:-2]))

@@ -40,14 +40,13 @@ class FitBase:
     ) -> None:
         self.model, self.method = model, method
         self._bound, self._groups, self._all_draws = bound, groups, Draws.of(bound, groups["posterior"])
-        exact = observed is None or bound.is_fitted_exactly(observed)
-        self._observed = observed if observed is None or exact else self._resolved(observed)
-        self._unresolved = exact
+        self._is_resolved = observed is not None and not bound.is_fitted_exactly(observed)
+        self._observed = self._resolved(observed) if observed and self._is_resolved else observed
 
     @cached_property
     def _fitted(self) -> Observed | None:
         """The data. If fitting them needed no resolution, they get one when a result first asks."""
-        return self._observed and (self._resolved(self._observed) if self._unresolved else self._observed)
+        return self._observed if self._is_resolved or self._observed is None else self._resolved(self._observed)
 
     def _resolved(self, observed: Observed) -> Observed:
         if not self._bound.is_approximate:

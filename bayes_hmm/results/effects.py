@@ -137,12 +137,6 @@ def _bound_parts(draws: Draws) -> BoundParts:
     return draws.bound
 
 
-def _designs(bound: BoundParts) -> dict[str, Design]:
-    """The design of each parameter that has a formula."""
-    parts: list[Any] = [bound.dynamics, *bound.streams]
-    return {p.name: p.design for part in parts for p in part.predictors.values() if p.design is not None}
-
-
 def _default_values(bound: BoundParts, covariate: str, designs: list[Design], fitted: Observed | None) -> Any:
     """Every level, a whole cycle, or the range of the fitted data."""
     if covariate in designs[0].levels:
@@ -189,7 +183,7 @@ class _Question:
         found = read_scenarios(
             self.draws, at, over=population, columns=columns, spans_time=spans_time, any_phase=any_phase
         )
-        groups = {name for design in _designs(bound).values() for name in design.formula.groups}
+        groups = {name for design in bound.designs.values() for name in design.formula.groups}
         frozen = [name for name in columns if spans_time and name not in groups]  # they could have changed meanwhile
         held = {k: how for k, how in found.held.items() if k in self.stated or k in frozen or k not in found.rows}
         return replace(found, held=held)
@@ -254,7 +248,7 @@ def effects(
     by: Any, unit: Unit, ci_prob: float,
 ) -> Effects:  # fmt: skip
     bound, at = _bound_parts(draws), dict({} if at is None else as_dict("at", at))
-    designs = _designs(bound)
+    designs = bound.designs
     columns = list(dict.fromkeys(name for design in designs.values() for name in design.formula.columns))
     if unknown := [name for name in (covariate, *at) if name not in columns]:
         name = "covariate" if unknown[0] == covariate else "at"

@@ -76,15 +76,15 @@ class FirstStates:
                     f"Give over= a frame with the column {bound.reader.known!r}, or give start the shares by state."
                 )
             return dynamics.first_law(possible)
-        if given := getattr(dynamics, "_table", None):
+        if given := getattr(dynamics, "first_laws", None):
             if bound.reader.sequence not in table:
                 raise ValueError(f"start={POPULATION!r} needs over= with the sequences that the model's initial names.")
             named = encode(table[bound.reader.sequence], list(given), "The model's initial has no shares for it.")
             return np.array(list(given.values()))[named]  # type: ignore[no-any-return]
-        if dynamics._given_initial is not None:
-            return dynamics._given_initial
+        if dynamics.given_initial is not None:
+            return dynamics.given_initial
         if not dynamics.stationary:
-            return dynamics._at("initial", values, table)[0]  # type: ignore[no-any-return]
+            return dynamics.at("initial", values, table)[0]  # type: ignore[no-any-return]
         if dynamics.periodic:
             alone = Scenarios.of_rows(table, dynamics.periodic)
             return long_run.shares(self.draws, alone).reshape(len(self.draws), len(table), -1)
@@ -120,6 +120,6 @@ def read_first_states(draws: Draws, start: Any, at: Any, path: Any, over: Any, b
     design = getattr(bound.dynamics.predictors.get("initial"), "design", None)
     columns = list(dict.fromkeys([*bound.dynamics.covariates, *(design.formula.columns if design else ())]))
     carried: list[Hashable] = [bound.reader.known] if bound.known else []
-    carried += [bound.reader.sequence] if getattr(bound.dynamics, "_table", None) else []
+    carried += [bound.reader.sequence] if getattr(bound.dynamics, "first_laws", None) else []
     scenarios = read_scenarios(draws, at, path, over, by, columns=columns, carried=carried)
     return FirstStates(draws, scenarios, None, "each one's own first state")

@@ -60,9 +60,7 @@ class OnlineFilter:
         self._timing = getattr(bound.dynamics, "timing", None)
         named = (reader.sequence, reader.time, *reader.emitted, *reader.covariates, reader.known, self._timing)
         self._columns = list(dict.fromkeys(name for name in named if name is not None))
-        designs = [
-            p.design for part in bound.parts for p in part.predictors.values() if p.design and p.name != "initial"
-        ]
+        designs = [design for name, design in bound.designs.items() if name != "initial"]
         ongoing = {reader.sequence, reader.time, *(name for design in designs for name in design.formula.columns)}
         ongoing |= {name for stream in bound.streams for name in stream.family.extra_columns}
         self._opening = [name for name in reader.covariates if name not in ongoing]  # read at a first row only

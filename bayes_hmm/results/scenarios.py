@@ -135,11 +135,6 @@ def _read_at(at: Any, wanted: Sequence[Hashable], needed: Sequence[Hashable]) ->
     return table
 
 
-def _designs(bound: BoundParts) -> list[Design]:
-    parts: list[Any] = [bound.dynamics, *bound.streams]
-    return [p.design for part in parts for p in part.predictors.values() if p.design is not None]
-
-
 def _require_stated(lacking: Sequence[str], designs: Sequence[Design], over: Any) -> None:
     if lacking:
         average = {name: np.asarray(value).tolist() for design in designs for name, value in design.average.items()}
@@ -221,7 +216,7 @@ def read_scenarios(
     """
     if not isinstance(bound := draws.bound, BoundParts):
         return _of_own_model(draws, at, path=path, over=over, by=by)
-    wanted, designs = list(bound.dynamics.covariates if columns is None else columns), _designs(bound)
+    wanted, designs = list(bound.dynamics.covariates if columns is None else columns), list(bound.designs.values())
     groups = {name for design in designs for name in design.formula.groups}
     clocks = {name: clock for name, clock in bound.reader.clocks.running.items() if name in wanted}
 

@@ -106,7 +106,7 @@ class BoundCTHMM(BoundGaps):
     def _plan(self, observed: Any, windows: Bools, rng: np.random.Generator) -> Visits:
         """Those rows, and the visits that the dead would have had."""
         records, jumps, deaths = observed.records, observed.dating.jumps, self.deaths(observed)
-        self.require_covariates_free_of_events(observed)
+        self.require_known_course(observed)
         rows = np.union1d(self._scheduled(observed, windows), deaths)
         real = Visits(rows, rows, observed.inputs["ages"][rows], np.zeros(len(rows), dtype=bool))
         if not len(deaths):
@@ -114,9 +114,13 @@ class BoundCTHMM(BoundGaps):
         ends = self.censoring(observed).draw(rng)[records.sequence_of_row[deaths]]
         return planned_visits(real, records.age[rows] == 0, np.isin(rows, deaths), jumps[rows], ends, rng)
 
-    def require_covariates_free_of_events(self, observed: Any) -> None:
-        """Refuse a covariate that changes, or a clock that restarts, far more often at dated events than at visits."""
+    def require_known_course(self, observed: Any) -> None:
+        """Refuse covariates whose course under other events is not known: one that rises but is no clock, and one that
+        changes or restarts far more often at dated events than at visits.
+        """
         records, jumps = observed.records, observed.dating.jumps
+        if len(self.deaths(observed)):
+            self.dynamics.require_no_frozen_clock("following the dead as if they had lived")
         later = (records.age > 0) & ~self.is_dead(observed)
         columns = dict.fromkeys(name for design in self.designs.values() for name in design.formula.columns)
         for name in columns if jumps[later].any() else ():

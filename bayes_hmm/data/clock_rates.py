@@ -1,5 +1,6 @@
 """Learning from the data how each covariate moves with time, and holding a model's clocks to that."""
 
+import ast
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ import numpy as np
 
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.data.clocks import Clock, Clocks
+from bayes_hmm.data.expressions import operands
 from bayes_hmm.data.formulas import Formula, is_new_fit
 from bayes_hmm.data.frames import is_number, numbers
 from bayes_hmm.data.periods import common_period, periods_of
@@ -73,23 +75,33 @@ class _Readings:
         if not self.rises.any():
             return None
         turns, still, measured = self.turns(period), self.scatter(0, period), self.measured(period)
+        allowed = 0.05 + self.stepwise * (np.pi / period) ** 2 / 6
 
         def fits(rate: float) -> bool:
             backward = (turns * rate < 0) & (abs(rate) * self.gaps < period / 2)
             near = abs(rate) * np.median(self.gaps) > period / 4 or abs(measured - rate) < _DISAGREEMENT * abs(rate)
-            return bool(near and backward.mean() <= 0.02 and self.scatter(rate, period) < min(0.05, still / 5))
+            return bool(near and backward.mean() <= 0.02 and self.scatter(rate, period) < min(allowed, still / 5))
 
         rates = [rate for rate in (*likely, measured) if rate and fits(rate)]
-        close = [rate for rate in rates if abs(rate / rates[-1] - 1) < 0.02]
+        unseen = len(np.unique(self.sequence)) / max(abs(turns.sum()), 1) if self.stepwise else 0  # parts of a tick
+        close = [rate for rate in rates if abs(rate / rates[-1] - 1) < 0.02 + unseen]
         return float(close[0]) if close else None
 
+    @property
+    def stepwise(self) -> bool:
+        """Whether the values are whole numbers that mostly stand still, and go up by one at a time."""
+        return self.rounding == 1 and bool((self.rises == 1).any() and (self.rises == 0).mean() > 0.3)
+
     def wrap(self, rate: float) -> float | None:
-        """The period, if the values fall only by whole turns of one that spans them."""
-        drops = (rate * self.gaps - self.rises)[self.rises * rate < 0] * np.sign(rate)
-        if len(drops) < 2:
+        """The period, if the values go against the `rate` only by whole turns of one that spans them."""
+        rises = self.rises * np.sign(rate)
+        if (falls := rises < 0).sum() < 2 or falls.all():
             return None
-        period = float(f"{np.median(drops[drops < 1.5 * drops.min()]):.9g}")
-        whole = np.isclose(drops / period, np.rint(drops / period), rtol=0, atol=1e-6)
+        pace = rises[~falls].sum() / self.gaps[~falls].sum()
+        drops = (np.maximum(np.rint(pace * self.gaps), 1) if self.stepwise else pace * self.gaps)[falls] - rises[falls]
+        period = float(np.median(drops[drops < 1.5 * drops.min()]))
+        period = float(f"{round(period / self.rounding) * self.rounding if self.rounding else period:.4g}")
+        whole = np.abs(drops - period * np.rint(drops / period)) <= self.rounding + 1e-3 * period
         return period if whole.mean() >= 0.9 and period >= np.ptp(self.values) else None
 
     def restarts(self, rate: float) -> Bools:
@@ -108,9 +120,14 @@ class _Readings:
         return float(rise / time) if abs(rise - clock.rate * time) > allowed else None
 
     def rise_with_time(self) -> bool:
-        """Whether the values never fall, and rise in every sequence or else in step with time."""
-        if not self.rises.any() or self.rises.min() < 0 or len(np.unique(self.values)) <= 2:
+        """Whether the values mostly rise at one pace, or go round, or else never fall and rise in every sequence."""
+        if not self.rises.any() or len(np.unique(self.values)) <= 2:
             return False
+        paces = self.rises / self.gaps
+        if (usual := np.median(paces)) > 0 and len(paces) >= 10 and (np.abs(paces / usual - 1) < 0.1).mean() >= 0.8:
+            return True
+        if self.rises.min() < 0:
+            return (period := self.wrap(1)) is not None and self.pace(period, []) is not None
         owners = np.unique(self.sequence[self._pairs], return_inverse=True)[1]
         rises, spans = np.bincount(owners, self.rises), np.bincount(owners, self.gaps)
         steady = spans * rises.sum() / spans.sum()
@@ -136,21 +153,31 @@ def _likely_rates(period: float, records: Records, clocks: Clocks, readings: _Re
 
 
 def _learned(
-    rate: float | None, uses: list[float | None], cyclic: bool, readings: _Readings, likely: list[float]
+    rate: float | None, uses: list[float | None], cyclic: bool, readings: _Readings, records: Records, clocks: Clocks
 ) -> Clock:
-    """`rate` is the stated one, and `likely[0]` the one to take if the values do not tell.
+    """`rate` is the stated one. The data's own pace round a cycle takes its place if they differ only by rounding.
 
     A column that has a trend or a step besides its cycle wraps only if its values stay within one period.
     """
-    period, low = common_period(uses), readings.values.min(initial=np.inf)
-    if rate is None:
-        rate = (period and readings.pace(period, likely)) or likely[0]
+    period, low, way = common_period(uses), readings.values.min(initial=np.inf), rate or 1.0
     within = period and readings.values.max(initial=-np.inf) - low <= period
-    if period is None or (None in uses and not (within and (cyclic or (readings.rises * rate < 0).any()))):
-        period = readings.wrap(rate)
-    restarts = period is None and bool(readings.restarts(rate).any())
+    pace = period and readings.pace(period, _likely_rates(period, records, clocks, readings))
+    if period is None or (None in uses and not (within and (cyclic or (readings.rises * way < 0).any()))):
+        period = readings.wrap(way)
+        pace = pace or (period and readings.pace(period, _likely_rates(period, records, clocks, readings)))
+    rate = pace if pace and abs((rate or pace) / pace - 1) < 1e-3 else rate or _tick(records, clocks)
     from_zero = period is None or (low >= 0 and readings.values.max(initial=0) < period)
-    return Clock(rate, period, 0.0 if from_zero else float(low), restarts)
+    restarts = period is None and bool(readings.restarts(rate).any())
+    whole = clocks.regular and 0 < rate < 1 and readings.stepwise
+    return Clock(rate, period, 0.0 if from_zero else float(low), restarts, whole)
+
+
+def _tested_for_equality(formulas: Sequence[Formula]) -> set[str]:
+    nodes = (
+        node for formula in formulas for t in formula.terms.values() for f in t.factors for node in ast.walk(f.value)
+    )
+    tests = (node for node in nodes if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq))
+    return {side.id.strip("`") for test in tests for side in operands(test) if isinstance(side, ast.Name)}
 
 
 def _require_like_units(name: str, starts: Floats, longest: float) -> None:
@@ -172,26 +199,41 @@ def learn_clocks(
     step on a numeric time column, if there are no records to say so.
     """
     running, rising, tick = {}, [], step if records is None else _tick(records, clocks)
-    labelled = {name for formula in formulas for name in (*formula.groups, *formula.categorical)}
+    groups = {name for formula in formulas for name in formula.groups}
+    factors = {name for formula in formulas for name in formula.categorical}
     cyclic = {spline.column for formula in formulas for spline in formula.splines if spline.period}
     for name in dict.fromkeys(name for formula in formulas for name in formula.columns):
         rate = declared.get(name)
-        if name in declared and rate != 0 and name in labelled:
-            raise ValueError(f"clocks names {name!r}, which is a group or stands in C(). A clock must be a number.")
-        if rate == 0 or name in labelled or not (name in declared or name in cyclic or name in of_dynamics):
+        if name in declared and rate != 0 and (name in groups or (name in factors and not clocks.regular)):
+            raise ValueError(
+                f"clocks names {name!r}, but a group cannot be a clock, nor can a column in C() in continuous time. "
+                f"Use s({name}), or steps such as I({name} >= 6)."
+            )
+        if rate == 0 or name in groups or not (name in declared or name in cyclic or name in of_dynamics):
             continue
         uses = periods_of(name, formulas)
+        if (name in declared or name in cyclic) and not clocks.regular and name in _tested_for_equality(formulas):
+            raise ValueError(f"The clock {name!r} is never equal to a value for any length of time. Use < or >=.")
         if records is None:
             if name in declared:
                 running[name] = Clock((rate or 1.0) * tick, None if None in uses else common_period(uses))
             continue
+        if (
+            name in declared
+            and records.times is not None
+            and records.times.name == name
+            and records.times.dtype.kind in "mM"
+        ):
+            raise DataError(
+                f"A clock must be a number, and {name!r} holds dates. For the time since entry, add a column that is 0 "
+                "on each sequence's first row and empty on the others, and use that in the formula and in clocks=."
+            )
         if name not in declared and not is_number(records.column(name)):
             continue
         readings, period = _Readings.of(name, records, clocks), common_period(uses)
-        likely = _likely_rates(period, records, clocks, readings) if period else [tick]
-        turning = period is not None and readings.pace(period, likely) is not None
+        turning = period and readings.pace(period, _likely_rates(period, records, clocks, readings))
         if name in declared or (name in cyclic and turning):
-            running[name] = _learned(rate and rate * tick, uses, name in cyclic, readings, likely)
+            running[name] = _learned(rate and rate * tick, uses, name in cyclic, readings, records, clocks)
             if rate is None and not len(readings.gaps) and running[name].period is None and is_new_fit():
                 _require_like_units(name, readings.values, tick * clocks.elapsed(records).max())
         elif name in of_dynamics and (turning or readings.rise_with_time()):
@@ -219,6 +261,8 @@ def require_pace(clocks: Clocks, records: Records) -> None:
                 f"{found} stands still. Give its value at each row's own time, or leave it empty after each sequence's "
                 "first row."
             )
+        if clocks.regular and records.times is None and shown * clock.rate < 0:
+            raise DataError(f"{found} runs backwards. Sort the rows by time, or name their times with time=.")
         raise DataError(
             f"{found} rises by {shown / tick:.4g}. Correct the column, or state its rate: "
             f"clocks={{{name!r}: {shown / tick:.4g}}}."

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayes_hmm.arrays import Floats, Ints
-from bayes_hmm.data.clocks import Clock
+from bayes_hmm.data.clocks import Clock, exact_readings
 from bayes_hmm.data.records import Records
 from bayes_hmm.errors import DataError
 
@@ -42,9 +42,12 @@ def cycle_steps(clocks: Mapping[str, Clock]) -> int:
 def through_cycle(clock: Clock, regular: bool, parts: int) -> Floats:
     """Readings from the start of a turn to its end, in about so many equal parts: whole steps, if `regular`."""
     assert clock.cycle is not None
+    if clock.whole and (clock.period or 0) <= parts:
+        return clock.low + np.arange((clock.period or 0) + 1)
     times = np.linspace(0, clock.cycle, parts + 1)
     times = np.unique(np.floor(times + _SLIP)) if regular and clock.cycle > 3 else times
-    return rounded(clock, clock.low + times * abs(clock.rate))  # type: ignore[no-any-return]
+    readings = rounded(clock, clock.low + times * abs(clock.rate))
+    return np.floor(readings) if clock.whole else readings  # type: ignore[no-any-return]
 
 
 def rounded(clock: Clock, readings: Any) -> Any:
@@ -107,11 +110,10 @@ class Cycles:
         """The cycles on which the sequences start."""
         rows = records.frame_rows[records.starts]
         table = {
-            name: records.numbers(name)[records.starts]
-            if name in clocks or name in records.filled
-            else records.column(name).array[rows]
+            name: records.numbers(name)[records.starts] if name in records.filled else records.column(name).array[rows]
             for name in covariates
         }
+        table |= {name: exact_readings(records, name, clock)[records.starts] for name, clock in clocks.items()}
         return cls.of(pd.DataFrame(table), clocks)
 
     @property

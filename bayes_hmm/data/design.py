@@ -144,8 +144,10 @@ class Design:
                     labels = factorize(column, ids=True)[1].tolist()
                     unseen[name] = [x for x, at in zip(labels, match(labels, known, ids=True), strict=True) if at == -2]
                 remedy = "The fit has no effect for it: recode or drop it."
-                codes = encode(column, known + unseen.get(name, []), remedy, ids=ids)
-                values = records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
+                running = pd.Series(records.filled[name].round(9), name=name) if name in records.filled else None
+                codes = encode(column if running is None else running, known + unseen.get(name, []), remedy, ids=ids)
+                values = np.where(codes < 0, np.nan, codes)
+                values = records.arrange(values, np.nan) if running is None else values
             covariates[name] = values = _fill_skipped(values, records)
             if (lacking := needed & np.isnan(values)).any():
                 raise _missing(name, values, lacking, records)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayes_hmm.arguments import is_list
 from bayes_hmm.arrays import Ints
 from bayes_hmm.data.calendars import require_counts, require_near
 from bayes_hmm.data.clocks import Clocks
@@ -180,7 +181,7 @@ class Reader:
         for name in self.covariates:
             if self.among(name, column_names(coming)):
                 added[name] = find_column(coming, name).array
-            elif name in self.clocks.running:
+            elif name in self.clocks.running and not self.clocks.running[str(name)].restarts:
                 added[name] = np.nan
             elif table[name].groupby(records.sequence_of_row[records.positions]).nunique().max() <= 1:
                 added[name] = last[name]
@@ -203,6 +204,7 @@ class Reader:
                 f"steps must be a whole number from 1, for at most {MAX_ROWS:,} rows in all, not {steps!r}."
             )
         named = self.covariates if self.regular else (self.time, *self.covariates)
+        named = named[:1] if not self.regular and is_list(future) and np.ndim(future) == 1 else named
         coming = pd.DataFrame(index=pd.RangeIndex(steps or 0)) if future is None else self._frame(future, named)
         self._require_spelling(coming, [n for n in (self.time, *self.covariates, self.sequence) if n is not None])
         if self.sequence is not None and self.among(self.sequence, column_names(coming)):

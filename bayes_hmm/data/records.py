@@ -179,6 +179,7 @@ def read_records(
     times, codes = times.iloc[order], codes[order]
     opens = np.diff(codes, prepend=-1) != 0
     remedy = "Drop or merge the repeated row" + ("." if sequence else ", or name the sequences with sequence=.")
+    remedy += "" if regular else " If it dates an event, move the earlier of the two back a little instead."
     refuse(times, ~opens & np.append(False, np.diff(ranks[order]) == 0), "occurs twice in one sequence", remedy)
     if not regular:
         return Records(frame, order, np.bincount(codes), sequences, times)

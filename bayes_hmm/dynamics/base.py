@@ -16,6 +16,7 @@ from bayes_hmm.data.clocks import Clock
 from bayes_hmm.data.cycles import Cycles
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.records import Records
+from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.kinds import ChainKind
 from bayes_hmm.parameters.base import Parameter
 from bayes_hmm.parameters.labelled import places
@@ -128,6 +129,21 @@ class Dynamics(ABC):
     def rising(self) -> tuple[str, ...]:
         """Those of the `covariates` that advance with time in the data, although they are not clocks."""
         return self._clocks.rising
+
+    def require_no_frozen_clock(self, what: str) -> None:
+        """Refuse `what`, which goes on past a sequence's last row, if that would stop a covariate that rises."""
+        for name in self.rising:
+            raise DataError(
+                f"{name!r} advances with time in the data but is not a clock, so {what} would freeze it. Give the "
+                f"model clocks=[{name!r}] to let it advance, or clocks={{{name!r}: 0}} to hold it on purpose."
+            )
+
+    def require_no_restart(self, what: str) -> None:
+        """Refuse `what`, which lets the clocks run on from a last row, if one of them is set back now and then."""
+        for name in (name for name, clock in self.clocks.items() if clock.restarts):
+            raise DataError(
+                f"The clock {name!r} is set back in the data, and {what} cannot tell when that would happen."
+            )
 
     @property
     def varies(self) -> bool:

@@ -9,8 +9,11 @@ import xarray as xr
 from bayes_hmm.arguments import SHARE, checked, one_of
 from bayes_hmm.arrays import Seed
 from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.dating import PATH
+from bayes_hmm.binding.gaps import ObservedGaps
 from bayes_hmm.binding.weights import as_copies, row_weights
 from bayes_hmm.checks.endogenous import require_exogenous
+from bayes_hmm.errors import DataError
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.results import scores, states
@@ -120,6 +123,11 @@ class Scoring(FitBase):
         """
         settings = {"draws": draws, "chains": chains, "tune": tune, "target_accept": target_accept}
         observed = as_copies(self._bound, self._data(), "leave_future_out", new_ids=True)
+        if isinstance(observed, ObservedGaps) and (observed.dating.recorded.any() or (observed.timing >= PATH).any()):
+            raise DataError(
+                "leave_future_out splits each sequence by its rows, but these rows are dated events, so the split "
+                "would depend on the outcome. Use loo('sequence')."
+            )
         rng = np.random.default_rng(random_seed)
         table = self._bound_parts.reader.columns(observed.records)
 

@@ -78,7 +78,14 @@ class EmptyRows:
 def smoothed_at(draws: Draws, observed: Observed, ages: Floats) -> Floats:
     """(sequences, times, states), at `ages` (sequences, times) that are not negative."""
     ends = np.where(continuous_process(draws).is_dead(observed), observed.inputs["ages"], np.inf)
-    empty = EmptyRows(draws, observed, np.minimum(ages, ends[observed.records.is_last, None]))
+    ages, last = (
+        np.minimum(ages, ends[observed.records.is_last, None]),
+        observed.inputs["ages"][observed.records.is_last],
+    )
+    if (ages > last[:, None]).any():
+        continuous_process(draws).dynamics.require_no_frozen_clock("a time after the last row")
+        continuous_process(draws).dynamics.require_no_restart("a time after the last row")
+    empty = EmptyRows(draws, observed, ages)
     return draws.mean(empty.smoothed, empty.observed, "Smoothing")
 
 

@@ -24,7 +24,7 @@ _GRID_POINTS, _TYPICAL_DRAWS = 100, 40
 
 def first_dynamics(draws: Draws, scenarios: Scenarios) -> ConstantDynamics:
     """Those of one draw and one row, which show the kind of chain."""
-    return draws.bound.held_constant(draws.thin(1).values, scenarios.rows.iloc[:1])
+    return draws.bound.held_constant(draws.thin(1).values, scenarios.under_way.iloc[:1])
 
 
 def _is_plain(scenarios: Scenarios) -> bool:

@@ -230,6 +230,9 @@ class _Question:
                 f"{both} They would freeze {name!r}, which advances with time in the data. Give the model "
                 f"clocks=[{name!r}] to let it advance, or clocks={{{name!r}: 0}} to hold it on purpose."
             ]
+        for name in dynamics.periodic if len(dynamics.periodic) < len(dynamics.clocks) else ():
+            if name not in (*self.stated, self.grid.name):
+                return found, [f"{both} With a clock that only rises, they need {name!r} to be stated in at=."]
         onward = self.scenarios(dynamics.covariates, spans_time=True)
         try:
             means = unit.length * long_run.mean_dwell(self.draws, onward)

@@ -136,7 +136,10 @@ class OnlineFilter:
         track = self._tracks.get(label)
         entry = {name: track.rows[-1][name] for name in self._opening} if track else {}
         entry |= {} if sequence is None else {sequence: label}
-        optional = self._reader.known, *(self._reader.clocks.running if track else ())
+        clocks = self._reader.clocks.running
+        for name in (name for name, clock in clocks.items() if clock.whole and pd.isna(self._cell(given, name))):
+            raise DataError(f"The clock {name!r} moves in whole numbers, so each row must give its value.")
+        optional = self._reader.known, *(clocks if track else ())
         entry |= {name: None for name in optional if name not in (None, time) and not self._reader.among(name, given)}
         entry |= {name: self._cell(given, name) for name in self._columns if name not in entry}
         if time is not None:

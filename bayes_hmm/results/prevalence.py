@@ -64,7 +64,7 @@ def _round_end(end: float) -> float:
 def prevalence(draws: Draws, observed: Observed, times: Any, ci_prob: float) -> xr.Dataset:
     """A sequence counts by its chance of still being followed, so that who counts does not depend on who died."""
     bound, records = continuous_process(draws), observed.records
-    bound.require_covariates_free_of_events(observed)
+    bound.require_known_course(observed)
     censoring, last = bound.censoring(observed), observed.inputs["ages"][records.is_last]
     ends, dead = censoring.ends, bound.is_dead(observed)[records.is_last]
     if times is None:

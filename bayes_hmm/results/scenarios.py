@@ -15,9 +15,10 @@ from bayes_hmm.arrays import Array, Floats, Ints
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.clocks import Clock
 from bayes_hmm.data.design import Design
-from bayes_hmm.data.frames import numbers, refuse, to_frame
+from bayes_hmm.data.frames import column_names, find_column, numbers, refuse, to_frame
 from bayes_hmm.data.labels import encode
 from bayes_hmm.data.populations import Paths, Population, distinct, read_paths, read_population
+from bayes_hmm.data.reader import Reader
 from bayes_hmm.display import ADVANCING, AVERAGED, HELD
 from bayes_hmm.parameters.labelled import as_dict, owned
 from bayes_hmm.results.draws import Draws, check_size
@@ -84,6 +85,12 @@ class Scenarios:
         for name, clock in self.clocks.items():
             table[name] = clock.after(numbers(table[name]), elapsed if name in others else since)
         return table
+
+    @property
+    def under_way(self) -> pd.DataFrame:
+        """The rows, with any clock that reads 0 and only rises moved on a little, since log(t) has no value there."""
+        rising = {name: numbers(self.rows[name]) for name, clock in self.clocks.items() if not clock.period}
+        return self.rows.assign(**{name: np.where(at == 0, self.clocks[name].rate, at) for name, at in rising.items()})
 
     def mean(self, values: Floats, rows: slice = slice(None)) -> Floats:
         """From (chain, draw, row, ...) to (chain, draw, group, ...). Some of the rows give their part of the sum."""
@@ -162,6 +169,20 @@ def _require_no_frozen_clock(rising: Sequence[str]) -> None:
         )
 
 
+def _require_whole_cycles(reader: Reader, over: Any, by: Any, unstated: Sequence[str]) -> None:
+    """Each group goes round the whole cycle, so a group must not be a part of it, such as the night."""
+    frame = pd.DataFrame() if over is None or not unstated else to_frame(over, ())
+    present = [name for name in (by if is_list(by) else [by]) if reader.among(name, column_names(frame))]
+    for name, column in product([name for name in unstated if reader.among(name, column_names(frame))], present):
+        groups = find_column(frame, column)
+        kinds = groups.groupby(find_column(frame, name).to_numpy()).nunique()
+        if reader.among(name, [column]) or (kinds.max() == 1 < groups.nunique() and len(frame) >= 2 * len(kinds)):
+            raise ValueError(
+                f"by names {column!r}, which follows from the clock {name!r}, but each group would go round the whole "
+                f"cycle. State the values that you want: at={{{name!r}: [...]}}."
+            )
+
+
 def _shown(value: Any) -> str:
     return f"{value:.6g}" if is_number(value) else str(value)
 
@@ -229,6 +250,8 @@ def read_scenarios(
     rest = [name for name in rest if name not in stated]
     unstated = tuple(name for name in rest if any_phase and name in clocks and clocks[name].period)
     rest = [name for name in rest if name not in unstated]
+    if by is not None and not isinstance(over, Population):
+        _require_whole_cycles(bound.reader, over, by, unstated)
     population = over if isinstance(over, Population) else read_population(bound.reader, over, by, rest, carried)
     _require_no_frozen_clock([n for n in bound.dynamics.rising if spans_time and n in wanted and n not in paths.table])
     _require_stated([name for name in rest if name not in population.rows and name not in groups], designs, over)

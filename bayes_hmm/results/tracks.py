@@ -131,7 +131,7 @@ class TimeOnward(Onward):
     @classmethod
     def to(cls, bound: Any, scenarios: Scenarios, values: Values, time: float) -> Self:
         """At first, a few times the longest mean dwell at the rates of the start, but not many turns of a cycle."""
-        means = bound.held_constant(_few(values), scenarios.rows).dwell.mean
+        means = bound.held_constant(_few(values), scenarios.under_way).dwell.mean
         longest = np.median(means, axis=(0, 1, 2))
         first = min(16 * longest[longest < _LONGEST].max(initial=0) or 1.0, 8 * _quickest_turn(scenarios))
         return cls(bound, scenarios, values, max(first, 1.01 * time, 2 * scenarios.changes[-1]), time)

@@ -1,6 +1,7 @@
 """The long run of a chain whose clocks go round: where it is at each phase, and when its episodes begin."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,7 +12,8 @@ from scipy import sparse
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.binding.base import Values
 from bayes_hmm.chains.constant import ConstantDynamics, recurrent_states
-from bayes_hmm.data.cycles import Cycles, LongCycle, cycle_steps
+from bayes_hmm.data.clocks import exact_readings
+from bayes_hmm.data.cycles import Cycles, LongCycle
 from bayes_hmm.data.periods import common_period
 from bayes_hmm.data.populations import Paths, distinct
 from bayes_hmm.dwell.laws import MAX_AGES
@@ -61,16 +63,21 @@ class Turns(Follower):
         flows = flows[:, self.starts] * recurrent + 1e-200
         return (flows / _times(self._in_set, flows)[:, self._sets[1][self.starts]]).mT
 
+    @property
+    def _as_in_data(self) -> Collection[str]:
+        """The clocks that go through the values that they take in the data, in step with one another."""
+        return self.scenarios.unstated
+
     @cached_property
     def _rows(self) -> pd.DataFrame:
-        """A clock that is left open goes through the values that it takes in the data, in step with any other."""
         records = self.bound.context.records
-        firsts = {name: records.numbers(name)[0] for name in self.scenarios.unstated if records is not None}
+        clocks = {} if records is None else {name: self.scenarios.clocks[name] for name in self._as_in_data}
+        firsts = {name: exact_readings(records, name, clock)[0] for name, clock in clocks.items() if records}
         return self.scenarios.rows.assign(**{name: value for name, value in firsts.items() if np.isfinite(value)})
 
     @property
     def _needs_flows(self) -> bool:
-        return bool(self.scenarios.unstated and recurrent_states(self.bound.dynamics.pattern).any())
+        return bool(self._as_in_data and recurrent_states(self.bound.dynamics.pattern).any())
 
 
 def _times(matrix: sparse.csr_array, values: Floats) -> Floats:
@@ -107,13 +114,26 @@ class StepTurns(Turns):
     def cycles(self) -> Cycles:
         return Cycles.of(self._rows, self.scenarios.clocks)
 
+    @property
+    def _as_in_data(self) -> Collection[str]:
+        """All, unless the stated values single out one step: a weekday leaves the hour open."""
+        clocks = self.scenarios.clocks
+        return clocks if self.scenarios.unstated or any(clock.whole for clock in clocks.values()) else ()
+
     @cached_property
     def _sets(self) -> tuple[Ints, Ints]:
+        every, steps = np.arange(len(self._table)), self.cycles.steps
+        if not self._as_in_data:
+            return self.cycles.place, every
         stated = {name: clock for name, clock in self.cycles.clocks.items() if name not in self.scenarios.unstated}
-        stride, steps = np.gcd(cycle_steps(stated), self.cycles.steps), self.cycles.steps
-        every = np.arange(len(self.cycles.source) * steps)
-        sets = every // steps * stride + every % stride
-        return sets[self.cycles.place], sets
+        both = pd.concat([self._table[list(stated)], self.scenarios.rows[list(stated)]]).astype(float)
+        shown = [np.round(clock.after(both[name] + 1e-9, 0) / clock.rate, 3) for name, clock in stated.items()]
+        keys = np.column_stack([np.append(every, self.cycles.place) // steps, *shown])
+        of_steps, of_rows = np.split(np.unique(keys, axis=0, return_inverse=True)[1], [len(every)])
+        for row in np.flatnonzero(~np.isin(of_rows, of_steps))[:1]:
+            wanted = both.iloc[len(every) + row].to_dict()
+            raise LongCycle.of(self.cycles.clocks, f"the clocks never read {wanted} at a step of the data's cycle")
+        return of_rows, of_steps
 
     @cached_property
     def _table(self) -> pd.DataFrame:

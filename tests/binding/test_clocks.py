@@ -1,6 +1,7 @@
 """Clocks that run inside the gaps of a continuous-time model, against closed forms, an ODE solver and msm."""
 
 import json
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.stats import kstest, norm
 import bayes_hmm as bh
 from bayes_hmm.inference.target import Target
 from tests.support import cav
-from tests.support.ageing import RATE, SLOPE, cohort, gompertz, survival
+from tests.support.ageing import OPTIONS, RATE, SLOPE, cohort, gompertz, survival
 from tests.support.oracles import finite_differences
 
 
@@ -69,7 +70,7 @@ def test_hidden_states_follow_the_differential_equation(formula, seed):
     between = forward[2] @ solved(terms, coef, times[2], moment, breaks)
     between *= solved(terms, coef, moment, times[3], breaks) @ norm.pdf(y[3], [0, 2])
     np.testing.assert_allclose(fit.smooth_at([moment, 9.5]).squeeze(), [between / between.sum(), ahead], atol=1e-5)
-    np.testing.assert_allclose(fit.forecast(future={"t": [9.5]})["probability"].squeeze(), ahead, atol=1e-5)
+    np.testing.assert_allclose(fit.forecast(future=[9.5])["probability"].squeeze(), ahead, atol=1e-5)
     online = fit.online(data=data[:1])
     np.testing.assert_allclose(
         [online.update(row) for _, row in data[1:].drop(columns="x").iterrows()][-1], last, atol=1e-5
@@ -178,3 +179,29 @@ def test_a_stationary_start_is_the_long_run_share_at_the_first_hour():
     x, density = target.unconstrain(fit._draws()[0]), target.density(0.0)
     assert density(x)[0] == pytest.approx(fit.log_likelihood().sum().item(), abs=1e-9)
     np.testing.assert_allclose(density(x)[1], finite_differences(lambda z: density(z)[0], x), atol=1e-6)
+
+
+def test_an_age_that_is_no_clock_is_not_carried_past_a_last_row():
+    data = cohort(50, 1, visits=2)
+    values = dict(generator=[[0, RATE], [0, 0]], generator_coef=[[0, SLOPE], [0, 0]])
+    fit = bh.CTHMM(**OPTIONS, transitions="~ age").fix(data, **values)
+    for call in (fit.simulate, fit.prevalence, fit.check_durations, lambda: fit.smooth_at(40)):
+        with pytest.raises(bh.DataError, match=r"'age' advances with time .* clocks=\['age'\]"):
+            call()
+    assert fit.smooth_at(0.01).notnull().all()
+
+
+def test_dwell_times_from_zero_with_a_weibull_hazard():
+    model = bh.CTHMM(**OPTIONS, transitions="~ log(t)", clocks=["t"])
+    fit = model.fix(cohort(20, 1), generator=[[0, 0.02], [0, 0]], generator_coef=[[0, 0.5], [0, 0]])
+    expected = math.gamma(1 + 1 / 1.5) * (1.5 / 0.02) ** (1 / 1.5)
+    np.testing.assert_allclose(fit.dwell_times(at={"t": 0})["dwell_mean"].squeeze()[0], expected, rtol=1e-3)
+
+
+def test_future_scores_are_refused_where_the_rows_are_events():
+    data = pd.DataFrame({"t": [0, 1, 3, 4.0], "s": ["well", "ill", "well", "ill"]})
+    model = bh.CTHMM(
+        ["well", "ill"], known="s", time="t", exact=["well", "ill"], allowed=[("well", "ill"), ("ill", "well")]
+    )
+    with pytest.raises(ValueError, match="these rows are dated events"):
+        model.sample_prior(data, draws=2, random_seed=1).leave_future_out()

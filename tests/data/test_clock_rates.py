@@ -88,9 +88,63 @@ def test_an_age_in_years_cannot_run_by_the_day_unnoticed():
     assert clocks_of(data, "~ age", bh.CTHMM, clocks={"age": 1}, **options).running == {"age": Clock(1)}
 
 
-def test_a_category_cannot_be_a_clock():
-    with pytest.raises(ValueError, match=r"'x', which is a group or stands in C\(\)"):
-        clocks_of({"x": np.arange(9) % 3}, "~ C(x)", clocks=["x"])
+def test_a_clock_in_continuous_time_takes_no_separate_values():
+    for formula, message in (("~ C(x)", r"nor can a column in C\(\)"), ("~ I(x == 2)", "never equal to a value")):
+        with pytest.raises(ValueError, match=message):
+            clocks_of({"x": np.arange(9) % 3, "t": range(9)}, formula, bh.CTHMM, time="t", clocks=["x"])
+
+
+@pytest.mark.parametrize("formula", ["~ C(x)", "~ I(x >= 3)", "~ s(x)"])
+@pytest.mark.parametrize("x", [np.arange(90) % 7, np.arange(900) // 24 % 7, np.arange(90) % 12 / 2])
+def test_a_cycle_that_is_not_declared_is_noted(formula, x):
+    assert clocks_of({"x": x}, formula).rising == ("x",)
+
+
+@pytest.mark.parametrize(
+    ("formula", "on", "whole"),
+    [("~ I(x > 4)", [5, 6], True), ("~ I(x == 6)", [6], True), ("~ C(x)", [2], True), ("~ I(x >= 5)", [5, 6], False)],
+)
+def test_a_week_of_four_rows_a_day_gives_the_product_of_its_matrices(formula, on, whole):
+    steps = np.arange(3, 200)
+    data = pd.DataFrame({"t": steps, "x": (steps // 4 if whole else steps / 4) % 7, "s": 0})
+    slopes = np.zeros((2, 2, 6 if "C" in formula else 1))
+    slopes[0, 1, 1 if "C" in formula else 0] = np.log(9)
+    model = bh.HMM(2, known="s", time="t", transitions=formula, clocks=["x"])
+    fit = model.fix(data, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.3, 0.7]], transition_coef=slopes)
+    shares = [np.array([1.0, 0])]
+    for step in range(199, 199 + 280):
+        shares.append(shares[-1] @ [[0.5, 0.5] if step // 4 % 7 in on else [0.9, 0.1], [0.3, 0.7]])
+    np.testing.assert_allclose(fit.forecast(280, random_seed=1)["probability"].squeeze(), shares[1:], atol=1e-12)
+    np.testing.assert_allclose(fit.stationary().squeeze(), np.mean(shares[-28:], axis=0))
+    np.testing.assert_allclose(
+        fit.effects("x", [0]).draws["stationary"].squeeze(), np.mean(shares[249 : 250 + 3 * whole], axis=0)
+    )
+    with pytest.raises(ValueError, match="by names 'late', which follows from the clock 'x'"):
+        fit.stationary(over=data.assign(late=data.x > 3), by="late")
+
+
+@pytest.mark.parametrize("skipped", [0, 13, 60])
+def test_a_weekday_beside_the_hour_does_not_depend_on_where_the_data_begin(skipped):
+    steps = np.arange(skipped, 600)
+    data = pd.DataFrame({"t": pd.Timestamp("2024-01-01") + pd.to_timedelta(steps, "h"), "s": steps // 7 % 2})
+    data = data.assign(hour=steps % 24, day=steps // 24 % 7)
+    formula = "~ sin(2 * pi * hour / 24) + sin(2 * pi * day / 7)"
+    model = bh.HMM(2, known="s", time="t", transitions=formula, clocks=["hour", "day"], initial="stationary")
+    fit = model.fix(data, transition=[[0.95, 0.05], [0.05, 0.95]], transition_coef=[[[0, 0], [2, 1]], [[0, 0], [0, 0]]])
+    shares = [np.array([1.0, 0])]
+    for step in range(168 * 5 - 1):
+        odds = np.exp(2 * np.sin(2 * np.pi * step / 24) + np.sin(2 * np.pi * (step // 24) / 7)) / 19
+        shares.append(shares[-1] @ [[1 / (1 + odds), odds / (1 + odds)], [0.05, 0.95]])
+    week, days = np.reshape(shares[-168:], (7, 24, 2)), np.arange(7)
+    np.testing.assert_allclose(fit.stationary(at={"day": days}).squeeze(), week.mean(axis=1))
+    np.testing.assert_allclose(fit.stationary(at={"hour": [5, 24]}).squeeze(), week.mean(axis=0)[[5, 0]])
+    np.testing.assert_allclose(fit.stationary(at={"day": days, "hour": 12}).squeeze(), week[:, 12])
+    unseen = data.assign(s=data.s.where(data.index == 599 - skipped))
+    np.testing.assert_allclose(fit.smooth(unseen)[0], week.reshape(-1, 2)[skipped], atol=1e-9)
+    kept = (np.random.default_rng(skipped).random(len(data)) < 0.7) | data.index.isin([0, len(data) - 1])
+    np.testing.assert_allclose(fit.log_likelihood(data[kept]), fit.log_likelihood(data.assign(s=data.s.where(kept))))
+    with pytest.raises(ValueError, match="the clocks never read"):
+        fit.stationary(at={"hour": 5.5})
 
 
 @pytest.mark.parametrize("kind", [bh.HMM, bh.HSMM])

@@ -101,7 +101,7 @@ def test_the_numbers_stay_and_survive_another_save(name, tmp_path):
 
 def test_follow_up_ends_where_it_did():
     fit = upgraded("follow-up")
-    assert fit._bound.planned_ends(fit._fitted).tolist() == [730, 90, 383]
+    assert fit._bound.censoring(fit._fitted).ends.tolist() == [730, 90, 383]
 
 
 def test_follow_up_that_spells_a_date_stays_a_length_of_time():
@@ -109,7 +109,7 @@ def test_follow_up_that_spells_a_date_stays_a_length_of_time():
     for end, stored in (("end", table.assign(end=20241231)), (20241231, table)):
         other = replace(model, follow_up=end)
         fit = other.fix(upgraded_table(stored, other), **values)
-        assert fit._bound.planned_ends(fit._fitted).tolist() == [20241231, 90, 20241231]
+        assert fit._bound.censoring(fit._fitted).ends.tolist() == [20241231, 90, 20241231]
 
 
 def test_a_plain_table_is_left_as_it_is():

@@ -165,7 +165,9 @@ def _learned(
     if period is None or (None in uses and not (within and (cyclic or (readings.rises * way < 0).any()))):
         period = readings.wrap(way)
         pace = pace or (period and readings.pace(period, _likely_rates(period, records, clocks, readings)))
-    rate = pace if pace and abs((rate or pace) / pace - 1) < 1e-3 else rate or _tick(records, clocks)
+    tick = _tick(records, clocks)
+    spellings = [tick * float(f"{pace / tick:.{digits}g}") for digits in range(3, 9)] if pace else []
+    rate = pace if pace and (rate is None or np.isclose(rate, spellings, 1e-12, 0).any()) else rate or tick
     from_zero = period is None or (low >= 0 and readings.values.max(initial=0) < period)
     restarts = period is None and bool(readings.restarts(rate).any())
     whole = clocks.regular and 0 < rate < 1 and readings.stepwise

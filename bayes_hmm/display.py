@@ -1,10 +1,16 @@
 """How an object that prints as plain text shows in a notebook, and what a result says of its covariates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
 HELD, ADVANCING, AVERAGED, STARTING = "held", "advancing", "averaged_over", "start"
+
+
+def listed(names: Sequence[Any]) -> str:
+    """As in "a, b and c"."""
+    words = list(map(str, names))
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def note(attrs: Mapping[Any, Any]) -> str:

@@ -31,8 +31,9 @@ def _latest(marked: Bools) -> Ints:
 
 def exact_entries(known: Known, values: Floats, exact: Bools, first: Bools) -> Bools:
     """The rows that name an exact state, unless they repeat it: no row since it was last named has ruled it out."""
-    possible = known.possible(values)[:, exact]
-    named = possible & ((known.possible(values).sum(axis=1) == 1) | known.is_final(values))[:, None]
+    allowed = known.possible(values)
+    possible = allowed[:, exact]
+    named = possible & ((allowed.sum(axis=1) == 1) | known.is_final(values))[:, None]
     if not named.any():
         return np.zeros(len(values), dtype=bool)
     going_on = np.take_along_axis(named, _latest(named | ~possible | first[:, None]), axis=0)

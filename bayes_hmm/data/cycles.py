@@ -108,11 +108,7 @@ class Cycles:
     @classmethod
     def of_first_rows(cls, records: Records, covariates: Sequence[str], clocks: Mapping[str, Clock]) -> Self:
         """The cycles on which the sequences start."""
-        rows = records.frame_rows[records.starts]
-        table = {
-            name: records.numbers(name)[records.starts] if name in records.filled else records.column(name).array[rows]
-            for name in covariates
-        }
+        table = {name: records.cells(name, records.starts) for name in covariates}
         table |= {name: exact_readings(records, name, clock)[records.starts] for name, clock in clocks.items()}
         return cls.of(pd.DataFrame(table), clocks)
 

@@ -10,6 +10,7 @@ import numpy as np
 from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.data.expressions import columns_of, operands
 from bayes_hmm.data.formulas import Formula
+from bayes_hmm.data.weights import repeated
 from bayes_hmm.errors import DataError
 
 MAX_STEPS = 5_000_000
@@ -54,8 +55,8 @@ class Mesh:
                 "the clocks' rates, or hold a quick one still with a rate of 0, as in clocks={'hour': 0}."
             )
         counts = counts.astype(np.int64)
-        parts, whole = self.take(np.repeat(np.arange(len(self)), counts)), np.repeat(counts, counts)
-        number = np.arange(len(parts)) - np.repeat(np.cumsum(counts) - counts, counts)
+        step, number = repeated(counts)
+        parts, whole = self.take(step), counts[step]
         return type(self)(parts.row, parts.at(number / whole), parts.at((number + 1) / whole))
 
     def cut(self, rows: Ints, offsets: Floats) -> Self:

@@ -38,12 +38,8 @@ def _read(reader: Reader, frame: pd.DataFrame, sequence: Hashable | None, wanted
 
 def _columns(records: Records, names: Sequence[Hashable], rows: Ints) -> pd.DataFrame:
     """Some rows of the records, under the caller's labels."""
-    source = records.frame_rows[rows]
-    columns = {
-        name: records.filled[name][rows] if name in records.filled else records.column(name).array[source]
-        for name in names
-    }
-    return pd.DataFrame(columns, records.frame.index[source])
+    columns = {name: records.cells(name, rows) for name in names}
+    return pd.DataFrame(columns, records.frame.index[records.frame_rows[rows]])
 
 
 @dataclass(frozen=True)

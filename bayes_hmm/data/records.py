@@ -88,6 +88,10 @@ class Records:
     def numbers(self, name: Hashable) -> Floats:
         return self.filled[name] if name in self.filled else self.arrange(numbers(self.column(name)), np.nan)
 
+    def cells(self, name: Hashable, rows: Ints) -> Any:
+        """A column at these rows, in its own type. A clock has its empty cells worked out."""
+        return self.filled[name][rows] if name in self.filled else self.column(name).array[self.frame_rows[rows]]
+
     def codes(self, name: Hashable, labels: Sequence[Any], remedy: str) -> Floats:
         """Each row's place among `labels`, with NaN where it is missing. `labels.decode` is the inverse."""
         codes = encode(self.column(name), labels, remedy)

@@ -14,6 +14,7 @@ from bayes_hmm.data.clocks import Clock
 from bayes_hmm.data.cycles import through_cycle
 from bayes_hmm.data.populations import Population, read_population
 from bayes_hmm.data.reader import Reader
+from bayes_hmm.display import listed
 
 _WEIGHT, _PHASES, _GOLDEN = "the weight of this row", 24, (5**0.5 - 1) / 2
 
@@ -29,8 +30,7 @@ def fitted_rows(
     real = np.flatnonzero(records.frame_rows >= 0)
     for name in [*columns, *grouping]:
         rows = records.starts[records.sequence_of_row[real]] if name in at_first else real
-        own = name in records.filled
-        table[name] = records.filled[name][rows] if own else records.column(name).array[records.frame_rows[rows]]
+        table[name] = records.cells(name, rows)
     frame = pd.DataFrame(table, records.sequence_of_row[real]).dropna()
     if frame.empty:
         raise ValueError(f"No fitted row has all of {list(table)}. State them with at=, or give a frame as over=.")
@@ -38,8 +38,8 @@ def fitted_rows(
     frame[_WEIGHT] = sequence_weights(fitted)[owner] / np.bincount(owner)[owner]
     by_row = replace(reader, sequence=None, weights=_WEIGHT)
     population = read_population(by_row, frame.reset_index(drop=True), by, columns, ())
-    described = f"the fitted values of {_listed(columns)}" if columns else "the fitted data"
-    return replace(population, description=described + (f", by {_listed(grouping)}" if grouping else ""))
+    described = f"the fitted values of {listed(columns)}" if columns else "the fitted data"
+    return replace(population, description=described + (f", by {listed(grouping)}" if grouping else ""))
 
 
 def round_the_clock(population: Population, clocks: Mapping[str, Clock], regular: bool) -> Population:
@@ -54,10 +54,6 @@ def round_the_clock(population: Population, clocks: Mapping[str, Clock], regular
             population, rows=rows, group=population.group[member], weights=weights, description=described
         )
     return population
-
-
-def _listed(names: Sequence[Hashable]) -> str:
-    return " and ".join(filter(None, [", ".join(map(str, names[:-1])), str(names[-1])]))
 
 
 def thinned(population: Population, most: int) -> Population:

@@ -145,7 +145,7 @@ class ChangingWalk(Walk):
 
     def next_stop(self) -> float | None:
         """Twice as far each time, from about the shortest mean dwell time."""
-        cycle = min((clock.cycle for clock in self.scenarios.clocks.values() if clock.cycle), default=np.inf)
+        cycle = self.scenarios.quickest_turn
         if self.time:
             return 2 * self.time if self.time < min(_LONGEST, _MOST_STEPS * cycle) else None
         probe = replace(self, values=self._of(slice(1)))

@@ -19,7 +19,7 @@ from bayes_hmm.data.frames import column_names, find_column, numbers, refuse, to
 from bayes_hmm.data.labels import encode
 from bayes_hmm.data.populations import Paths, Population, distinct, read_paths, read_population
 from bayes_hmm.data.reader import Reader
-from bayes_hmm.display import ADVANCING, AVERAGED, HELD
+from bayes_hmm.display import ADVANCING, AVERAGED, HELD, listed
 from bayes_hmm.parameters.labelled import as_dict, owned
 from bayes_hmm.results.draws import Draws, check_size
 from bayes_hmm.results.states import by_draw
@@ -77,6 +77,11 @@ class Scenarios:
     def constant(self) -> bool:
         return not self.clocks and len(self.changes) == 1
 
+    @property
+    def quickest_turn(self) -> float:
+        """The time that the shortest cycle takes, if there is one."""
+        return min((clock.cycle for clock in self.clocks.values() if clock.cycle), default=np.inf)
+
     def covariates(self, rows: Ints, elapsed: Floats) -> pd.DataFrame:
         """The covariates of each of the rows, so long after the start."""
         table, since = self.paths.at(self.path_of_row[rows], elapsed)
@@ -117,8 +122,7 @@ def _listed(manners: Mapping[str, str]) -> str:
     parts: dict[str, list[str]] = {}
     for name, how in manners.items():
         parts.setdefault(how if how.endswith(_OWN) else f"{name} {how}", []).extend([name] * how.endswith(_OWN))
-    joined = {how: " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) for how, names in parts.items()}
-    return ", ".join(f"{names} {how}".lstrip() for how, names in joined.items())
+    return ", ".join(f"{listed(names)} {how}".lstrip() for how, names in parts.items())
 
 
 def _is_single(at: Any) -> bool:

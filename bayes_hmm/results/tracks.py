@@ -133,12 +133,12 @@ class TimeOnward(Onward):
         """At first, a few times the longest mean dwell at the rates of the start, but not many turns of a cycle."""
         means = bound.held_constant(_few(values), scenarios.under_way).dwell.mean
         longest = np.median(means, axis=(0, 1, 2))
-        first = min(16 * longest[longest < _LONGEST].max(initial=0) or 1.0, 8 * _quickest_turn(scenarios))
+        first = min(16 * longest[longest < _LONGEST].max(initial=0) or 1.0, 8 * scenarios.quickest_turn)
         return cls(bound, scenarios, values, max(first, 1.01 * time, 2 * scenarios.changes[-1]), time)
 
     @property
     def furthest(self) -> float:
-        return min(_LONGEST, _MOST_TURNS * _quickest_turn(self.scenarios))
+        return min(_LONGEST, _MOST_TURNS * self.scenarios.quickest_turn)
 
     @cached_property
     def _pieces(self) -> "RatePieces":
@@ -161,10 +161,6 @@ def exit_rates(generators: Floats) -> Floats:
 
 def _few(values: Values) -> Values:
     return {name: v[:, :: -(-v.shape[1] // _PROBES)] for name, v in values.items()}
-
-
-def _quickest_turn(scenarios: Scenarios) -> float:
-    return min((clock.cycle for clock in scenarios.clocks.values() if clock.cycle), default=np.inf)
 
 
 @dataclass(frozen=True)
@@ -191,7 +187,7 @@ class RatePieces:
         mesh = Mesh(rows[mesh.row], mesh.begin + begins[mesh.row], mesh.end + begins[mesh.row])
         mesh = mesh.take(mesh.length > 1e-13 * mesh.end)
         if in_cycle or course.glides:
-            mesh = mesh.split(mesh.length * _LEAST_STEPS * (1 + in_cycle) / min(end, _quickest_turn(scenarios)) - 1e-9)
+            mesh = mesh.split(mesh.length * _LEAST_STEPS * (1 + in_cycle) / min(end, scenarios.quickest_turn) - 1e-9)
         pieces = cls(bound, scenarios, mesh)
         for _ in range(_ROUNDS * course.glides):
             if (parts := pieces._parts(_few(values), asked)).max() <= 1:

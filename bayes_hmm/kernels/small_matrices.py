@@ -6,6 +6,8 @@ from bayes_hmm._backend.linking import F2, F3, WIDTH, Out2, Out3, routine
 from bayes_hmm._backend.simd import exp, load, maximum, store, zeros
 
 _BLOCK = 64
+_STRIDE = _BLOCK + 8
+"""Rows of scratch that are a power of two apart would share a few sets of the cache."""
 _LARGEST_LOG = 709.0
 
 
@@ -61,11 +63,11 @@ def generators(log_rates: F3, moves: F2) -> Out3:
     k, size, wide = len(moves), log_rates.shape[2], zeros(8)
     if log_rates.shape[:2] != (k, k) or moves.shape[1] != k:
         raise ValueError("log_rates and moves need one row and one column for each state")
-    result, block = np.empty((size, k, k)), np.zeros((k * k, _BLOCK))
+    result, block = np.empty((size, k, k)), np.zeros((k * k, _STRIDE))
     for start in range(0, size, _BLOCK):
         n = min(_BLOCK, size - start)
         for i in range(k):
-            diagonal = (i * k + i) * _BLOCK
+            diagonal = (i * k + i) * _STRIDE
             for u in range(0, n, 8):
                 store(block, diagonal + u, wide)
             for j in range(k):
@@ -74,8 +76,8 @@ def generators(log_rates: F3, moves: F2) -> Out3:
                         log_rate = log_rates[i, j, np.uint64(start + u)]
                         block[np.uint64(i * k + j), u] = _LARGEST_LOG if log_rate > _LARGEST_LOG else log_rate
                     for u in range(0, n, 8):
-                        rates = exp(load(wide, block, (i * k + j) * _BLOCK + u))
-                        store(block, (i * k + j) * _BLOCK + u, rates)
+                        rates = exp(load(wide, block, (i * k + j) * _STRIDE + u))
+                        store(block, (i * k + j) * _STRIDE + u, rates)
                         store(block, diagonal + u, load(wide, block, diagonal + u) - rates)
         flat = result.reshape((size, k * k))
         for u in range(n):
@@ -90,7 +92,7 @@ def generators_slope(generator: F3, cotangent: F3) -> Out3:
     if generator.shape != cotangent.shape or generator.shape[1] != WIDTH:
         raise ValueError("the cotangent and the generators must be square, and of one shape")
     size = len(generator)
-    result, block = np.empty((WIDTH, WIDTH, size)), np.empty((WIDTH, WIDTH, _BLOCK + 8))
+    result, block = np.empty((WIDTH, WIDTH, size)), np.empty((WIDTH, WIDTH, _STRIDE))
     for start in range(0, size, _BLOCK):
         n = min(_BLOCK, size - start)
         for u in range(n):

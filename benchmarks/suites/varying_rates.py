@@ -18,7 +18,7 @@ VISITS = 10
 
 
 def run(options: Options) -> Iterator[Row]:
-    for states, deaths in ((2, False), (3, False), (4, False), (6, False), (4, True)):
+    for states, deaths in ((2, False), (3, False), (4, False), (6, False), (8, False), (4, True)):
         constant, varying = gradient_seconds(states, deaths, options.size(1000))
         what = f"CTHMM gradient with a continuous covariate on the rates, {states} states{' with death' * deaths}"
         yield Row(what, "constant gradients", varying / constant, {}, 3)

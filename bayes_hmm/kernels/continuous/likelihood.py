@@ -12,13 +12,15 @@ import numpy as np
 from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, Out1, Out2, Out3, OutBools, OutInts, routine
 from bayes_hmm.kernels.continuous.log_steps import add_thin_gradient, log_step_matrices, may_be_thin
 from bayes_hmm.kernels.continuous.steps import generator_gradient, step_matrices
+from bayes_hmm.kernels.continuous.vectors import MOST_STATES, through_vectors
 from bayes_hmm.kernels.markov.likelihood import forward
 from bayes_hmm.kernels.markov.likelihood import passes as markov_passes
 from bayes_hmm.kernels.markov.likelihood import value_and_gradient as markov_value_and_gradient
 from bayes_hmm.kernels.markov.logs import FILTER, FILTERED, GRADIENT, LATER, add_results, capped_exp, log_passes
-from bayes_hmm.kernels.rows import check_rows, entry
+from bayes_hmm.kernels.rows import check_markov, check_rows, entry
 
 _SLOT_BITS = 13
+_MANY_STATES, _FEW_ROWS_A_GENERATOR = 5, 3
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -106,6 +108,14 @@ def value_and_gradient(
     log_emission: F2, initial: F2, generator: F3, lengths: I1, index: I1, times: F1, exact: B1, weights: F1
 ) -> tuple[Out1, Out2, Out2, Out3]:
     """Log-likelihoods, then the gradient of `weights @ loglik` in the first three arguments."""
+    n_rows, n_states = log_emission.shape
+    fitting = len(times) == n_rows and len(exact) in (0, n_rows) and len(weights) == len(lengths)
+    if fitting and _MANY_STATES <= n_states <= MOST_STATES and _FEW_ROWS_A_GENERATOR * len(generator) > n_rows:
+        check_markov(n_rows, n_states, initial, generator, lengths, index)
+        found = np.empty(len(lengths)), np.empty((n_rows, n_states)), np.zeros(initial.shape), np.zeros(generator.shape)
+        given = log_emission, initial, generator, lengths, index, times, exact, weights
+        if np.isfinite(times).all() and through_vectors(*given, *found):
+            return found
     gaps, entries, jumps, step_of_row, steps = _planned_steps(log_emission, generator, lengths, index, times, exact)
     chain = log_emission, initial, steps, lengths, step_of_row
     loglik, d_emission, d_initial, d_steps, chosen = markov_passes(*chain, weights, GRADIENT)

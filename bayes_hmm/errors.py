@@ -16,5 +16,9 @@ class ImpossibleRow(DataError):
         return f"Row {self.row} has probability 0 given the rows before it."
 
 
+class EndlessEpisodes(ValueError):
+    """A mean dwell time is so far past any age limit that no longer step could help."""
+
+
 class FitWarning(UserWarning):
     """A fit has findings that its user should read before relying on it."""

@@ -10,8 +10,9 @@ from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.hsmm import BoundHSMM, with_limits
 from bayes_hmm.binding.weights import sequence_weights
 from bayes_hmm.dynamics.semi_markov import LIMITS
+from bayes_hmm.errors import EndlessEpisodes
 
-_LARGER, _GROWTH = 4, 1.3
+_LARGER, _GROWTH, _ENDLESS = 4, 1.3, 1000
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ class _Trial:
         capped = largest < self.bound.exact_limit(self.observed)
         while capped or limits.min() < largest:
             if capped and 2 * limits.max() > largest:
-                raise self.bound.too_long(self.observed)
+                chain = self.bound.at_limits(self.draw, self.observed, limits)[0]
+                endless = self.bound.mean_dwells(chain).max() > _ENDLESS * largest
+                error = self.bound.too_long(self.observed)
+                raise EndlessEpisodes(*error.args) if endless else error
             far = self.far_beyond(limits)
             if not self.error(limits, exact := self.loglik(far)) > tolerance:
                 break

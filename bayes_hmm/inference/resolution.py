@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from bayes_hmm.binding.base import Values
+from bayes_hmm.errors import EndlessEpisodes
 from bayes_hmm.inference.maximum_likelihood import check_unpenalised, distinct, maximise_peaks
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
@@ -106,6 +107,14 @@ def maximise(
     target, peaks = _searched(target, starts, rng, race=False, shown=shown)
     while True:
         groups = maximise_peaks(target, peaks, order_by)
-        if (grown := _served(target, groups, MAXIMUM_TOLERANCE)) is target:
+        try:
+            grown = _served(target, groups, MAXIMUM_TOLERANCE)
+        except EndlessEpisodes:
+            raise ValueError(
+                "The likelihood keeps rising as some episodes become endless, so it has no maximum. That happens when "
+                "episodes seldom or never begin at some values of a covariate. Use fit(), whose priors keep dwell "
+                "times finite, or simplify the dwell formula, or give the distribution a maximum."
+            ) from None
+        if grown is target:
             return groups
         target, peaks = grown, _climbed(grown, peaks)

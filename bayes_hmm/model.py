@@ -23,7 +23,7 @@ from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.labelled import aligned, has_labels, nested, outline
 from bayes_hmm.printing import describe
 from bayes_hmm.results.draws import check_size
-from bayes_hmm.running import one_blas_thread
+from bayes_hmm.running import one_blas_thread, silenced
 from bayes_hmm.specification import Specification
 
 MAX_PARAMETERS = 5000
@@ -124,7 +124,7 @@ class Model(Specification, Preformatted):
         random_seed : int or numpy.random.Generator, optional
             Makes the result repeatable.
         progressbar : bool, default True
-            Whether to show progress.
+            Whether to show progress and the time left: as a bar, or as a line now and then in a log file.
 
         Returns
         -------
@@ -164,7 +164,8 @@ class Model(Specification, Preformatted):
     def _posterior(self, data: Any, settings: SamplerOptions, starts: int | None, rng: np.random.Generator) -> Fit:
         target = self._target(data)
         check_size(24 * settings.chains * (settings.draws + settings.tune) * target.size, "The draws")
-        groups = self._sample(target, settings, starts, self.order_by, rng)
+        with silenced(settings.shown is False):
+            groups = self._sample(target, settings, starts, self.order_by, rng)
         return self.fit_class(self, target.bound, target.observed, groups, "posterior")
 
     def _refit(self, data: Any, rng: np.random.Generator, starts: int | None = None, **settings: Any) -> Fit:
@@ -230,8 +231,9 @@ class Model(Specification, Preformatted):
         climbers = {"quasi-newton": self._maximise, "em": maximise_by_em}
         model = replace(self, priors=None)
         target = model._target(data)
-        target = settled(target) if method == "em" and not target.bound.reader.regular else target
-        groups = climbers[method](target, starts, self.order_by, np.random.default_rng(random_seed), progressbar)
+        with silenced(progressbar is False):
+            target = settled(target) if method == "em" and not target.bound.reader.regular else target
+            groups = climbers[method](target, starts, self.order_by, np.random.default_rng(random_seed), progressbar)
         return self._checked(self.fit_class(model, target.bound, target.observed, groups, "mle"))
 
     @checked()

@@ -20,7 +20,7 @@ import numpy as np
 from bayes_hmm.arguments import COUNT, PACKAGE, SHARED
 from bayes_hmm.arrays import Array, Seed
 from bayes_hmm.errors import FitWarning
-from bayes_hmm.running import progress
+from bayes_hmm.running import progress, silenced
 
 type Outcome = dict[str, Array]
 type Job = Callable[[int, np.random.Generator], Outcome]
@@ -81,7 +81,8 @@ class _Portable:
 
 def _attempt(job: Job, number: int, entropy: int) -> Outcome | str:
     try:
-        return job(number, np.random.default_rng([entropy, number]))
+        with silenced():
+            return job(number, np.random.default_rng([entropy, number]))
     except Exception as error:  # one replicate's failure is counted, and must not end the others
         return f"{type(error).__name__}: {error}"
 
@@ -117,6 +118,7 @@ def run_replicates(
     outcomes = {i: dict(np.load(io.BytesIO(file.read_bytes()))) for i, file in files.items() if file.exists()}
     failures: dict[int, str] = {}
     with progress(description, n, schedule.progressbar) as report:
+        report(len(outcomes))
         for number, result in _results(job, [i for i in range(n) if i not in outcomes], entropy, schedule.executor):
             if isinstance(result, str):
                 failures[number] = result

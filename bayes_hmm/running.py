@@ -1,11 +1,14 @@
-"""Running work on every core, with a progress bar."""
+"""Running work on every core, and showing its progress."""
 
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ContextDecorator, contextmanager
+from contextlib import ContextDecorator, closing, contextmanager
+from contextvars import ContextVar
+from datetime import timedelta
 from functools import cached_property
 
 from rich.console import Console
@@ -15,6 +18,9 @@ from threadpoolctl import ThreadpoolController
 from bayes_hmm._backend import scratch
 
 _PATIENCE = 2.0
+_LINES_APART = (10.0, 300.0)
+"""The fewest and the most seconds between two lines of a log. The longer the work has run, the rarer they are."""
+_silent = ContextVar("silent", default=False)
 
 
 def cores() -> int:
@@ -52,34 +58,94 @@ one_blas_thread = _OneBlasThread()
 
 
 @contextmanager
-def progress(description: str, total: float, shown: bool | None = None) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the amount done. By default a terminal gets a bar once the work proves slow."""
-    bars: list[Progress] = []
-    began = time.monotonic()
-
-    def report(done: float) -> None:
-        if not bars and (shown or (shown is None and time.monotonic() - began > _PATIENCE)):
-            columns = (
-                TextColumn(f"{description:<22}", markup=False),
-                BarColumn(),
-                TaskProgressColumn(),
-                TimeElapsedColumn(),
-            )
-            console = Console(stderr=True)
-            unseen = not (shown or console.is_terminal or console.is_jupyter)
-            bars.append(Progress(*columns, console=console, transient=not shown, disable=unseen))
-            bars[0].add_task(description, total=total)
-            bars[0].start()
-        for bar in bars:
-            bar.update(bar.task_ids[0], completed=done)
-
+def silenced(silent: bool = True) -> Iterator[None]:
+    """Within this, work that would show its progress once it proves slow does not."""
+    token = _silent.set(silent or _silent.get())
     try:
-        report(0)
-        yield report
+        yield
     finally:
-        for bar in bars:
-            if not bar.disable:
-                bar.stop()
+        _silent.reset(token)
+
+
+def say(text: str, shown: bool | None) -> None:
+    """One line beside the progress, such as why a run is repeated. By default it is left out only if `silenced`."""
+    if shown or (shown is None and not _silent.get()):
+        Console(stderr=True).print(text, markup=False, highlight=False, soft_wrap=True)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class _Meter:
+    """Shows one piece of work: as a bar in a terminal or a notebook, and as a line now and then in a log."""
+
+    def __init__(self, description: str, total: float, at_once: bool) -> None:
+        self._description, self._total, self._at_once = description, total, at_once
+        self._began, self._done = time.monotonic(), 0.0
+        self._history = deque([(0.0, 0.0)])
+        self._next_line = 0.0 if at_once else _LINES_APART[0]
+        self._logged: float | None = None
+        self._bar: Progress | None = None
+
+    @cached_property
+    def _console(self) -> Console:
+        return Console(stderr=True)
+
+    def report(self, done: float) -> None:
+        elapsed = time.monotonic() - self._began
+        if done > self._done:
+            self._done = done
+            self._history.append((elapsed, done))
+            while self._history[1][0] < elapsed / 2:
+                self._history.popleft()
+        if not self._at_once and elapsed < _PATIENCE:
+            return
+        if self._console.is_interactive or self._console.is_jupyter:
+            self._draw(elapsed)
+        elif elapsed >= self._next_line:
+            self._log(elapsed)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+        elif self._logged is not None and self._logged < self._done:
+            self._log(time.monotonic() - self._began)
+
+    def _left(self, elapsed: float) -> str:
+        """By the pace in the later half of the time so far, since tuning and a resumed checkpoint mislead."""
+        since, before = self._history[0]
+        if not before < self._done < self._total or elapsed < 1:
+            return ""
+        return f"about {_clock((elapsed - since) * (self._total - self._done) / (self._done - before))} left"
+
+    def _draw(self, elapsed: float) -> None:
+        if self._bar is None:
+            name, left = TextColumn(f"{self._description:<22}", markup=False), TextColumn("{task.fields[left]}")
+            columns = (name, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), left)
+            self._bar = Progress(*columns, console=self._console, transient=not self._at_once)
+            self._bar.add_task(self._description, total=self._total, left="")
+            self._bar.tasks[0].start_time = self._began
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=self._done, left=self._left(elapsed))
+
+    def _log(self, elapsed: float) -> None:
+        percent = int(100 * self._done / self._total) if self._total else 100
+        line = f"{self._description}: {percent}% after {_clock(elapsed)}"
+        say(", ".join(filter(None, [line, self._left(elapsed)])), True)
+        self._logged = self._done
+        self._next_line = elapsed + min(max(elapsed / 4, _LINES_APART[0]), _LINES_APART[1])
+
+
+@contextmanager
+def progress(description: str, total: float, shown: bool | None = None) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the amount done. By default that is shown once the work proves slow."""
+    if not shown and (shown is not None or _silent.get()):
+        yield lambda done: None
+        return
+    with closing(_Meter(description, total, at_once=bool(shown))) as meter:
+        meter.report(0)
+        yield meter.report
 
 
 def each[T, R](
@@ -91,6 +157,7 @@ def each[T, R](
     shown: bool | None = None,
 ) -> Iterator[R]:
     """The results in order. Threads pay only where each call spends its time in compiled code."""
+    function = silenced()(function)  # one bar at a time
     with one_blas_thread, progress(description, len(items), shown) as report:
         for done, result in enumerate(
             _in_threads(function, items) if threads and len(items) > 1 else map(function, items)

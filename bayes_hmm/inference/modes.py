@@ -15,6 +15,7 @@ from bayes_hmm.relabel import Symmetry, align
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.results.labelling import informative_rows, stephens_permutations
 from bayes_hmm.results.summary import largest_r_hat
+from bayes_hmm.running import say
 
 _MOST_MODES = 8
 _WORTH_SAMPLING = 0.01
@@ -84,6 +85,8 @@ def sample_modes(
         try:
             if any(_visits(mode, candidate, target, symmetry) for mode in modes):
                 continue
+            if modes:
+                say(f"Another mode may hold about {share:.0%} of the posterior, so it gets its own run.", options.shown)
             new = _sample(target, candidate, symmetry, options, rng)
             interrupted = new.run.interrupted
             if not any(_visits(new, mode.laplace, target, symmetry) for mode in modes):
@@ -117,12 +120,15 @@ def _sample(
             diverging, steps = (run.statistics[name].mean() for name in ("diverging", "n_steps"))
             settled = run.interrupted or diverging <= TOLERATED_DIVERGENCES or steps > longest
             if not settled and target_accept > options.target_accept:
+                again = f"sampling again with smaller steps (target_accept={target_accept})"
+                say(f"{diverging:.1%} of the draws diverged: {again}.", options.shown)
                 options = replace(options, target_accept=target_accept)
                 run = whole_run(options)
         mode = _relabelled(target, laplace, symmetry, run)
         long_enough = not run.interrupted and min(options.draws, 250 * options.chains) >= _FEWEST_PROLONGED
-        if not (long_enough and R_HAT_AIM < largest_r_hat(mode.x) < R_HAT_FAILED):
+        if not (long_enough and R_HAT_AIM < (r_hat := largest_r_hat(mode.x)) < R_HAT_FAILED):
             return mode
+        say(f"The chains nearly agree (R-hat {r_hat:.3f}): sampling twice as many draws more.", options.shown)
         run = _thinned(run, whole_run(replace(options, draws=2 * options.draws)))
     except KeyboardInterrupt:
         run = replace(run, interrupted=True)

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.rates import Rates
-from bayes_hmm.running import one_blas_thread
+from bayes_hmm.running import each, one_blas_thread
 
 _MOST_RESTARTS = 6
 _MEMORY = 12
@@ -151,7 +151,8 @@ class Laplace:
         steps, identity = target.steps, np.eye(target.size)
         for attempt in range(2):
             density = target.density(1.0, (peak.x, np.diag(steps)))
-            hessian = np.array([density(-1e-3 * e)[1] - density(1e-3 * e)[1] for e in identity]) / 2e-3
+            units = each(identity.__getitem__, range(target.size), "Measuring curvature", threads=False)
+            hessian = np.array([density(-1e-3 * e)[1] - density(1e-3 * e)[1] for e in units]) / 2e-3
             sd = 1 / np.sqrt(np.maximum(np.abs(np.diag(hessian)), 1e-3 / target.observed.records.n_rows))
             steps, hessian = steps * sd, (hessian + hessian.T) / 2 * np.outer(sd, sd)
             if attempt or sd.min() > 0.01:

@@ -18,13 +18,16 @@ from bayes_hmm.inference.posterior import sample_peaks
 from bayes_hmm.inference.search.rounds import CONTENDING, search
 from bayes_hmm.inference.target import Target
 from bayes_hmm.results.draws import Draws
-from bayes_hmm.running import each
+from bayes_hmm.running import each, say
 
 POSTERIOR_TOLERANCE, MAXIMUM_TOLERANCE = 1e-2, 1e-5
 """The most by which the resolution may change a log-likelihood: of a posterior draw, and at a maximum."""
 _MARGIN = 30
 """A resolution is set to a tolerance this much finer than it is judged by, so that a fit is seldom run twice."""
 _NEARBY_POINTS, _MOST_PEAKS = 12, 4
+_TOO_COARSE = (
+    "The age limits of an HSMM, or the mesh of a CTHMM's clocks, proved too coarse for {}: {} with finer ones."
+)
 
 
 def _grown(target: Target, draws: list[Values], tolerance: float) -> Target:
@@ -96,6 +99,7 @@ def sample_posterior(
             return groups
         if (grown := _served(target, groups, POSTERIOR_TOLERANCE)) is target:
             return groups
+        say(_TOO_COARSE.format("these draws", "sampling again"), options.shown)
         target, peaks = grown, _climbed(grown, peaks)
 
 
@@ -117,4 +121,5 @@ def maximise(
             ) from None
         if grown is target:
             return groups
+        say(_TOO_COARSE.format("this estimate", "maximising again"), bool(shown))
         target, peaks = grown, _climbed(grown, peaks)

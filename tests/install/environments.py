@@ -9,7 +9,9 @@ from tests.support.documents import blocks
 
 UV = os.environ.get("UV", "uv")  # `uv run` sets it, so run.py's private copy is found too
 [EXAMPLE] = blocks(ROOT / "README.md")
-PROGRESS = re.compile(r".* 100% [\d:]+|Matplotlib is building the font cache.*")
+PROGRESS = re.compile(
+    r".*: \d+% after [\d:]+.*|.*(sampling (again|twice)|its own run).*|Matplotlib is building the font cache.*"
+)
 
 
 def call(*command, **options):

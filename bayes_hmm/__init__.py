@@ -29,6 +29,7 @@ from bayes_hmm.emissions.families import (
     Weibull,
 )
 from bayes_hmm.emissions.multivariate import MvNormal
+from bayes_hmm.emissions.ordinal import Ordinal
 from bayes_hmm.emissions.zeros import Hurdle, ZeroInflated
 from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.fit import Fit
@@ -51,7 +52,7 @@ from bayes_hmm.results.switching import Relabelling, agreement, relabel_draws
 __all__ = [  # noqa: RUF022
     "HMM", "HSMM", "CTHMM", "Prior",
     "Normal", "StudentT", "LogNormal", "Gamma", "Weibull", "Exponential", "Beta", "VonMises", "WrappedCauchy",
-    "Poisson", "NegativeBinomial", "Bernoulli", "Binomial", "Categorical",
+    "Poisson", "NegativeBinomial", "Bernoulli", "Binomial", "Categorical", "Ordinal",
     "MvNormal", "ZeroInflated", "Hurdle", "Custom", "Emission",
     "Fit", "SemiMarkovFit", "ContinuousFit", "load", "pool",
     "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "TransitionCheck",

@@ -6,7 +6,7 @@ import pandas as pd
 
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.labels import merges
-from bayes_hmm.emissions.categorical import Categorical
+from bayes_hmm.emissions.categorical import Labels
 from bayes_hmm.errors import DataError
 from bayes_hmm.specification import Specification
 
@@ -18,7 +18,7 @@ def _merged(bound: BoundParts) -> list[str]:
     if (records := bound.context.records) is None:
         return []
     columns: list[tuple[Any, Any]] = [item for design in bound.designs.values() for item in design.levels.items()]
-    columns += [(s.column, s.family.levels) for s in bound.streams if isinstance(s.family, Categorical)]
+    columns += [(s.column, s.family.levels) for s in bound.streams if isinstance(s.family, Labels)]
     columns += [(bound.known.column, bound.known.labels)] if bound.known else []
     columns += [] if bound.reader.sequence is None else [(bound.reader.sequence, records.sequences)]
     lines = (
@@ -39,9 +39,12 @@ def describe(model: Specification, data: Any) -> str:
             raise
         return "\n".join([*lines, *model._notes(), "Its parameters depend on the data: see model.describe(data)."])
     rows = {}
+    ordinal = [stream for stream in bound.streams if stream.family.scale == "ordinal"]
+    on_hidden_scale = {p.label for stream in ordinal for p in stream.parameters if not p.label.endswith("_coef")}
     for p in bound.free:
         in_steps = p.label.startswith("dwell_") and not p.label.endswith("_coef")
         unitless = p.prior.family in _UNITLESS or in_steps or p.label.endswith(("_z", "_ar"))
+        unitless |= p.label in on_hidden_scale
         scaled = data is None and p.label not in (model.priors or {}) and not unitless
         shape = ", ".join(f"{dim}: {size}" for dim, size in zip(p.dims, p.shape, strict=True))
         rows[p.label] = f"({shape})", f"{p.prior.family}, scaled to the data" if scaled else repr(p.prior)

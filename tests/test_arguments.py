@@ -78,7 +78,7 @@ WRONG = {
     "dwell": [True, "poisson", bh.dwell.Poisson, [bh.dwell.Poisson()], {"lo": bh.dwell.Poisson()}, bh.Poisson()],
     "shared": [True, 3, {"mu": [("low", "high")]}, [["mu"]], ["nonsense"]],
     "ar": [True, -1, 1.5, "1", [1]],
-    **each("psi nu kappa rho scale corr tail hazard", GIVEN),
+    **each("psi cutpoints nu kappa rho scale corr tail hazard", GIVEN),
     "random_seed": [True, -1, 1.5, "1", ["a"]],
     "checkpoint": [True, 3, "", __file__],
     "fit_options": [True, [("draws", 5)], {"draw": 5}, {"draws": True}, {"random_seed": 1}, {"shown": True}],

@@ -90,7 +90,7 @@ class BoundModel(ABC):
         """P(the column is at most y_t | state), as (rows, states)."""
 
     def scale(self, column: Hashable) -> str:
-        """What an emitted column's numbers are: "linear" amounts, "nominal" codes, or "circular" angles in radians."""
+        """What an emitted column's numbers are: "linear" amounts, "nominal" or "ordinal" codes, "circular" radians."""
         return "linear"
 
     @property

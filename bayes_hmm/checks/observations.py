@@ -125,7 +125,7 @@ def _measure(observed: Observed, columns: list[Column], lags: _Lags) -> tuple[di
         own, *curve = _describe(column, y, observed.records.age, lags)
         statistics |= {(column.name, name): value for name, value in own.items()}
         curves.append(curve)
-    linear = [(c.name, y) for c, y in zip(columns, values, strict=True) if c.scale == "linear"][:_MOST_CORRELATED]
+    linear = [(c.name, y) for c, y in zip(columns, values, strict=True) if c.ranked][:_MOST_CORRELATED]
     for (first, x), (second, y) in combinations(linear, 2):
         statistics[first, f"correlation with {second}"] = _correlation(x, y)
     return statistics, curves

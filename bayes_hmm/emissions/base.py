@@ -18,7 +18,7 @@ from bayes_hmm.data.records import Records
 from bayes_hmm.parameters.base import POSITIVE, Parameter
 from bayes_hmm.parameters.declared import UNITLESS_ROLES, Names, ParametricFamily, by_name
 from bayes_hmm.parameters.predictors import BindingContext, identifier
-from bayes_hmm.parameters.roles import COUNT_MEAN, LOCATION, POSITIVE_MEAN, SPREAD, Sample
+from bayes_hmm.parameters.roles import COUNT_MEAN, LOCATION, MEANS, POSITIVE_MEAN, SPREAD, Sample
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class Emission(ParametricFamily):
         The values that the column can have. By default, "real".
     takes_zeros : bool
         Whether `ZeroInflated` and `Hurdle` can wrap the family. By default, True.
-    scale : "linear", "nominal" or "circular"
-        Whether the values are amounts, codes or angles. By default, "linear".
+    scale : "linear", "nominal", "ordinal" or "circular"
+        Whether the values are amounts, codes, codes with an order, or angles. By default, "linear".
 
     Notes
     -----
@@ -136,6 +136,12 @@ class Emission(ParametricFamily):
     def has_density(self) -> bool:
         """Whether this is one column in which no value has a probability of its own."""
         return not self.support.discrete
+
+    @property
+    def leads_with_mean(self) -> bool:
+        """Whether the first parameter is about the mean of the summarised values, so that a regression can guess it."""
+        first = next(iter(self.roles.values()))
+        return self.scale == "linear" and any(first is role for role in MEANS)
 
     @property
     def extra_columns(self) -> list[Hashable]:

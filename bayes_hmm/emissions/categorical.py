@@ -44,7 +44,33 @@ def _require_labels(column: pd.Series, labels: pd.Index) -> None:
         )
 
 
-class Categorical(Emission):
+class Labels(Emission):
+    """A family whose values are the places of labels among its `levels`."""
+
+    support, takes_zeros = COUNTS, False
+
+    def __init__(self, categories: Sequence[Any] | None, **settings: Any) -> None:
+        super().__init__(**settings)
+        if categories is not None and not is_list_like(categories):
+            raise ValueError(f"categories must be a list of labels, such as ['no', 'yes'], not {categories!r}.")
+        if isinstance(categories, set | frozenset):
+            categories = sorted(categories, key=label_order)
+        self.categories = None if categories is None else pd.Index(list(categories)).tolist()
+        self.levels = pd.Index(self.categories or [])
+        if not self.levels.is_unique:
+            raise ValueError(f"categories must differ from each other, and not be {self.categories}.")
+
+    def arguments(self) -> dict[str, Any]:
+        return ({} if self.categories is None else {"categories": self.categories}) | super().arguments()
+
+    def read(self, records: Records, column: Any) -> Floats:
+        return records.codes(column, self.levels.tolist(), f"List every label with {type(self).__name__}(categories=).")
+
+    def write(self, column: Any, y: Floats) -> dict[Hashable, Array]:
+        return {column: decode(y, self.levels.to_numpy())}
+
+
+class Categorical(Labels):
     """A column of labels, with a probability for each in each state. It also describes states that are misread.
 
     Parameters
@@ -60,7 +86,7 @@ class Categorical(Emission):
         With `["p"]`, all states have the same probabilities. It cannot go with `allowed`.
     """
 
-    support, takes_zeros, scale = COUNTS, False, "nominal"
+    scale = "nominal"
     roles = dict(p=PROBABILITY)
 
     def __init__(
@@ -71,20 +97,14 @@ class Categorical(Emission):
         p: Given = None,
         shared: Names = (),
     ) -> None:
-        super().__init__(p=p, shared=shared)
-        if categories is not None and not is_list_like(categories):
-            raise ValueError(f"categories must be a list of labels, such as ['no', 'yes'], not {categories!r}.")
+        super().__init__(categories, p=p, shared=shared)
         if allowed is not None:
             allowed = list(allowed) if is_list_like(allowed) else [allowed]
             if not all(map(is_list_like, allowed)):
                 raise ValueError(f"allowed must be a list of pairs (state, category), not {allowed!r}.")
-        if isinstance(categories, set | frozenset):
-            categories = sorted(categories, key=label_order)
-        self.categories = None if categories is None else pd.Index(list(categories)).tolist()
         self.allowed = None if allowed is None else [tuple(pair) for pair in allowed]
-        self.levels = pd.Index(self.categories or [])
-        if not self.levels.is_unique or (self.allowed is not None and self.shared):
-            raise ValueError("categories must differ from each other, and allowed cannot go with a shared p.")
+        if self.allowed is not None and self.shared:
+            raise ValueError("allowed cannot go with a shared p.")
 
     def arguments(self) -> dict[str, Any]:
         own = {"categories": self.categories, "allowed": self.allowed}
@@ -107,12 +127,6 @@ class Categorical(Emission):
 
     def coords(self, prefix: str) -> dict[str, Any]:
         return {f"{prefix}_category": self.levels}
-
-    def read(self, records: Records, column: Any) -> Floats:
-        return records.codes(column, self.levels.tolist(), "List every label with Categorical(categories=).")
-
-    def write(self, column: Any, y: Floats) -> dict[Hashable, Array]:
-        return {column: decode(y, self.levels.to_numpy())}
 
     def features(self, y: Floats) -> Floats:
         common = np.argsort(-np.bincount(y[~np.isnan(y)].astype(int), minlength=len(self.levels)), kind="stable")[:12]

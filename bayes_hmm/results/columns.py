@@ -18,7 +18,8 @@ _MOST_CATEGORIES = 20
 class Column:
     """Entry `part` of the values under `key`. It has evenly spaced `edges`, or `categories` by code if nominal.
 
-    `smooth` says that it has a density. Codes that `categories` lacks share a last bin, "other".
+    `smooth` says that it has a density, and `ranked` that a higher value or code means more. Codes that `categories`
+    lacks share a last bin, "other".
     """
 
     name: Hashable
@@ -28,6 +29,7 @@ class Column:
     smooth: bool
     edges: Floats
     categories: Mapping[int, Any]
+    ranked: bool = False
 
     def of(self, values: Mapping[Hashable, Floats]) -> Floats:
         y = values[self.key].reshape(len(values[self.key]), -1)[:, self.part]
@@ -62,6 +64,7 @@ def columns_of(bound: BoundModel, observed: Observed) -> list[Column]:
     found = []
     for key in bound.emitted:
         table, scale = observed.values[key].reshape(observed.records.n_rows, -1), bound.scale(key)
+        ranked, scale = scale in ("linear", "ordinal"), "nominal" if scale == "ordinal" else scale
         names = [key] if table.shape[1] == 1 else key if isinstance(key, tuple) else None
         for part, y in enumerate(table.T):
             if np.isnan(y).all():
@@ -74,7 +77,7 @@ def columns_of(bound: BoundModel, observed: Observed) -> list[Column]:
             )
             smooth = key in bound.continuous or (table.shape[1] > 1 and key not in bound.discrete)
             found.append(
-                Column(names[part] if names else f"{key}[{part}]", key, part, scale, smooth, edges, categories)
+                Column(names[part] if names else f"{key}[{part}]", key, part, scale, smooth, edges, categories, ranked)
             )
     return found
 

@@ -52,7 +52,7 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
     taken = (CHAIN, DRAW, STATE, HIDDEN_STATE, PROBABILITY, *coords)
     for name, values in bound.columns(dict(zip(bound.emitted, map(np.concatenate, emitted), strict=True))).items():
         label = f"{name}_value" if name in taken else identifier(name)
-        variables.append(by_draw(np.reshape(values, shape), draws, label, **coords))
+        variables.append(by_draw(np.asarray(values).reshape(shape), draws, label, **coords))
     return xr.Dataset({variable.name: variable for variable in variables})
 
 

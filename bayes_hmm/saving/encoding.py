@@ -153,6 +153,7 @@ def pack_table(table: pd.DataFrame) -> tuple[Array, Any]:
     plain = flat.assign(**dict.fromkeys(mixed, 0), **{name: flat[name].cat.codes for name in categories})
     rest = {"index": encode_labels(list(table.index.names)), "columns": encode_labels(table.columns), "mixed": mixed}
     rest |= {"categories": categories, "range": isinstance(table.index, pd.RangeIndex)}
+    rest["ordered"] = [name for name in categories if flat[name].cat.ordered]
     return np.frombuffer(plain.to_parquet(index=False), dtype=np.uint8), rest
 
 
@@ -174,7 +175,7 @@ def unpack_table(packed: Array, rest: Any) -> pd.DataFrame:
     for name, values in rest["mixed"].items():
         flat[name] = pd.Series(decode(values, {}), dtype=object)
     for name, labels in rest["categories"].items():
-        flat[name] = pd.Categorical.from_codes(flat[name], decode(labels, {}))
+        flat[name] = pd.Categorical.from_codes(flat[name], decode(labels, {}), name in rest.get("ordered", ()))
     table = flat.set_index(list(flat.columns[: len(rest["index"])]))
     if rest["range"]:
         step = int(table.index[1] - table.index[0]) if len(table) > 1 else 1

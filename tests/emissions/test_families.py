@@ -74,6 +74,11 @@ FAMILIES = {
         dict(p=[[0.7, 0.3, 0], [0.1, 0.3, 0.6]]),
         lambda p: stats.rv_discrete(values=([0, 1, 2], p)),
     ),
+    "rating": (
+        bh.Ordinal(cutpoints=[-1, 0.5, 3]),
+        dict(mu=[-0.5, 2]),
+        lambda mu: stats.rv_discrete(values=(range(4), np.diff(stats.logistic(mu).cdf([-np.inf, -1, 0.5, 3, np.inf])))),
+    ),
     "mises": (
         bh.VonMises(),
         dict(mu=[3.1, -0.5], kappa=[4.9, 0.3]),

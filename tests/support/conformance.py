@@ -245,7 +245,7 @@ CASES = {
     "relapse": Case(
         bh.CTHMM(
             ["low", "high", "relapsed", "dead"],
-            {"level": bh.Normal(shared=["sigma"])},
+            {"level": bh.Normal(shared=["sigma"]), "pain": bh.Ordinal(["none", "mild", "bad", "worst"], mu="~ x")},
             allowed=[*permutations(["low", "high", "relapsed"], 2), ("relapsed", "dead")],
             transitions={("relapsed", "dead"): "~ age"},
             known="status",
@@ -258,6 +258,7 @@ CASES = {
         dict(
             level_mu=[0, 3, 1],
             level_sigma=1,
+            **_by_column(pain=dict(mu=[-2, 0, 2], mu_coef=[0.5, 0, -0.5, 0], cutpoints=[-1.5, 0, 2])),
             generator=[[0, 0.2, 0.05, 0], [0.3, 0, 0.25, 0], [0.2, 0.1, 0, 0.1], [0, 0, 0, 0]],
             generator_coef=np.outer([0, 0, 0.1, 0], [0, 0, 0, 1]),
         ),

@@ -8,7 +8,7 @@ from bayes_hmm.arrays import Bools, Floats
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.emissions.stream import Stream
 from bayes_hmm.inference.search.regression import Line, Regression
-from bayes_hmm.parameters.roles import MEANS, Sample, is_wild
+from bayes_hmm.parameters.roles import Sample, is_wild
 
 _MOST_SLOPE_FEATURES = 6
 
@@ -33,9 +33,8 @@ class StreamGuesser:
         with np.errstate(all="ignore"):
             self.features = np.where(self._rows[:, None], family.features(summarised), np.nan)
         self.slopes = self.features[:, :0]
-        is_mean = family.scale == "linear" and any(family.roles[self._key] is role for role in MEANS)
         if self._predictor.design is not None or family.ar:
-            self._regress(observed, is_mean)
+            self._regress(observed, family.leads_with_mean)
 
     def _on_all_rows(self, values: Any, fill: Any) -> Any:
         full = np.full((len(self._rows), *values.shape[1:]), fill)

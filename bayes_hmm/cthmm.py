@@ -15,6 +15,7 @@ from bayes_hmm.binding.cthmm import BoundCTHMM
 from bayes_hmm.binding.follow_up import is_column, read_follow_up
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.clocks import Clocks
+from bayes_hmm.data.ids import as_label
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.dynamics.continuous import ContinuousDynamics
 from bayes_hmm.fit import Fit
@@ -41,8 +42,9 @@ class CTHMM(Model):
     emissions : dict, optional
         An emission family for each observed column, such as `{"count": bh.Poisson()}`. Columns are independent given
         the state. A model without emissions needs `known`.
-    sequence : column name, optional
+    sequence : column name or list of them, optional
         Says which independent sequence a row belongs to, such as an animal or a patient. By default there is one.
+        With a list, such as `["person", "day"]`, each combination is a sequence, with a label such as "ann, 3".
     time : column name
         When each row was observed, as numbers or dates. It is required.
     known : column name, optional
@@ -128,7 +130,7 @@ class CTHMM(Model):
             raise ValueError("exact names every state. List the moves between them in allowed=.")
         if self.initial == "stationary" and not self._emitting().all():
             raise ValueError("With an exact state that is absorbing, there can be no stationary start.")
-        if self.timing is not None and self.timing in (self.sequence, self.time, self.known, *(self.emissions or ())):
+        if self.timing is not None and self.timing in (*self._ids, self.time, self.known, *(self.emissions or ())):
             raise ValueError(f"timing must be a column of its own, and not {self.timing!r}.")
 
     def _read_initial(self, given: Any) -> Any:
@@ -136,7 +138,8 @@ class CTHMM(Model):
         if isinstance(given, xr.DataArray) and given.ndim == 2:
             given = (given.transpose(..., STATE) if STATE in given.dims else given).to_pandas()
         if isinstance(given, pd.DataFrame):
-            given = (given.T if given.index.name == STATE else given).rename_axis(index=None, columns=None)
+            given = given.T if given.index.name == STATE else given
+            given = given.set_axis(given.index.to_flat_index()).rename_axis(index=None, columns=None)
         if given is None or isinstance(given, str):
             return None if given is None else super()._read_initial(given)
         if not isinstance(given, Mapping | pd.DataFrame) or len(outline(rows := nested("initial", given))) < 2:
@@ -144,7 +147,10 @@ class CTHMM(Model):
         keys = {sequence: repr(row) for sequence, row in rows.items()}  # equal rows are checked once
         typed = given if isinstance(given, Mapping) else rows
         laws = {key: self._first_law(typed[sequence]) for key, sequence in {k: s for s, k in keys.items()}.items()}
-        return {sequence: owned(laws[key]) for sequence, key in keys.items()}
+        by_label = {as_label(sequence, len(self._ids)): owned(laws[key]) for sequence, key in keys.items()}
+        if len(by_label) < len(keys):
+            raise ValueError("initial names a sequence twice, in different ways. Give each once.")
+        return by_label
 
     def _exact(self) -> Bools:
         return np.isin(np.arange(len(self._state_names)), places("exact", self.exact or [], self._state_names))

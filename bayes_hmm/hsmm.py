@@ -35,8 +35,9 @@ class HSMM(DiscreteTimeModel):
     emissions : dict, optional
         An emission family for each observed column, such as `{"count": bh.Poisson()}`. Columns are independent given
         the state. A model without emissions needs `known`.
-    sequence : column name, optional
+    sequence : column name or list of them, optional
         Says which independent sequence a row belongs to, such as an animal or a patient. By default there is one.
+        With a list, such as `["person", "day"]`, each combination is a sequence, with a label such as "ann, 3".
     time : column name, optional
         Each row's time. Rows are sorted by it, and a skipped step is a missing observation. By default rows are taken
         in the order given, one step apart.

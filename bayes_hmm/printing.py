@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from bayes_hmm.binding.parts import BoundParts
-from bayes_hmm.data.labels import merges
 from bayes_hmm.emissions.categorical import Labels
+from bayes_hmm.data.labels import factorize, merges
 from bayes_hmm.errors import DataError
 from bayes_hmm.specification import Specification
 
@@ -20,7 +20,7 @@ def _merged(bound: BoundParts) -> list[str]:
     columns: list[tuple[Any, Any]] = [item for design in bound.designs.values() for item in design.levels.items()]
     columns += [(s.column, s.family.levels) for s in bound.streams if isinstance(s.family, Labels)]
     columns += [(bound.known.column, bound.known.labels)] if bound.known else []
-    columns += [] if bound.reader.sequence is None else [(bound.reader.sequence, records.sequences)]
+    columns += [(name, factorize(records.column(name), ids=True)[1]) for name in bound.reader.ids]
     lines = (
         f"In column {name!r}, {', '.join(map(repr, twins))} are all read as {label!r}."
         for name, labels in columns

@@ -29,6 +29,7 @@ from bayes_hmm.data.clocks import Clocks
 from bayes_hmm.data.expressions import uses_pi
 from bayes_hmm.data.formulas import Formula, is_new_fit, read_formula
 from bayes_hmm.data.frames import column_names
+from bayes_hmm.data.ids import id_columns
 from bayes_hmm.data.reader import Reader
 from bayes_hmm.data.records import Records
 from bayes_hmm.dynamics.base import Dynamics, Transitions, moves_named, transition_effects
@@ -59,13 +60,18 @@ def _is_states(value: Any) -> bool:
     return is_count(value) and value <= MAX_STATES
 
 
+def _is_columns(value: Any) -> bool:
+    return isinstance(value, list) and all(map(COLUMN.holds, value)) and 0 < len(value) == len(set(value))
+
+
 _STATES = Rule(f"a number from 1 to {MAX_STATES}, or a list of distinct names in order", _is_states)
 _INITIAL = Rule(
     "'estimate', 'stationary', probabilities or a formula",
     lambda value: FORMULA.holds(value) or one_of("estimate", "stationary").holds(value),
 )
 _OPTIONS = {
-    **dict.fromkeys(("sequence", "time", "known", "weights"), COLUMN),
+    "sequence": COLUMN | Rule("a list of distinct columns", _is_columns),
+    **dict.fromkeys(("time", "known", "weights"), COLUMN),
     "codes": dict_of("a dict from values of the known column to lists of states", is_label, is_list),
     "allowed": list_of("a list of pairs of states, such as [('well', 'ill')]", _is_pair, least=0),
     "transitions": Rule("a formula such as '~ x'", FORMULA.holds)
@@ -84,7 +90,7 @@ class Specification(ABC):
     states: int | Sequence[Any]
     emissions: Mapping[Any, Emission] | None = None
     _: KW_ONLY
-    sequence: Hashable | None = None
+    sequence: Hashable | Sequence[Hashable] | None = None
     time: Hashable | None = None
     known: Hashable | None = None
     codes: Mapping[Any, Sequence[Any]] | None = None
@@ -114,7 +120,7 @@ class Specification(ABC):
         in_formulas = list(dict.fromkeys(name for formula in self._read_formulas() for name in formula.columns))
         if unused := [name for name in self.clocks or () if name not in in_formulas]:
             raise ValueError(f"clocks names {unused[0]!r}, but the covariates in the formulas are {in_formulas}.")
-        if self.weights is not None and self.weights in (self.sequence, self.time, self.known, *self.emissions):
+        if self.weights is not None and self.weights in (*self._ids, self.time, self.known, *self.emissions):
             raise ValueError(f"weights must be a column of its own, and not {self.weights!r}.")
         for members in (self.codes or {}).values():
             places("codes", members, self._state_names)
@@ -125,6 +131,8 @@ class Specification(ABC):
         """Swap each option for a checked copy of the model's own."""
         if isinstance(self.states, set | frozenset):
             raise ValueError(f"states must be {_STATES.forms}, not a set, which has no order.")
+        if isinstance(self.sequence, set | frozenset):
+            raise ValueError("sequence must be a column or a list of them, not a set, which has no order.")
         for name in (field.name for field in fields(self) if field.name not in ("initial", "priors")):
             value = getattr(self, name)
             value = owned(
@@ -149,6 +157,10 @@ class Specification(ABC):
         return (
             own if isinstance(own := owned(given), list | tuple) and list(own) == values.tolist() else values.tolist()
         )
+
+    @property
+    def _ids(self) -> tuple[Hashable, ...]:
+        return id_columns(self.sequence)
 
     @property
     def _state_names(self) -> pd.Index:

@@ -85,7 +85,9 @@ class BoundCTHMM(BoundGaps):
         running: dict[Hashable, Any] = {name: frame[name].mask(visits.moved) for name in reader.clocks.running}
         for name, values in {**running, **columns, reader.time: times}.items():
             frame[name] = values
-        return reader.clocks.filled(Records(frame, None, np.bincount(sequences), records.sequences, times))
+        return reader.clocks.filled(
+            Records(frame, None, np.bincount(sequences), records.sequences, times, parts=records.parts)
+        )
 
     def unobserved(self, observed: Observed, visits: Visits) -> Observed:
         """The visits with nothing observed at them, but for each sequence's first state."""

@@ -27,16 +27,16 @@ def row_weights(observed: Observed) -> Floats:
 def as_copies(bound: BoundModel, observed: Observed, name: str, *, new_ids: bool = False) -> Observed:
     """The data with each sequence as many times as its weight says, for the job called `name`.
 
-    Copies keep their label in `records.sequences`. In the frame they have a weight of 1, and ids of their own unless
-    a formula reads the ids. A job that reads such a frame back needs `new_ids`.
+    Copies keep their label in `records.sequences`. In the frame they have a weight of 1, and ids of their own in
+    the last id column that no formula reads, if there is one. A job that reads such a frame back needs `new_ids`.
     """
     if observed.weights is None or (observed.weights == 1).all():
         return observed
     assert isinstance(bound, BoundParts)
     reader, weights = bound.reader, observed.weights
-    has_ids = reader.sequence is not None and not reader.among(reader.sequence, reader.covariates)
+    unread = [name for name in reader.ids if not reader.among(name, (*reader.covariates, reader.time))]
     obstacle = _obstacle(observed, weights)
-    if new_ids and not has_ids:
+    if new_ids and not unread:
         obstacle = "those need ids of their own, in a sequence= column that no formula reads"
     if reader.among(reader.weights, reader.covariates):
         obstacle = "the weights are also a covariate, which should have a column of its own"
@@ -47,10 +47,11 @@ def as_copies(bound: BoundModel, observed: Observed, name: str, *, new_ids: bool
         )
     records, rows = copied(observed.records, np.rint(weights).astype(np.int64))
     columns: dict[Any, Any] = {reader.weights: 1.0}
-    if has_ids:
+    if unread:
         labels = pd.Series(records.sequences.astype(str))
-        ids = labels + "#" + (labels.groupby(labels).cumcount() + 1).astype(str)
-        columns[reader.sequence] = pd.Categorical.from_codes(records.sequence_of_row[records.positions], pd.Index(ids))
+        own = labels if records.parts is None else records.parts[unread[-1]][labels].astype(str).set_axis(labels.index)
+        codes, ids = pd.factorize(own + "#" + (labels.groupby(labels).cumcount() + 1).astype(str))
+        columns[unread[-1]] = pd.Categorical.from_codes(codes[records.sequence_of_row[records.positions]], ids)
     spelling = {folded(column): column for column in records.frame.columns}
     for column, values in columns.items():
         records.frame[column if column in records.frame else spelling.get(folded(column), column)] = values

@@ -26,7 +26,7 @@ def distinct(table: pd.DataFrame, kind: Ints) -> tuple[Ints, Ints]:
     return np.unique(place, return_index=True)[1], place
 
 
-def _read(reader: Reader, frame: pd.DataFrame, sequence: Hashable | None, wanted: Sequence[Hashable]) -> Records:
+def _read(reader: Reader, frame: pd.DataFrame, sequence: Any, wanted: Sequence[Hashable]) -> Records:
     """The rows in the order of time, if they have times, with the empty cells of clocks worked out."""
     timed = reader.time is not None and reader.among(reader.time, column_names(frame))
     records = read_records(
@@ -76,10 +76,9 @@ def _read_path(reader: Reader, path: Any, wanted: Sequence[Hashable]) -> tuple[p
         raise DataError(f"It has none of the covariates that this result depends on, which are {list(wanted)}.")
     if not reader.regular and not reader.among(reader.time, names):
         raise DataError(f"It needs the time column {reader.time!r}, to say when each row's covariates begin.")
-    named = reader.sequence is not None and reader.among(reader.sequence, names)
-    if named and find_column(frame, reader.sequence).nunique() > 1:
+    if several := [name for name in reader.ids_in(frame) if find_column(frame, name).nunique() > 1]:
         raise DataError(
-            f"It has several values of {reader.sequence!r}. Give one sequence, or a dict with a frame for each path."
+            f"It has several values of {several[0]!r}. Give one sequence, or a dict with a frame for each path."
         )
     records = _read(reader, frame, None, given)
     if records.n_rows > len(frame):
@@ -143,7 +142,7 @@ def _groups(table: pd.DataFrame) -> tuple[Ints, Array]:
 def read_population(
     reader: Reader, over: Any, by: Any, wanted: Sequence[Hashable], carried: Sequence[Hashable]
 ) -> Population:
-    """Each sequence by its first row or, without the sequence column, each row. `carried` columns may have gaps."""
+    """Each sequence by its first row or, without all of its ids, each row. `carried` columns may have gaps."""
     if over is None:
         if by is not None:
             raise ValueError("by names columns of the frame to average over, so give over= too.")
@@ -152,7 +151,7 @@ def read_population(
     with naming("over"):
         frame = to_frame(over, ())
         given = [name for name in dict.fromkeys([*wanted, *carried]) if reader.among(name, column_names(frame))]
-        if sequences := reader.sequence is not None and reader.among(reader.sequence, column_names(frame)):
+        if sequences := 0 < len(reader.ids) == len(reader.ids_in(frame)):
             records = _read(reader, frame, reader.sequence, given)
         else:
             records = Records(frame, None, np.ones(len(frame), dtype=np.int64), frame.index)

@@ -1,7 +1,7 @@
 """Which columns a model reads, and frames that have those columns: for forecasts and for simulation."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -16,7 +16,8 @@ from bayes_hmm.arrays import Ints
 from bayes_hmm.data.calendars import require_counts, require_near
 from bayes_hmm.data.clocks import Clocks
 from bayes_hmm.data.frames import as_dataset, column_names, detached, find_column, folded, no_column, to_frame
-from bayes_hmm.data.labels import encode, match_rows
+from bayes_hmm.data.ids import id_columns, read_ids, rows_by_sequence
+from bayes_hmm.data.labels import match_rows
 from bayes_hmm.data.records import AS_READ, MAX_ROWS, Records, as_read, read_records, require_lengths
 from bayes_hmm.data.times import Grid, on_clock, read_times
 from bayes_hmm.errors import DataError
@@ -31,7 +32,7 @@ class Reader:
 
     emitted: tuple[Hashable, ...]
     covariates: tuple[Hashable, ...]
-    sequence: Hashable | None
+    sequence: Hashable | Sequence[Hashable] | None
     time: Hashable | None
     known: Hashable | None
     regular: bool = True
@@ -42,12 +43,20 @@ class Reader:
     clocks: Clocks = field(default_factory=Clocks)
 
     @property
+    def ids(self) -> tuple[Hashable, ...]:
+        """The columns that together say which sequence a row belongs to."""
+        return id_columns(self.sequence)
+
+    def ids_in(self, frame: pd.DataFrame) -> list[Hashable]:
+        return [name for name in self.ids if self.among(name, column_names(frame))]
+
+    @property
     def _observed(self) -> tuple[Hashable, ...]:
         return self.emitted if self.known is None else (*self.emitted, self.known)
 
     @property
     def _names(self) -> list[Hashable]:
-        names = self.sequence, self.time, *self.covariates, *self._observed, *self.others, self.weights
+        names = *self.ids, self.time, *self.covariates, *self._observed, *self.others, self.weights
         return [name for name in names if name is not None]
 
     @cached_property
@@ -79,8 +88,7 @@ class Reader:
         frame = to_frame(data, bare)
         long = [dim for dim, size in data.sizes.items() if size > 1]
         if len(long) > 1 and self.time is None:
-            named = self.sequence is not None and self.among(self.sequence, column_names(frame))
-            series = find_column(frame, self.sequence).to_numpy() if named else np.zeros(len(frame))
+            series = read_ids(frame, self.ids_in(frame)).codes
             along = pd.DataFrame({dim: frame.index.get_level_values(dim) for dim in long}).groupby(series).nunique()
             if ((along > 1).sum(axis=1) > 1).any():
                 raise DataError(
@@ -134,7 +142,7 @@ class Reader:
 
     def design(self, records: Records) -> dict[Hashable, Any]:
         """The columns that are not observations, in the order of the frame."""
-        columns = {name: records.column(name).array for name in (self.sequence, *self.covariates) if name is not None}
+        columns = {name: records.column(name).array for name in (*self.ids, *self.covariates)}
         columns |= {name: values[records.positions] for name, values in records.filled.items()}
         optional = (name for name in (*self.others, self.weights) if self.has(name, records))
         columns |= {name: records.column(name).array for name in optional if name not in columns}
@@ -145,19 +153,19 @@ class Reader:
     def index(self, records: Records) -> pd.Index:
         """The frame's row labels, unless they are among the columns."""
         index = records.frame.index
-        taken = {self.sequence, self.time, *self.covariates, *self._observed} - {None}
+        taken = {*self.ids, self.time, *self.covariates, *self._observed} - {None}
         return pd.RangeIndex(len(index)) if taken & set(index.names) else index
 
     def blank(self, n: Any) -> pd.DataFrame:
         """One sequence of n rows, or several if n lists their lengths, one step or one unit of time apart."""
         lengths = require_lengths(n)
-        if needed := [name for name in self.covariates if name not in (self.sequence, self.time)]:
+        if needed := [name for name in self.covariates if name not in (*self.ids[:1], self.time)]:
             raise DataError(f"The model needs {needed} on every row, so pass like=, a frame that has them.")
-        if len(lengths) > 1 and self.sequence is None:
+        if len(lengths) > 1 and not self.ids:
             raise ValueError("Several sequences need a model with a sequence= column.")
         frame = pd.DataFrame(index=pd.RangeIndex(lengths.sum()))
-        if self.sequence is not None:
-            frame[self.sequence] = np.repeat(np.arange(len(lengths)), lengths)
+        for place, name in enumerate(self.ids):
+            frame[name] = 0 if place else np.repeat(np.arange(len(lengths)), lengths)
         if self.time is not None:
             steps = np.concatenate([np.arange(length) for length in lengths])
             grid = self.grid or Grid("number", 1.0)
@@ -168,7 +176,7 @@ class Reader:
     def extend(self, table: pd.DataFrame, records: Records, steps: int | None, future: Any) -> tuple[Records, Ints]:
         """The history `table` with the coming rows added, and those rows as (sequences, steps).
 
-        `future` has the same rows for all sequences, or names the sequence of each. A covariate that it
+        `future` has the same rows for all sequences, or names those of each by any of the `ids`. A covariate that it
         leaves out runs on if it is a clock, and is carried forward if it never changes within a sequence.
         """
         n_sequences = len(records.lengths)
@@ -187,8 +195,8 @@ class Reader:
                 added[name] = last[name]
             elif name != self.time:
                 raise DataError(f"A forecast needs the coming values of {name!r}: pass them in future=.")
-        if self.sequence is not None:
-            added[self.sequence] = last[self.sequence]
+        for name in self.ids:
+            added[name] = last[name]
         if self.time is not None:
             added[self.time] = self._coming_times(records, last[self.time], coming, owner)
         extended = replace(self, grid=records.grid).read(as_read(pd.concat([table, added], ignore_index=True)))
@@ -206,11 +214,11 @@ class Reader:
         named = self.covariates if self.regular else (self.time, *self.covariates)
         named = named[:1] if not self.regular and is_list(future) and np.ndim(future) == 1 else named
         coming = pd.DataFrame(index=pd.RangeIndex(steps or 0)) if future is None else self._frame(future, named)
-        self._require_spelling(coming, [n for n in (self.time, *self.covariates, self.sequence) if n is not None])
-        if self.sequence is not None and self.among(self.sequence, column_names(coming)):
-            ids = find_column(coming, self.sequence)
-            owner = encode(ids, records.sequences.tolist(), "It has no history in data.", ids=True)
-            return coming[owner >= 0], owner[owner >= 0]
+        self._require_spelling(coming, [n for n in (self.time, *self.covariates, *self.ids) if n is not None])
+        if ids := self.ids_in(coming):
+            known = pd.DataFrame({ids[0]: records.sequences}) if records.parts is None else records.parts
+            rows, owner = rows_by_sequence(coming, ids, known)
+            return coming.iloc[rows], owner
         n = len(records.lengths)
         return coming.iloc[np.tile(np.arange(len(coming)), n)], np.repeat(np.arange(n), len(coming))
 

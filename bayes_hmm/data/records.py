@@ -12,7 +12,8 @@ import pandas as pd
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.data.calendars import require_counts, require_no_restart
 from bayes_hmm.data.frames import find_column, folded, numbers, refuse, to_frame
-from bayes_hmm.data.labels import encode, factorize
+from bayes_hmm.data.ids import id_columns, read_ids
+from bayes_hmm.data.labels import encode
 from bayes_hmm.data.times import Grid, count_steps, read_times, require_digits
 from bayes_hmm.errors import DataError, ImpossibleRow
 
@@ -27,7 +28,8 @@ class Records:
     """Concatenated sequences. A step that a regular series skipped is a row of its own, with nothing in it.
 
     `order[t]` is the row of `frame` that stands at row t, or -1 for a skipped step; None means all in order.
-    `filled` has the clocks with empty cells, in order and with those cells worked out.
+    `filled` has the clocks with empty cells, in order and with those cells worked out. If several columns name the
+    sequences, `parts` has their values by each sequence's label.
     """
 
     frame: pd.DataFrame
@@ -37,6 +39,7 @@ class Records:
     times: pd.Series | None = None
     grid: Grid | None = None
     filled: Mapping[Any, Floats] = field(default_factory=dict)
+    parts: pd.DataFrame | None = None
 
     @cached_property
     def n_rows(self) -> int:
@@ -153,25 +156,21 @@ def _without_blank_rows(frame: pd.DataFrame, observed: Sequence[Hashable], place
 def read_records(
     data: Any,
     observed: Sequence[Hashable],
-    sequence: Hashable | None = None,
+    sequence: Hashable | Sequence[Hashable] | None = None,
     time: Hashable | None = None,
     *,
     regular: bool = True,
     grid: Grid | None = None,
 ) -> Records:
     """Split rows by `sequence` and sort them by `time`. If `regular`, times must lie on a grid."""
-    frame = to_frame(data, observed)
-    placed = any(name is not None and name not in frame.index.names for name in (sequence, time))
+    frame, ids = to_frame(data, observed), id_columns(sequence)
+    placed = any(name is not None and name not in frame.index.names for name in (*ids, time))
     frame = _without_blank_rows(frame, observed, placed)
-    if sequence is None and time is None:
+    if not ids and time is None:
         return Records(frame, None, np.array([len(frame)]), pd.RangeIndex(1), grid=grid)
-    codes, sequences = np.zeros(len(frame), dtype=np.int64), pd.RangeIndex(1)
-    if sequence is not None:
-        ids = find_column(frame, sequence)
-        codes, sequences = factorize(ids, ids=True)
-        refuse(ids, codes < 0, "names no sequence", "Give every row its sequence (.ffill() may do), or drop it.")
+    codes, sequences, parts = read_ids(frame, ids)
     if time is None:
-        return Records(frame, np.argsort(codes, kind="stable"), np.bincount(codes), sequences, grid=grid)
+        return Records(frame, np.argsort(codes, kind="stable"), np.bincount(codes), sequences, grid=grid, parts=parts)
 
     times = read_times(find_column(frame, time), codes)
     if times.dtype.kind not in "mM" and AS_READ not in frame:
@@ -182,11 +181,11 @@ def read_records(
     order = np.lexsort((ranks, codes))
     times, codes = times.iloc[order], codes[order]
     opens = np.diff(codes, prepend=-1) != 0
-    remedy = "Drop or merge the repeated row" + ("." if sequence else ", or name the sequences with sequence=.")
+    remedy = "Drop or merge the repeated row" + ("." if ids else ", or name the sequences with sequence=.")
     remedy += "" if regular else " If it dates an event, move the earlier of the two back a little instead."
     refuse(times, ~opens & np.append(False, np.diff(ranks[order]) == 0), "occurs twice in one sequence", remedy)
     if not regular:
-        return Records(frame, order, np.bincount(codes), sequences, times)
+        return Records(frame, order, np.bincount(codes), sequences, times, parts=parts)
 
     steps, grid = count_steps(times, opens, grid)
     too_long = np.cumsum(steps) > min(MAX_ROWS, 1_000_000 + 100 * len(steps))
@@ -202,4 +201,4 @@ def read_records(
         later = np.arange(spans.sum()) - np.repeat(np.cumsum(spans) - spans, spans)
         order = np.where(later == 0, np.repeat(order, spans), -1)
         times = grid.advance(times.repeat(spans), later).rename(time)
-    return Records(frame, order, np.bincount(codes, steps).astype(np.int64), sequences, times, grid)
+    return Records(frame, order, np.bincount(codes, steps).astype(np.int64), sequences, times, grid, parts=parts)

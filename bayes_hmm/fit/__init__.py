@@ -112,7 +112,8 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         columns : list of column names, optional
             Which observed columns to show. By default, the first 4.
         sequences : list of labels, optional
-            Which sequences to show along the time axis. By default, the first 20.
+            Which sequences to show along the time axis. By default, the first 20. With several sequence columns, a
+            tuple of their values will do for a label.
         at : dict, optional
             One value for each covariate of the dynamics.
         path : data frame, optional

@@ -1,7 +1,7 @@
 """The time that was spent in each state, given the data, by sequence or by any columns."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -22,6 +22,7 @@ from bayes_hmm.data.labels import factorize
 from bayes_hmm.data.records import Records
 from bayes_hmm.parameters.predictors import identifier
 from bayes_hmm.results.draws import Draw, Draws, check_size
+from bayes_hmm.results.states import with_sequence_parts
 
 SHARE, TIME = "share", "time"
 
@@ -40,7 +41,7 @@ def _column_codes(records: Records, name: Hashable, lasting: Bools, ids: bool) -
     return np.nan_to_num(np.where(low == high, low, arranged), nan=-1).astype(np.int64), labels
 
 
-def _groups(records: Records, by: Any, lasting: Bools, sequence: Hashable) -> dict[str, tuple[Ints, pd.Index]]:
+def _groups(records: Records, by: Any, lasting: Bools, ids: Sequence[Hashable]) -> dict[str, tuple[Ints, pd.Index]]:
     """For each dimension of the result, the rows' codes and their labels. Time passes after the `lasting` rows."""
     if by is None:
         return {SEQUENCE: (records.sequence_of_row, records.sequences)}
@@ -48,7 +49,7 @@ def _groups(records: Records, by: Any, lasting: Bools, sequence: Hashable) -> di
     with naming("by"):
         for name in names:
             dim = f"{name}_value" if name in (CHAIN, DRAW, STATE, SHARE, TIME) else identifier(name)
-            found[dim] = _column_codes(records, name, lasting, name == sequence)
+            found[dim] = _column_codes(records, name, lasting, name in ids)
         if len(found) < len(names):
             raise ValueError("name each column once.")
     return found
@@ -73,7 +74,7 @@ def time_budget(draws: Draws, observed: Observed, by: Any, sampled: bool, seed: 
     """A `sampled` path stands for w copies by straying from its expectation as far as the sum of w paths would."""
     records, states, reader = observed.records, draws.bound.states, getattr(draws.bound, "reader", None)
     in_steps = not isinstance(draws.bound.evaluate(draws[0], observed)[0], SteppedChain)
-    groups = _groups(records, by, in_steps | ~records.is_last, reader and reader.sequence)
+    groups = _groups(records, by, in_steps | ~records.is_last, reader.ids if reader else ())
     shape = [len(labels) for _, labels in groups.values()]
     check_size(24 * len(draws) * math.prod(shape) * len(states), "The time budget")
     codes = np.array([own for own, _ in groups.values()], dtype=np.int64).reshape(len(shape), records.n_rows)
@@ -96,4 +97,5 @@ def time_budget(draws: Draws, observed: Observed, by: Any, sampled: bool, seed: 
     values = draws.stack(spent, observed, "Time budgets", seed).reshape(*draws.shape, *shape, len(states))
     coords = {**draws.coords, **{dim: labels.rename(dim) for dim, (_, labels) in groups.items()}, STATE: states}
     time = xr.DataArray(values, coords, tuple(coords))
-    return xr.Dataset({SHARE: time / time.sum(STATE).where(lambda total: total > 0), TIME: time})
+    budget = xr.Dataset({SHARE: time / time.sum(STATE).where(lambda total: total > 0), TIME: time})
+    return with_sequence_parts(budget, records) if by is None else budget

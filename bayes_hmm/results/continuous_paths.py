@@ -16,7 +16,7 @@ from bayes_hmm.chains.stepped import SteppedChain
 from bayes_hmm.chains.subdivided import SubdividedChain
 from bayes_hmm.data.times import read_times
 from bayes_hmm.results.draws import Draw, Draws, check_size
-from bayes_hmm.results.states import by_draw, named
+from bayes_hmm.results.states import by_draw, named, with_sequence_columns, with_sequence_parts
 
 TIME = "time"
 
@@ -98,7 +98,7 @@ def smooth_at(draws: Draws, observed: Observed, times: Any) -> xr.DataArray:
     ages = bound.timeline(observed).read(times.iloc[columns], sequences).reshape(shape)
     values = np.where(ages[..., None] < 0, np.nan, smoothed_at(draws, observed, np.maximum(ages, 0)))
     coords = {SEQUENCE: records.sequences, TIME: pd.Index(times.array), STATE: bound.states}
-    return xr.DataArray(values, coords, tuple(coords), "smoothed")
+    return with_sequence_parts(xr.DataArray(values, coords, tuple(coords), "smoothed"), records)
 
 
 def sample_jumps(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
@@ -109,7 +109,7 @@ def sample_jumps(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
         paths.append(path)
     sequences, ages, states = map(np.concatenate, zip(*paths, strict=True))
     chain, draw = np.divmod(np.repeat(np.arange(len(draws)), [len(path.time) for path in paths]), draws.shape[1])
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             CHAIN: draws.coords[CHAIN][chain],
             DRAW: draws.coords[DRAW][draw],
@@ -118,6 +118,7 @@ def sample_jumps(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
             STATE: named(states, bound.states),
         }
     )
+    return with_sequence_columns(table, observed.records, sequences)
 
 
 def _expected(draws: Draws, observed: Observed, which: int, description: str) -> Floats:

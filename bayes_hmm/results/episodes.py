@@ -12,7 +12,7 @@ from bayes_hmm.data.records import Records
 from bayes_hmm.data.weights import repeated
 from bayes_hmm.kernels.runs import cut_runs
 from bayes_hmm.results.draws import Draws, check_size
-from bayes_hmm.results.states import named
+from bayes_hmm.results.states import named, with_sequence_columns
 
 _BYTES_AN_EPISODE = 100
 
@@ -45,7 +45,7 @@ def episodes(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
     chain, draw = np.divmod(np.repeat(np.arange(len(draws)), [len(runs.state) for runs in found]), draws.shape[1])
     sequence = records.sequence_of_row[start]
     copy = {} if weights is None else {"copy": repeated(np.rint(weights).astype(np.int64))[1][sequence] + 1}
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             CHAIN: draws.coords[CHAIN][chain],
             DRAW: draws.coords[DRAW][draw],
@@ -58,6 +58,7 @@ def episodes(draws: Draws, observed: Observed, seed: Seed) -> pd.DataFrame:
             "censored_right": records.is_last[start + length - 1],
         }
     )
+    return with_sequence_columns(table, records, sequence)
 
 
 def row_places(records: Records) -> pd.Index:

@@ -11,6 +11,7 @@ from bayes_hmm.arguments import Rule, is_label, is_number
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.constant import ConstantDynamics
+from bayes_hmm.data.ids import row_ids
 from bayes_hmm.data.labels import encode
 from bayes_hmm.data.records import Records
 from bayes_hmm.dynamics.continuous import ContinuousDynamics
@@ -77,9 +78,9 @@ class FirstStates:
                 )
             return dynamics.first_law(possible)
         if given := getattr(dynamics, "first_laws", None):
-            if bound.reader.sequence not in table:
+            if not bound.reader.ids or any(name not in table for name in bound.reader.ids):
                 raise ValueError(f"start={POPULATION!r} needs over= with the sequences that the model's initial names.")
-            named = encode(table[bound.reader.sequence], list(given), "The model's initial has no shares for it.")
+            named = encode(row_ids(table, bound.reader.ids), list(given), "The model's initial has no shares for it.")
             return np.array(list(given.values()))[named]  # type: ignore[no-any-return]
         if dynamics.given_initial is not None:
             return dynamics.given_initial
@@ -120,6 +121,6 @@ def read_first_states(draws: Draws, start: Any, at: Any, path: Any, over: Any, b
     design = getattr(bound.dynamics.predictors.get("initial"), "design", None)
     columns = list(dict.fromkeys([*bound.dynamics.covariates, *(design.formula.columns if design else ())]))
     carried: list[Hashable] = [bound.reader.known] if bound.known else []
-    carried += [bound.reader.sequence] if getattr(bound.dynamics, "first_laws", None) else []
+    carried += list(bound.reader.ids) if getattr(bound.dynamics, "first_laws", None) else []
     scenarios = read_scenarios(draws, at, path, over, by, columns=columns, carried=carried)
     return FirstStates(draws, scenarios, None, "each one's own first state")

@@ -13,7 +13,7 @@ from bayes_hmm.data.frames import folded
 from bayes_hmm.data.records import HIDDEN_STATE
 from bayes_hmm.parameters.predictors import identifier
 from bayes_hmm.results.draws import Draw, Draws, check_size
-from bayes_hmm.results.states import by_draw, named
+from bayes_hmm.results.states import by_draw, named, with_sequence_parts
 
 STEP, PROBABILITY = "step", "probability"
 
@@ -53,7 +53,7 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
     for name, values in bound.columns(dict(zip(bound.emitted, map(np.concatenate, emitted), strict=True))).items():
         label = f"{name}_value" if name in taken else identifier(name)
         variables.append(by_draw(np.asarray(values).reshape(shape), draws, label, **coords))
-    return xr.Dataset({variable.name: variable for variable in variables})
+    return with_sequence_parts(xr.Dataset({variable.name: variable for variable in variables}), observed.records)
 
 
 def simulate(draws: Draws, n: Any, like: Any, seed: Seed) -> pd.DataFrame:

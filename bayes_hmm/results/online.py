@@ -16,6 +16,7 @@ from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.chains.base import HiddenChain
 from bayes_hmm.data.calendars import require_counts
 from bayes_hmm.data.frames import find_column, has_lost_digits
+from bayes_hmm.data.ids import as_label, read_ids
 from bayes_hmm.data.labels import match_rows
 from bayes_hmm.data.records import AS_READ, as_read, naming_rows
 from bayes_hmm.data.times import on_clock, read_times, require_digits
@@ -58,10 +59,10 @@ class OnlineFilter:
         if reader.time is not None and reader.regular and self._reader.grid is None:
             raise DataError("The time between rows is not known yet. Give the model step=, or pass some history.")
         self._timing = getattr(bound.dynamics, "timing", None)
-        named = (reader.sequence, reader.time, *reader.emitted, *reader.covariates, reader.known, self._timing)
+        named = (*reader.ids, reader.time, *reader.emitted, *reader.covariates, reader.known, self._timing)
         self._columns = list(dict.fromkeys(name for name in named if name is not None))
         designs = [design for name, design in bound.designs.items() if name != "initial"]
-        ongoing = {reader.sequence, reader.time, *(name for design in designs for name in design.formula.columns)}
+        ongoing = {*reader.ids, reader.time, *(name for design in designs for name in design.formula.columns)}
         ongoing |= {name for stream in bound.streams for name in stream.family.extra_columns}
         self._opening = [name for name in reader.covariates if name not in ongoing]  # read at a first row only
         self._kept = max([1, *(stream.family.ar for stream in bound.streams)])
@@ -131,11 +132,14 @@ class OnlineFilter:
         """
         if not hasattr(row, "keys"):
             raise ValueError(f"row must map the columns {self._columns} to one value each, and not be {row!r}.")
-        given, sequence, time = dict(row), self._reader.sequence, self._reader.time
-        label = 0 if sequence is None else self._label(self._cell(given, sequence))
+        given, time = dict(row), self._reader.time
+        ids = {name: self._cell(given, name) for name in self._reader.ids}
+        if len(ids) > 1:
+            label = read_ids(pd.DataFrame([ids], [self._count]), list(ids)).labels[0]
+        else:
+            label = self._label(*ids.values()) if ids else 0
         track = self._tracks.get(label)
-        entry = {name: track.rows[-1][name] for name in self._opening} if track else {}
-        entry |= {} if sequence is None else {sequence: label}
+        entry = {name: track.rows[-1][name] for name in (*self._opening, *ids)} if track else ids
         clocks = self._reader.clocks.running
         for name in (name for name, clock in clocks.items() if clock.whole and pd.isna(self._cell(given, name))):
             raise DataError(f"The clock {name!r} moves in whole numbers, so each row must give its value.")
@@ -166,16 +170,18 @@ class OnlineFilter:
         Parameters
         ----------
         sequence : label, default 0
-            Which sequence. The default is the only one of a model without a sequence column.
+            Which sequence. The default is the only one of a model without a sequence column. With several sequence
+            columns, give a tuple of their values.
         """
-        if self._tracks.pop(self._label(sequence), None) is None:
+        if self._tracks.pop(self._label(as_label(sequence, len(self._reader.ids))), None) is None:
             raise DataError(f"The filter is not following a sequence {sequence!r}, but {list(self._tracks)[:20]}.")
 
     def _label(self, given: Any) -> Any:
         """A sequence's id as the filter has it, or else as it is given."""
         if not has_lost_digits(given) and given in self._tracks:
             return given
-        place = match_rows(pd.Series([given], name=self._reader.sequence), labels := list(self._tracks), ids=True)[0]
+        name = self._reader.ids[0] if self._reader.ids else None
+        place = match_rows(pd.Series([given], name=name), labels := list(self._tracks), ids=True)[0]
         return labels[place] if place >= 0 else given
 
     def _time(self, given: Any) -> pd.Series:

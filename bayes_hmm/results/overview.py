@@ -15,6 +15,8 @@ from bayes_hmm.arguments import LABELS, brief, one_of
 from bayes_hmm.arrays import SEQUENCE, STATE, Floats, Seed
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.weights import row_weights
+from bayes_hmm.data.ids import as_label
+from bayes_hmm.data.records import Records
 from bayes_hmm.display import note
 from bayes_hmm.parameters.labelled import places
 from bayes_hmm.plots.laws import plot_dwell, plot_emissions, plot_matrix
@@ -61,7 +63,7 @@ def overview(
         emitted = emitted[:_MOST_COLUMNS]
 
     if "data" in wanted or "probabilities" in wanted:
-        labels = observed.records.sequences
+        labels, sequences = observed.records.sequences, _as_labels(sequences, observed.records)
         chosen = (
             np.arange(len(labels))[:_MOST_SEQUENCES] if sequences is None else places("sequences", sequences, labels)
         )
@@ -86,6 +88,16 @@ def overview(
     if not found:
         raise ValueError("The model emits no values to draw. Ask for other panels.")
     return arrange(found, draws.bound.states.tolist(), [*notes, *left_out])
+
+
+def _as_labels(sequences: Any, records: Records) -> Any:
+    """With several id columns, a tuple of their values names a sequence too."""
+    if sequences is None or records.parts is None:
+        return sequences
+    n_columns = records.parts.shape[1]
+    if isinstance(sequences, tuple) and as_label(sequences, n_columns) in records.sequences:
+        sequences = [sequences]
+    return [as_label(sequence, n_columns) for sequence in _listed(sequences)]
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """What the data say about the hidden states, carrying the uncertainty of the parameters."""
 
+from collections.abc import Collection, Hashable
 from functools import reduce
 from typing import Any
 
@@ -27,6 +28,7 @@ from bayes_hmm.binding.weights import row_weights, sequence_weights
 from bayes_hmm.data.labels import encode
 from bayes_hmm.data.records import Records
 from bayes_hmm.parameters.labelled import aligned, by_rows, nested, outline
+from bayes_hmm.parameters.predictors import identifier
 from bayes_hmm.results.draws import Draw, Draws, check_size
 
 _VITERBI_WORK = 1e9
@@ -48,6 +50,27 @@ def by_draw(values: Array, draws: Draws, name: str, **coords: Any) -> xr.DataArr
     return xr.DataArray(values, {**draws.coords, **coords}, (CHAIN, DRAW, *coords), name)
 
 
+def _sequence_parts(records: Records, sequences: Any, taken: Collection[Hashable]) -> dict[str, Any]:
+    """The values of each id column in these sequences, if there are several, under names that are not `taken`."""
+    if records.parts is None:
+        return {}
+    parts = records.parts.loc[records.sequences].iloc[sequences]
+    return {f"{name}_value" if name in taken else identifier(name): part.array for name, part in parts.items()}
+
+
+def with_sequence_parts[T: (xr.DataArray, xr.Dataset)](result: T, records: Records) -> T:
+    """A result by sequence, with a coordinate for each id column if there are several."""
+    taken = [*result.dims, *result.coords, *(result.data_vars if isinstance(result, xr.Dataset) else [result.name])]
+    parts = _sequence_parts(records, slice(None), taken)
+    return result.assign_coords({name: (SEQUENCE, np.asarray(values)) for name, values in parts.items()})
+
+
+def with_sequence_columns(table: pd.DataFrame, records: Records, sequences: Ints) -> pd.DataFrame:
+    """A table whose rows are of these sequences, with each id column after their label if there are several."""
+    parts, after = _sequence_parts(records, sequences, list(table)), list(table).index(SEQUENCE) + 1
+    return table.assign(**parts)[[*table.columns[:after], *parts, *table.columns[after:]]]
+
+
 def named(path: Array, states: pd.Index) -> Array:
     return path if isinstance(states, pd.RangeIndex) else states.to_numpy()[path]
 
@@ -55,7 +78,8 @@ def named(path: Array, states: pd.Index) -> Array:
 def log_likelihood(draws: Draws, observed: Observed) -> xr.DataArray:
     weights = sequence_weights(observed)
     values = draws.stack(lambda d: weights * d.hidden.loglik(d.log_emission), observed, "Log-likelihoods")
-    return by_draw(values, draws, "log_likelihood", sequence=observed.records.sequences)
+    result = by_draw(values, draws, "log_likelihood", sequence=observed.records.sequences)
+    return with_sequence_parts(result, observed.records)
 
 
 def filtered(draws: Draws, observed: Observed) -> xr.DataArray:
@@ -164,7 +188,8 @@ def path_probability(draws: Draws, observed: Observed, path: Any, log: bool) -> 
         )
 
     values = logsumexp(draws.stack(weigh, observed, "Weighing the path"), axis=(0, 1)) - np.log(len(draws))
-    return xr.DataArray(values if log else np.exp(values), {SEQUENCE: records.sequences}, SEQUENCE, "path_probability")
+    result = xr.DataArray(values if log else np.exp(values), {SEQUENCE: records.sequences}, SEQUENCE)
+    return with_sequence_parts(result.rename("path_probability"), records)
 
 
 def decide(probabilities: xr.DataArray, cost: Any) -> xr.DataArray:

@@ -59,6 +59,7 @@ nav:
       - docs/coming-from.md
   - Building a model:
       - docs/data.md
+      - docs/movement.md
       - docs/emissions.md
       - docs/covariates.md
       - docs/priors.md

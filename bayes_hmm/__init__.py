@@ -40,6 +40,7 @@ from bayes_hmm.hmm import HMM
 from bayes_hmm.hsmm import HSMM
 from bayes_hmm.likelihood.distributions import ContinuousHiddenMarkov, HiddenMarkov, HiddenSemiMarkov
 from bayes_hmm.loading.reading import load
+from bayes_hmm.movement.steps import steps_and_angles
 from bayes_hmm.own_models import from_pymc
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.results.contrasts import Contrast, tabulate
@@ -57,7 +58,7 @@ __all__ = [  # noqa: RUF022
     "Fit", "SemiMarkovFit", "ContinuousFit", "load", "pool",
     "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "TransitionCheck",
     "Residuals", "Effects", "FutureScore", "OnlineFilter",
-    "Contrast", "tabulate",
+    "Contrast", "tabulate", "steps_and_angles",
     "HiddenMarkov", "HiddenSemiMarkov", "ContinuousHiddenMarkov", "from_pymc",
     "relabel_draws", "agreement", "Relabelling",
     "DataError", "FitWarning",

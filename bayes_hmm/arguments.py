@@ -134,6 +134,10 @@ FLAG = instance("True or False", bool, np.bool_)
 PARAMETER = instance("the name of a parameter", str)
 NAMES = PARAMETER | list_of("a list of such names", PARAMETER.holds)
 COLUMN = Rule("the name of one column", lambda value: is_label(value) and not FLAG.holds(value))
+COLUMNS = COLUMN | Rule(
+    "a list of distinct columns",
+    lambda value: isinstance(value, list) and all(map(COLUMN.holds, value)) and 0 < len(value) == len(set(value)),
+)
 LABELS = Rule("a label", is_label) | list_of("a list of labels", is_label)
 LENGTH_OF_TIME = instance("a length of time such as 'days' or '30s'", str, datetime.timedelta, np.timedelta64)
 TABLE = Rule("a data frame, a dict of columns or an array", _is_table)

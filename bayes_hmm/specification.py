@@ -11,6 +11,7 @@ import pandas as pd
 from bayes_hmm._backend.linking import MAX_STATES
 from bayes_hmm.arguments import (
     COLUMN,
+    COLUMNS,
     PARAMETER,
     Rule,
     dict_of,
@@ -60,17 +61,13 @@ def _is_states(value: Any) -> bool:
     return is_count(value) and value <= MAX_STATES
 
 
-def _is_columns(value: Any) -> bool:
-    return isinstance(value, list) and all(map(COLUMN.holds, value)) and 0 < len(value) == len(set(value))
-
-
 _STATES = Rule(f"a number from 1 to {MAX_STATES}, or a list of distinct names in order", _is_states)
 _INITIAL = Rule(
     "'estimate', 'stationary', probabilities or a formula",
     lambda value: FORMULA.holds(value) or one_of("estimate", "stationary").holds(value),
 )
 _OPTIONS = {
-    "sequence": COLUMN | Rule("a list of distinct columns", _is_columns),
+    "sequence": COLUMNS,
     **dict.fromkeys(("time", "known", "weights"), COLUMN),
     "codes": dict_of("a dict from values of the known column to lists of states", is_label, is_list),
     "allowed": list_of("a list of pairs of states, such as [('well', 'ill')]", _is_pair, least=0),

@@ -87,6 +87,9 @@ WRONG = {
     "at": [True, 3, "x", [1.0], {"z": 1}, {"x": None}, {"x": [[1]]}, {"x": {"a": 1}}],
     "path": [True, 3, None],
     "cost": [True, 3, "ab", [[0, 1]], [[0, 1], [1]], {"lo": [0, 1], "high": [1, 0]}, [["a", "b"]] * 2],
+    **each("longitude latitude", COLUMN),
+    "every": [True, -1, NAN, [1]],
+    "off_grid": WORD,
     "times": [True, {"a": 1}, ["a"]],
     "durations": [*TIMES, "1h"],
     "quantiles": [*TIMES, 0, [5, 95]],
@@ -200,6 +203,8 @@ SPECIAL = {
         for name, argument in ARGUMENTS
         if argument == "path" and (name, "over") in ARGUMENTS
     },
+    **{(name, axis): COLUMN for name in ("bayes_hmm.steps_and_angles", "plots.plot_track") for axis in "xy"},
+    ("bayes_hmm.steps_and_angles", "tolerance"): [True, -1, NAN, [1]],
     ("HMM.leave_future_out", "start"): SHARE,
     ("HMM.dwell_survival", "path"): [True, 3, None],
     ("HMM.simulate", "n"): [True, 0, -1, 2.5, "3", NAN],

@@ -134,7 +134,7 @@ def as_read(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{AS_READ: True})
 
 
-def _without_blank_rows(frame: pd.DataFrame, observed: Sequence[Hashable], placed: bool) -> pd.DataFrame:
+def without_blank_rows(frame: pd.DataFrame, observed: Sequence[Hashable], placed: bool) -> pd.DataFrame:
     """Drop rows with nothing in them, unless they can only be missing observations."""
     modelled = {*map(folded, observed), HIDDEN_STATE}
     labelled = any(folded(name) not in modelled for name in frame.columns)
@@ -153,6 +153,28 @@ def _without_blank_rows(frame: pd.DataFrame, observed: Sequence[Hashable], place
     return to_frame(frame[filled], observed)
 
 
+def time_column(frame: pd.DataFrame, time: Hashable, codes: Ints) -> pd.Series:
+    """The times of rows in the sequences `codes`. Numbers are refused if they do not measure time."""
+    times = read_times(find_column(frame, time), codes)
+    if times.dtype.kind not in "mM" and AS_READ not in frame:
+        require_digits(times)
+        require_counts(times)
+        require_no_restart(times, codes)
+    return times
+
+
+def require_few_skipped(times: pd.Series, steps: Array) -> None:
+    """Refuse sorted times that lie so many `steps` after one another that filling them in would be a mistake."""
+    too_long = np.cumsum(steps) > min(MAX_ROWS, 1_000_000 + 100 * len(steps))
+    problem = f"would take the series, with its skipped steps, to {steps.sum():,.0f} rows"
+    refuse(
+        times,
+        too_long & (steps.sum() > len(steps)),
+        problem,
+        "Check the time, or start a new sequence at long gaps.",
+    )
+
+
 def read_records(
     data: Any,
     observed: Sequence[Hashable],
@@ -165,18 +187,14 @@ def read_records(
     """Split rows by `sequence` and sort them by `time`. If `regular`, times must lie on a grid."""
     frame, ids = to_frame(data, observed), id_columns(sequence)
     placed = any(name is not None and name not in frame.index.names for name in (*ids, time))
-    frame = _without_blank_rows(frame, observed, placed)
+    frame = without_blank_rows(frame, observed, placed)
     if not ids and time is None:
         return Records(frame, None, np.array([len(frame)]), pd.RangeIndex(1), grid=grid)
     codes, sequences, parts = read_ids(frame, ids)
     if time is None:
         return Records(frame, np.argsort(codes, kind="stable"), np.bincount(codes), sequences, grid=grid, parts=parts)
 
-    times = read_times(find_column(frame, time), codes)
-    if times.dtype.kind not in "mM" and AS_READ not in frame:
-        require_digits(times)
-        require_counts(times)
-        require_no_restart(times, codes)
+    times = time_column(frame, time, codes)
     ranks = times.astype("int64").to_numpy() if times.dtype.kind in "mM" else times.to_numpy()
     order = np.lexsort((ranks, codes))
     times, codes = times.iloc[order], codes[order]
@@ -188,14 +206,7 @@ def read_records(
         return Records(frame, order, np.bincount(codes), sequences, times, parts=parts)
 
     steps, grid = count_steps(times, opens, grid)
-    too_long = np.cumsum(steps) > min(MAX_ROWS, 1_000_000 + 100 * len(steps))
-    problem = f"would take the series, with its skipped steps, to {steps.sum():,} rows"
-    refuse(
-        times,
-        too_long & (steps.sum() > len(steps)),
-        problem,
-        "Check the time, or start a new sequence at long gaps.",
-    )
+    require_few_skipped(times, steps)
     if grid is not None and steps.max() > 1:
         spans = np.append(steps[1:], 1)
         later = np.arange(spans.sum()) - np.repeat(np.cumsum(spans) - spans, spans)

@@ -152,7 +152,7 @@ def count_steps(times: pd.Series, opens: Bools, grid: Grid | None) -> tuple[Ints
     bad = None
     for scale, values in _scales(times):
         gaps = np.diff(values)[~opens[1:]]
-        if (size := grid.size_on(scale) if grid else _usual_gap(gaps)) is None:
+        if (size := grid.size_on(scale) if grid else usual_gap(gaps)) is None:
             continue
         whole = np.rint(gaps / size) if size > 0 else np.zeros_like(gaps)
         bad = np.zeros(len(times), dtype=bool)
@@ -172,7 +172,7 @@ def count_steps(times: pd.Series, opens: Bools, grid: Grid | None) -> tuple[Ints
     raise AssertionError("a grid that does not fit has a bad row")
 
 
-def _usual_gap(gaps: Floats) -> float:
+def usual_gap(gaps: Floats) -> float:
     """The shortest gap that is common. One stray time must not make every other row a skipped step."""
     short = float(np.sort(gaps)[max(min(4, len(gaps) // 4), len(gaps) // 10)])
     alike = gaps[np.abs(gaps - short) <= _JITTER * short]

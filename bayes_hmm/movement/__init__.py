@@ -1,0 +1,1 @@
+"""Tracks of positions, as the steps and turns that a model reads."""

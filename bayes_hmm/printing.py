@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from bayes_hmm.binding.parts import BoundParts
-from bayes_hmm.emissions.categorical import Labels
 from bayes_hmm.data.labels import factorize, merges
+from bayes_hmm.emissions.categorical import Labels
 from bayes_hmm.errors import DataError
 from bayes_hmm.specification import Specification
 

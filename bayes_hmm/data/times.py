@@ -83,6 +83,12 @@ def on_clock(times: pd.Series, clock: pd.Series) -> pd.Series:
     return times.dt.tz_convert(clock.dt.tz)
 
 
+def _run_through_a_change(times: pd.Series, local: pd.Series) -> bool:
+    """Whether the clocks change between two rows that are at most an hour apart, and so do not follow the clocks."""
+    passed, read = (own.diff().to_numpy() / np.timedelta64(1, "h") for own in (times, local))
+    return bool(np.any((passed > 0) & (passed <= 1 + _JITTER) & (passed != read)))
+
+
 def _scales(times: pd.Series) -> Iterator[tuple[str, Floats]]:
     """The ways in which times may be evenly spaced, each with the times as numbers."""
     if times.dtype.kind not in "mM":
@@ -93,7 +99,8 @@ def _scales(times: pd.Series) -> Iterator[tuple[str, Floats]]:
         day, from_end = local.dt.day, local.dt.days_in_month - local.dt.day
         if min(day.max() - day.min(), from_end.max()) <= 4:
             yield "months", (12 * local.dt.year + local.dt.month).to_numpy(dtype=float)
-        if times.dt.tz is not None and (local - local.dt.normalize()).nunique() <= 12:  # a few a day
+        few_a_day = times.dt.tz is not None and (local - local.dt.normalize()).nunique() <= 12
+        if few_a_day and not _run_through_a_change(times, local):
             yield "wall seconds", ((local - local.min()) / _SECOND).to_numpy()
     yield "seconds", ((times - times.min()) / _SECOND).to_numpy()
 

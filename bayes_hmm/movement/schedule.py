@@ -71,7 +71,7 @@ def _own_interval(clock: _Clock, fixes: pd.DataFrame) -> float:
     gaps = fixes.sort_values("at").groupby("track")["at"].diff()
     if (gaps := gaps[gaps > 0]).empty:
         raise DataError("No track has two different times, so there are no steps. Check time= and sequence=.")
-    usual = usual_gap(gaps.to_numpy())
+    usual = float(f"{gaps[(gaps / usual_gap(gaps.to_numpy())).between(0.5, 1.5)].median():.12g}")
     uneven = gaps.index[np.abs(gaps / usual - np.rint(gaps / usual)) > _ROUNDING]
     problem = f"is not a whole number of the usual gaps (about {clock.text(usual)}) after the fix before"
     refuse(clock.times, fixes.index.isin(uneven), problem, "Give the interval at which fixes were due with every=.")

@@ -50,7 +50,7 @@ def plot_track(
     longitude, latitude : column name, optional
         Positions in degrees, in place of `x` and `y`. A track may cross the date line.
     sequence : column name or list of them, optional
-        Says which track a row belongs to. Up to 12 tracks are named where they start.
+        Says which track a row belongs to. Up to 12 tracks are named where they end.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
 
@@ -90,10 +90,10 @@ def plot_track(
     size = np.clip(200 / np.sqrt(len(points)), 1, 16)
     ax.scatter(points[located, 0], points[located, 1], size, colours[located], linewidths=0, zorder=2, **style)
     if sequence is not None and len(tracks.labels) <= _MOST_NAMED:
-        for code, first in zip(*np.unique(codes[located], return_index=True), strict=True):
+        for code, last in zip(*np.unique(codes[located][::-1], return_index=True), strict=True):
             box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 1}
-            start = tuple(points[located][first])
-            ax.annotate(literal(tracks.labels[code]), start, (4, 4), textcoords="offset points", size="small", bbox=box)
+            end = tuple(points[located][-1 - last])
+            ax.annotate(literal(tracks.labels[code]), end, (4, 4), textcoords="offset points", size="small", bbox=box)
     middle = np.radians((np.nanmin(points[:, 1]) + np.nanmax(points[:, 1])) / 2)
     ax.set_aspect(1 / max(np.cos(middle), 0.05) if coordinates.degrees else 1.0, adjustable="datalim")
     ax.ticklabel_format(axis="y" if coordinates.degrees else "both", style="plain", useOffset=False)

@@ -87,12 +87,14 @@ class Lowered(SymbolicOp):
 
     The first `n_differentiable` inputs are differentiable, through `gradient`: another `Lowered` that takes
     the same inputs and the cotangent, and returns this Op's value and then those gradients. When a graph
-    needs both, only `gradient` runs.
+    needs both, only `gradient` runs. Where the cotangent follows from the value, `slopes` takes the place of
+    `gradient`, and returns the gradients alone.
     """
 
     routine: ClassVar[Any]
     gufunc_signature: ClassVar[str]
     gradient: ClassVar[type["Lowered"] | None] = None
+    slopes: ClassVar[type["Lowered"] | None] = None
     n_differentiable: ClassVar[int] = 0
 
     @classmethod
@@ -112,14 +114,15 @@ class Lowered(SymbolicOp):
         self.kernel().perform(node, inputs, storage)
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        if self.gradient is None:
+        if self.gradient is None and self.slopes is None:
             return super().connection_pattern(node)  # type: ignore[no-any-return]
         return [[i < self.n_differentiable] for i in range(len(node.inputs))]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
-        if self.gradient is None:
+        if (op := self.gradient or self.slopes) is None:
             return super().pullback(inputs, outputs, cotangents)  # type: ignore[no-any-return]
-        _, *gradients = self.gradient.apply(*inputs, cotangents[0].astype("float64"))
+        results = op.apply(*inputs, cotangents[0].astype("float64"))
+        gradients = results[-self.n_differentiable :] if isinstance(results, list) else [results]
         return [*gradients, *(disconnected_type() for _ in inputs[self.n_differentiable :])]
 
     @classmethod

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache
 from typing import Any
 from zlib import crc32
 
@@ -29,6 +29,7 @@ from bayes_hmm.dynamics.base import Dynamics
 from bayes_hmm.emissions.known import Known
 from bayes_hmm.emissions.stream import Stream
 from bayes_hmm.errors import DataError
+from bayes_hmm.likelihood.statistics import summed
 from bayes_hmm.parameters.predictors import BindingContext
 
 
@@ -139,7 +140,7 @@ class BoundParts(BoundModel):
     def with_values(self, observed: Observed, values: dict[Hashable, Floats]) -> Observed:
         inputs: dict[str, Any] = {}
         for stream in self.streams:
-            inputs |= stream.value_inputs(observed.records, values[stream.column])
+            inputs |= stream.value_inputs(observed.records, values[stream.column], observed.inputs)
         if self.known is not None:
             inputs["known_log"] = np.where(self.known.possible(values[self.known.column]), 0.0, -np.inf)
         return replace(observed, values=values, inputs=observed.inputs | contiguous(inputs))
@@ -147,7 +148,7 @@ class BoundParts(BoundModel):
     def _graph(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> list[Tensor]:
         """The log-emissions, then the chain's arrays."""
         terms = [stream.log_density(values, data) for stream in self.streams]
-        log_emission = reduce(pt.add, terms + ([data["known_log"]] if self.known else []))
+        log_emission = summed(terms + ([data["known_log"]] if self.known else []), values.values(), len(self.states))
         return [log_emission, *self.dynamics.arrays(values, data)]
 
     def inputs(self, observed: Observed) -> dict[str, Array]:

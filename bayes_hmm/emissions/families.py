@@ -145,6 +145,12 @@ class Gamma(_Positive):
     def __init__(self, *, mu: Given = None, sigma: Given = None, shared: Names = ()) -> None:
         super().__init__(mu=mu, sigma=sigma, shared=shared)
 
+    def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
+        """As a plain sum of terms in y and log(y), which `likelihood.statistics` can take apart."""
+        rate = parameters["mu"] / parameters["sigma"] ** 2
+        alpha = parameters["mu"] * rate
+        return (alpha * pt.log(rate) - pt.gammaln(alpha)) + (alpha - 1) * pt.log(y) - rate * y
+
 
 class Weibull(_Positive):
     """The Weibull distribution, for a column of positive values.

@@ -15,7 +15,7 @@ from bayes_hmm.data.records import Records
 from bayes_hmm.emissions.base import Emission
 from bayes_hmm.errors import DataError
 from bayes_hmm.kernels.autoregression import recur
-from bayes_hmm.likelihood.distinct_values import TakeRows
+from bayes_hmm.likelihood.distinct_values import take_rows
 from bayes_hmm.parameters.base import Parameter, number_free
 from bayes_hmm.parameters.predictors import BindingContext, Predictor, Terms, identifier
 from bayes_hmm.parameters.priors import Prior
@@ -104,14 +104,15 @@ class Stream:
         inputs = {f"{self.name}_{key}_data": extra for key, extra in extras.items()}
         return inputs | {k: v for p in self.predictors.values() for k, v in p.inputs(records, needed).items()}
 
-    def value_inputs(self, records: Records, y: Floats) -> dict[str, Array]:
+    def value_inputs(self, records: Records, y: Floats, design: Mapping[str, Array]) -> dict[str, Array]:
+        """`design` holds the `design_inputs`."""
         scored, family = self.scored(records, y), self.family
         filled = y if y.ndim > 1 or scored.all() else np.where(scored, y, family.support.example)
         inputs = {}
         if self._tabulated:
-            codes, distinct = pd.factorize(filled)
-            inputs[f"{self.name}_code"] = np.where(scored, codes, len(distinct))
-            filled, scored = np.append(distinct, family.support.example), np.arange(len(distinct) + 1) < len(distinct)
+            codes, firsts = _distinct_rows([np.where(scored, y, np.inf), *(design[name] for name in self._by_row)])
+            inputs = {f"{self.name}_code": codes} | {f"{name}_of_code": design[name][firsts] for name in self._by_row}
+            filled, scored = filled[firsts], scored[firsts]
         inputs |= {f"{self.name}_values": filled, f"{self.name}_scored": scored}
         inputs |= {f"{self.name}_{key}_data": extra for key, extra in family.value_extras(y).items()}
         if family.ar:
@@ -120,8 +121,14 @@ class Stream:
 
     @property
     def _tabulated(self) -> bool:
-        """Whether the density is computed once for each distinct value."""
-        return self.family.support.discrete and not self.family.formulas and not self.family.extra_names
+        """Whether the density is computed once for each distinct value and design."""
+        return bool(self.family.support.discrete)
+
+    @property
+    def _by_row(self) -> list[str]:
+        """The design inputs that have an entry for each row."""
+        extras = [f"{self.name}_{key}_data" for key in self.family.extra_names]
+        return extras + [f"{p.name}_row" for p in self.predictors.values() if p.design is not None]
 
     def _arguments(
         self, values: Mapping[str, Tensor], data: Mapping[str, Tensor], lags: bool = True
@@ -136,7 +143,7 @@ class Stream:
         arguments = {key: data[f"{self.name}_{key}_data"][:, None] for key in self.family.extra_names}
         for key, predictor in self.predictors.items():
             value = pt.moveaxis(by_state(predictor.value(values, data, pt), predictor.base.dims), -1, 0)
-            arguments[key] = value if predictor.design is None else value[data[f"{predictor.name}_row"]]
+            arguments[key] = value if predictor.design is None else take_rows(value, data[f"{predictor.name}_row"])
         if self.family.ar and lags:
             ar = by_state(values[f"{self.name}_ar"], self.parameters[-1].dims)
             for lag in range(self.family.ar):
@@ -151,10 +158,12 @@ class Stream:
 
     def log_density(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
         """(rows, states), with 0 for a row that is not scored and for a state that emits nothing."""
+        if self._tabulated:
+            data = {**data, **{name: data[f"{name}_of_code"] for name in self._by_row}}
         extras = {key: data[f"{self.name}_{key}_data"] for key in self.family.value_names}
         table = self.family.logp(data[f"{self.name}_values"][:, None], **self._arguments(values, data), **extras)
         table = self._for_all_states(pt.where(data[f"{self.name}_scored"][:, None], table, 0.0))
-        return TakeRows.apply(table, data[f"{self.name}_code"]) if self._tabulated else table
+        return take_rows(table, data[f"{self.name}_code"]) if self._tabulated else table
 
     def cdf(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor], y: Tensor) -> Tensor:
         """P(Y <= y) as (rows, states)."""
@@ -212,3 +221,14 @@ class Stream:
             dims, typical = derived[f"{self.name}_mu"]
             derived[f"{self.name}_mu"] = dims, typical - self._lag_offset(values, typical.ndim)
         return derived
+
+
+def _distinct_rows(columns: list[Array]) -> tuple[Ints, Ints]:
+    """Each row's number among the distinct rows of these columns, and one row of each kind."""
+    codes, distinct = pd.factorize(columns[0])
+    for column in columns[1:]:
+        own, levels = pd.factorize(column, use_na_sentinel=False)
+        codes, distinct = pd.factorize(codes * len(levels) + own)
+    rows = np.empty(len(distinct), dtype=np.int64)
+    rows[codes] = np.arange(len(codes))
+    return codes, rows

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_type
 
 from bayes_hmm._backend.lowering import Lowered, Tensor
 from bayes_hmm.arrays import Bools
@@ -65,16 +64,11 @@ class _Steps(Lowered):
 
     routine = staticmethod(continuous.step_matrices)
     gufunc_signature = "(m,i,j),(n),(e),(x)->(n,i,j)"
+    slopes = _StepsSlope
     n_differentiable = 1
 
     def build_inner_graph(self, generators: Tensor, spans: Tensor, entries: Tensor, _: Tensor) -> list[Tensor]:
         return [pt.linalg.expm(generators[entries] * spans[:, None, None])]
-
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[True], [False], [False], [False]]
-
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
-        return [_StepsSlope.apply(*inputs, cotangents[0]), *(disconnected_type() for _ in inputs[1:])]
 
 
 def periodic_law_of_rates(

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-import pytensor.tensor as pt
-from pytensor.gradient import disconnected_type
+import math
 
+import pytensor.tensor as pt
+
+from bayes_hmm._backend.linking import MAX_STATES
 from bayes_hmm._backend.lowering import Lowered, Tensor
 from bayes_hmm.kernels import distinct_values
 
@@ -17,15 +19,21 @@ class _TakeRowsSlope(Lowered):
         return [pt.zeros_like(table)[index].inc(cotangent)]
 
 
-class TakeRows(Lowered):
+class _TakeRows(Lowered):
     routine = staticmethod(distinct_values.take_rows)
     gufunc_signature = "(u,k),(n)->(n,k)"
+    slopes = _TakeRowsSlope
+    n_differentiable = 1
 
     def build_inner_graph(self, table: Tensor, index: Tensor) -> list[Tensor]:
         return [table[index]]
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
-        return [_TakeRowsSlope.apply(*inputs, cotangents[0]), disconnected_type()]
 
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[True], [False]]
+def take_rows(table: Tensor, index: Tensor) -> Tensor:
+    """`table[index]`, by a kernel if the table is known to be narrow."""
+    shape = table.type.shape[1:]
+    if table.ndim == 2:
+        return _TakeRows.apply(table, index)
+    if None in shape or math.prod(shape) > MAX_STATES:
+        return table[index]
+    return _TakeRows.apply(table.reshape((-1, math.prod(shape))), index).reshape((-1, *shape))

@@ -16,8 +16,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from bayes_hmm._backend.lowering import Tensor, in_double
+from bayes_hmm._backend.lowering import Lowered, Tensor, in_double
 from bayes_hmm.arguments import Rule, checked
+from bayes_hmm.kernels import hazards as kernels
 from bayes_hmm.likelihood.graphs import ARRAY, finite_or_zero
 from bayes_hmm.likelihood.tails import (
     log_complement,
@@ -86,6 +87,58 @@ def _from_tails(x: Any, log_tails: Callable[[Tensor], tuple[Tensor, Tensor]]) ->
     return _on_support(x, larger + log_complement(smaller - larger) - above[..., 1:])
 
 
+def _by_law(table: Tensor, *columns: Tensor) -> list[Tensor]:
+    """A table broadcast against columns, and then each of those with one number for each of its rows."""
+    shape = pt.broadcast_shape(*(part[..., 0] for part in (table, *columns)))
+    flat = [pt.broadcast_to(column[..., 0], shape).ravel() for column in columns]
+    return [pt.broadcast_to(table, (*shape, table.shape[-1])), *flat]
+
+
+class _NegativeBinomialSlopes(Lowered):
+    routine = staticmethod(kernels.negative_binomial_slopes)
+    gufunc_signature = "(a),(b),(r,n),(u,v)->(a),(b)"
+
+    def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
+        return _NegativeBinomial.differentiate(*inputs)[1:]
+
+
+class _NegativeBinomial(Lowered):
+    routine = staticmethod(kernels.negative_binomial)
+    gufunc_signature = "(a),(b),(r,n)->(r,n)"
+    slopes = _NegativeBinomialSlopes
+    n_differentiable = 2
+
+    def build_inner_graph(self, means: Tensor, shapes: Tensor, x: Tensor) -> list[Tensor]:
+        mu, alpha = _columns(means, shapes)
+        logits = _from_ratios(
+            x,
+            lambda x: pt.log((x + alpha) / (x + 1)) - pt.log1p(alpha / mu),
+            lambda n: log_negative_binomial_ratio(n, mu, alpha),
+        )
+        return [logits]
+
+
+class _KeepingMeanSlopes(Lowered):
+    routine = staticmethod(kernels.keeping_mean_slopes)
+    gufunc_signature = "(r,n),(a),(b),(u,v)->(r,n),(a)"
+
+    def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
+        return _KeepingMean.differentiate(*inputs)[1:]
+
+
+class _KeepingMean(Lowered):
+    routine = staticmethod(kernels.keeping_mean)
+    gufunc_signature = "(r,n),(a),(b)->(r,n)"
+    slopes = _KeepingMeanSlopes
+    n_differentiable = 2
+
+    def build_inner_graph(self, logits: Tensor, mean: Tensor, ages: Tensor) -> list[Tensor]:
+        column, last, reach = pt.arange(logits.shape[-1]), ages[:, None] - 1, log_reach(logits)
+        beyond = mean[:, None] - pt.switch(column <= last, pt.exp(reach), 0.0).sum(axis=-1, keepdims=True)
+        matched = pt.eq(column, last) & (beyond > kernels.FAINTEST_TAIL * mean[:, None])
+        return [pt.switch(matched, reach - pt.log(pt.maximum(beyond, kernels.FAINTEST_TAIL / 10)), logits)]
+
+
 @_checked
 def geometric(x: Any, mean: Any) -> Tensor:
     """Give the hazards of a geometric distribution.
@@ -146,12 +199,8 @@ def negative_binomial(x: Any, mu: Any, alpha: Any) -> Tensor:
         The logit hazards, log(P(X = x) / P(X > x)), with -inf where x < 0.
     """
     mu, alpha = _columns(mu, alpha)
-    mu = pt.maximum(mu, _TINY)
-    return _from_ratios(
-        x,
-        lambda x: pt.log((x + alpha) / (x + 1)) - pt.log1p(alpha / mu),
-        lambda n: log_negative_binomial_ratio(n, mu, alpha),
-    )
+    grid, mu, alpha = _by_law(pt.as_tensor(x).astype("float64"), pt.maximum(mu, _TINY), alpha)
+    return _NegativeBinomial.apply(mu, alpha, grid.reshape((-1, grid.shape[-1]))).reshape(grid.shape)
 
 
 @_checked
@@ -445,7 +494,6 @@ def keeping_mean(logits: Tensor, ages: Tensor, mean: Tensor) -> Tensor:
         The hazards, with that column changed. A tail that is too light for its part in the mean to be found by
         subtraction keeps the hazard that it has.
     """
-    column, last, reach = pt.arange(logits.shape[-1]), ages[:, None] - 1, log_reach(logits)
-    beyond = mean[..., None] - pt.switch(column <= last, pt.exp(reach), 0.0).sum(axis=-1, keepdims=True)
-    matched = pt.eq(column, last) & (beyond > 1e-8 * mean[..., None])
-    return pt.switch(matched, reach - pt.log(pt.maximum(beyond, 1e-9)), logits)
+    ages = pt.as_tensor(ages).astype("int64")[:, None]
+    table, means, ages = _by_law(pt.as_tensor(logits).astype("float64"), *_columns(mean), ages)
+    return _KeepingMean.apply(table.reshape((-1, table.shape[-1])), means, ages).reshape(table.shape)

@@ -10,8 +10,8 @@ import pytest
 from scipy import stats
 from scipy.special import expit, log_expit, logit, logsumexp
 
-from bayes_hmm._backend.compiled import interpreted
-from bayes_hmm.likelihood import hazards
+from bayes_hmm._backend.compiled import evaluate, interpreted
+from bayes_hmm.likelihood import hazards, without_kernels
 
 FUNCTIONS = {
     "geometric": lambda x, mean, _: hazards.geometric(x, mean),
@@ -172,3 +172,43 @@ def test_numpy_runs_elementwise_ops_on_whole_arrays_with_the_same_values():
         by_element = pytensor.function([x], graphs, mode=pytensor.Mode("py", None))(values)
     for found, expected in zip(interpreted([x], graphs)(values), by_element, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-15, strict=True)
+
+
+@pytest.mark.parametrize("first", [3, 700, 40_000])
+def test_a_negative_binomial_grid_may_start_far_out(first):
+    cases = [*CASES["negative_binomial"], (1e5, 3), (5e4, 2000), (1e6, 1e-3)]
+    whole, far = (run("negative_binomial", np.arange(start, first + 2), cases)[0] for start in (0, first))
+    np.testing.assert_allclose(far, whole[:, first:], rtol=1e-8, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("n_ages", [1, 7, 40])
+def test_the_negative_binomial_kernel_gives_what_its_graph_does_at_any_parameters(n_ages):
+    rng, parameters = np.random.default_rng(n_ages), [pt.dvector(), pt.dvector()]
+    at, weights = np.exp(rng.uniform(-9, 9, size=(2, 300))), rng.normal(size=(300, n_ages))
+    logits = hazards.negative_binomial(np.arange(n_ages), *parameters)
+    slopes = pytensor.grad((weights * logits).sum(), parameters)
+    graph = parameters, [logits, *(slope * p for slope, p in zip(slopes, parameters, strict=True))]
+    defined = pytensor.function(*graph, mode=without_kernels())(*at)
+    for ours, wanted in zip(interpreted(*graph)(*at), defined, strict=True):
+        np.testing.assert_allclose(ours, wanted, rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_tail_that_keeps_the_mean_has_the_values_and_slopes_of_its_graph():
+    rng, inputs, ages = np.random.default_rng(0), [pt.dtensor3(), pt.dmatrix()], np.array([1, 6, 11])
+    logits, weights = rng.normal(size=(2, 4, 3, 11))
+    means = np.array([[30.0], [12.0], [1.0], [20.0]]) + np.zeros(3)  # the third leaves nothing for a tail
+    logits[3] += 150  # the chance to reach the last age is too small for a float
+    table = hazards.keeping_mean(inputs[0], ages, inputs[1])
+    graph = inputs, [table, *pytensor.grad((weights * table).sum(), inputs)]
+    found, *slopes = results = (function := interpreted(*graph))(logits, means)
+    for ours, defined in zip(results, pytensor.function(*graph, mode=without_kernels())(logits, means), strict=True):
+        np.testing.assert_allclose(ours, defined, rtol=1e-10, atol=1e-12)
+    assert (found != logits).sum(axis=(1, 2)).tolist() == [3, 3, 0, 3]
+    for k, n in enumerate(ages):
+        np.testing.assert_allclose(evaluate(hazards.table_mean(pt.as_tensor(found[:2, k, :n]))), means[:2, k])
+    steps = 1e-6 * rng.normal(size=logits.shape), 1e-6 * rng.normal(size=means.shape) * (means > 1)
+    up, down = (function(logits + sign * steps[0], means + sign * steps[1])[0] for sign in (1, -1))
+    change = sum((slope * step).sum() for slope, step in zip(slopes, steps, strict=True))
+    assert change == pytest.approx((weights * (up - down)).sum() / 2, rel=1e-6)

@@ -4,8 +4,6 @@ Cycles are laid end to end, with these `lengths`. `entries` gives each step's pl
 move from that step to the next. `places` are the steps at which the distribution is wanted.
 """
 
-from typing import Any
-
 import numpy as np
 import pytensor.tensor as pt
 

@@ -1,7 +1,5 @@
 """Looking rows up in a table, so that a density is computed once for each distinct value."""
 
-from typing import Any
-
 import math
 
 import pytensor.tensor as pt

@@ -92,5 +92,6 @@ def summed(tables: Sequence[Tensor], parameters: Collection[Tensor], n_states: i
     others = [table for table, part in zip(tables, parts, strict=True) if not part or None in part]
     if terms := _added([part for part in parts if part and None not in part]):
         coefficients = pt.concatenate([pt.zeros((1, n_states)) + coefficient for coefficient in terms.values()])
-        others.append(_WeightedSums.apply(coefficients, pt.concatenate([s.T.astype("float64") for s in terms])))
+        rows = pt.concatenate([pt.cast(pt.transpose(statistic), "float64") for statistic in terms])
+        others.append(_WeightedSums.apply(coefficients, rows))
     return reduce(pt.add, others)

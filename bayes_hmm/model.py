@@ -207,8 +207,8 @@ class Model(Specification, Preformatted):
         Returns
         -------
         Fit
-            A fit with one draw. Its `modes` lists the distinct optima and how many starts reached each, and its
-            `bootstrap` gives intervals.
+            A fit with one draw. Its `summary` has standard errors and intervals, and its `modes` lists the distinct
+            optima and how many starts reached each. Its `bootstrap` gives intervals for every other result.
 
         Warns
         -----
@@ -222,9 +222,9 @@ class Model(Specification, Preformatted):
         >>> model = bh.HMM(2, {"count": bh.Poisson()})
         >>> fit = model.fit_mle(data, random_seed=1)
         >>> fit.summary("count_mu").round(1)
-                     estimate
-        count_mu[0]      15.4
-        count_mu[1]      26.0
+                     estimate   se  eti89_lb  eti89_ub
+        count_mu[0]      15.4  0.7      14.3      16.6
+        count_mu[1]      26.0  1.4      23.9      28.3
         >>> print(fit.information_criteria()["aic"].round(1))
         693.8
         """

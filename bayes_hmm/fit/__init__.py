@@ -71,18 +71,23 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         pandas.DataFrame
             A row for each number, such as `transition[0, 1]`. The columns are `median`, the interval's ends (`eti89_lb`
             and `eti89_ub` by default), `mean` and `sd`. A posterior also has `ess_bulk`, `ess_tail`, `r_hat` and
-            `mcse_median`. A fit with one draw has the single column `estimate`.
+            `mcse_median`. The result of `fit_mle` or `em` has the `estimate`, its standard error `se` and the
+            interval's ends. Any other fit with one draw has the single column `estimate`.
 
         Notes
         -----
         A dwell time has no `mean` or `sd` here, because its posterior may have neither. It is in steps, or in the
         unit of a `CTHMM`, and the table's `attrs["dwell_unit"]` names that. With several modes, `r_hat` and the
         effective sample sizes are those of the worst mode's run.
+
+        An estimate's interval is symmetric on the link scale, such as the logarithm of a rate. It and `se` are NaN for
+        a number that is fixed, is on the boundary, or is not identified by the data.
         """
         names = [name for name in self.posterior if not str(name).endswith("_z")] if var_names is None else var_names
         table = summarise(
             select(self.posterior, names), ci_prob, sampled=self.method == "posterior", groups=self._groups
         )
+        table = table.join(self._errors.table(ci_prob)) if self._errors else table
         table.attrs["dwell_unit"] = own_unit(self._bound)
         return table
 
@@ -186,4 +191,5 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         formats: Any = {"ess_bulk": "{:.0f}".format, "ess_tail": "{:.0f}".format, "r_hat": "{:.3f}".format}
         text = table.to_string(float_format="{:.4g}".format, formatters=formats, na_rep="", max_rows=80)
         text += f"\ndwell_mean is in {own_unit(self._bound)}." if "dwell_mean" in self.posterior else ""
+        text += f"\n{self._errors.note}" if self._errors else ""
         return "\n".join([heading, text, *([] if self.method in ("fixed", "prior") else ["", repr(self.diagnose())])])

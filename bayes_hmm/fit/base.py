@@ -15,10 +15,12 @@ from bayes_hmm.arrays import MODE
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.errors import DataError
+from bayes_hmm.inference.standard_errors import StandardErrors
 from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.relabel import Symmetry
 from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.effects import ratios
 
 
 class FitBase:
@@ -70,6 +72,16 @@ class FitBase:
         if not isinstance(self._bound, BoundParts):
             raise TypeError("This needs an HMM, HSMM or CTHMM, not a PyMC model of your own.")
         return self._bound
+
+    @cached_property
+    def _errors(self) -> StandardErrors | None:
+        """Those of a maximum-likelihood estimate, worked out when a result first asks."""
+        if self.method != "mle":
+            return None
+        return StandardErrors.of(Target(self._bound_parts, self._data()), self.posterior)
+
+    def _ratios(self, name: str, ci_prob: float) -> pd.DataFrame:
+        return ratios(self._draws(), name, ci_prob, self._errors.by_variable if self._errors else None)
 
     def _require(self, method: str, what: str) -> None:
         if self.method != method:

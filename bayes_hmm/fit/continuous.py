@@ -16,7 +16,6 @@ from bayes_hmm.checks.observations import ObservationCheck
 from bayes_hmm.fit import Fit
 from bayes_hmm.plots.prevalence import plot_prevalence
 from bayes_hmm.results import continuous_paths
-from bayes_hmm.results.effects import ratios
 from bayes_hmm.results.prevalence import prevalence
 
 if TYPE_CHECKING:
@@ -197,10 +196,10 @@ class ContinuousFit(Fit):
         Returns
         -------
         pandas.DataFrame
-            A row for each (term, from_state, to_state), with the `median` and the interval's ends, or with the
-            `estimate` of a fit that has one draw.
+            A row for each (term, from_state, to_state), with the `median` and the interval's ends. After `fit_mle` the
+            `estimate` takes the place of the median. Fixed values have only that column.
         """
-        return ratios(self._draws(), "generator", ci_prob)
+        return self._ratios("generator", ci_prob)
 
     @checked(times=TIMES)
     def prevalence(

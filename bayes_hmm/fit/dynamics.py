@@ -20,7 +20,7 @@ from bayes_hmm.arguments import (
 )
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.results import dwell_times as dwell
-from bayes_hmm.results.effects import Effects, effects, ratios
+from bayes_hmm.results.effects import Effects, effects
 from bayes_hmm.results.scenarios import RULES, read_scenarios
 from bayes_hmm.results.units import Unit
 
@@ -246,7 +246,7 @@ class Describing(FitBase):
         Returns
         -------
         pandas.DataFrame
-            A row for each (term, from_state, to_state), with the `median` and the interval's ends, or with the
-            `estimate` of a fit that has one draw.
+            A row for each (term, from_state, to_state), with the `median` and the interval's ends. After `fit_mle` the
+            `estimate` takes the place of the median. Fixed values have only that column.
         """
-        return ratios(self._draws(), "transition", ci_prob)
+        return self._ratios("transition", ci_prob)

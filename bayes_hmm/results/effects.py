@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.special import ndtri
 
 from bayes_hmm.arguments import checked, is_label
 from bayes_hmm.arrays import CHAIN, DRAW, FROM_STATE, STATE, TO_STATE, Floats
@@ -31,7 +32,7 @@ from bayes_hmm.results.averaging import fitted_rows, round_the_clock, thinned
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.results.dwell_times import first_dynamics
 from bayes_hmm.results.scenarios import AT, Scenarios, read_scenarios
-from bayes_hmm.results.summary import interval_levels, select, summarise
+from bayes_hmm.results.summary import interval_levels, interval_names, select, summarise
 from bayes_hmm.results.units import Unit
 
 if TYPE_CHECKING:
@@ -277,8 +278,11 @@ def effects(
     return Effects(covariate, xr.Dataset({a.name: a for a in arrays}), at, ci_prob, categorical, tuple(left_out))
 
 
-def ratios(draws: Draws, name: str, ci_prob: float) -> pd.DataFrame:
-    """exp(coefficient) of the matrix `name`, for each term and each move that it acts on."""
+def ratios(draws: Draws, name: str, ci_prob: float, errors: Callable[[str], Floats] | None) -> pd.DataFrame:
+    """exp(coefficient) of the matrix `name`, for each term and each move that it acts on.
+
+    `errors` gives the standard errors of a variable, if the one draw has them.
+    """
     bound, label = _bound_parts(draws), f"{name}_coef"
     slopes = next((p for p in bound.free if p.name == label), None)
     if slopes is None:
@@ -290,4 +294,8 @@ def ratios(draws: Draws, name: str, ci_prob: float) -> pd.DataFrame:
         )
     labels = [pd.Index(bound.coords[slopes.dims[-1]])[term], bound.states[origin], bound.states[target]]
     table = summarise(values, ci_prob, sampled=False).drop(columns=["mean", "sd"], errors="ignore")
+    if errors is not None:
+        reach = np.outer(errors(label)[origin, target, term], ndtri(interval_levels(ci_prob)[1:]))
+        with np.errstate(over="ignore"):
+            table[interval_names(ci_prob)] = np.exp(draws.values[label][0, 0, origin, target, term][:, None] + reach)
     return table.set_axis(pd.MultiIndex.from_arrays(labels, names=["term", FROM_STATE, TO_STATE]))

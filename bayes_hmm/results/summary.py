@@ -69,6 +69,10 @@ def interval_levels(ci_prob: float) -> list[float]:
     return [0.5, (1 - ci_prob) / 2, (1 + ci_prob) / 2]
 
 
+def interval_names(ci_prob: float) -> list[str]:
+    return [f"eti{100 * ci_prob:g}_{end}" for end in ("lb", "ub")]
+
+
 def _worst_convergence(mixture: xr.Dataset, runs: xr.Dataset | None) -> pd.DataFrame:
     """With several modes, the worst R-hat and ESS of their runs: the spread between modes would mask those."""
     table = convergence(mixture, mcse=True)
@@ -96,16 +100,16 @@ def summarise(
     with np.errstate(invalid="ignore"):  # nothing can be interpolated between infinite draws
         ends = np.quantile(flat, levels, axis=0)
     ends = np.where(np.isnan(ends), np.quantile(flat, levels, axis=0, method="higher"), ends)
-    interval = f"eti{100 * ci_prob:g}"
-    table = pd.DataFrame(ends.T, labels, ["median", f"{interval}_lb", f"{interval}_ub"])
+    lower, upper = interval_names(ci_prob)
+    table = pd.DataFrame(ends.T, labels, ["median", lower, upper])
     has_mean = ~table.index.str.startswith("dwell_mean")
     with np.errstate(invalid="ignore", over="ignore"):
         table["mean"], table["sd"] = (np.where(has_mean, moment(flat, axis=0), np.nan) for moment in (np.mean, np.std))
     for name in set(posterior) & set(groups.get("open_ends", ())):
         entries = flatten(posterior[[name]])[0]
         below, above = groups["open_ends"][name].values.reshape(2, -1)
-        table.loc[np.compress(below, entries), f"{interval}_lb"] = -np.inf
-        table.loc[np.compress(above, entries), f"{interval}_ub"] = np.inf
+        table.loc[np.compress(below, entries), lower] = -np.inf
+        table.loc[np.compress(above, entries), upper] = np.inf
         table.loc[np.compress(below | above, entries), ["median", "mean", "sd"]] = np.nan
     return (table.join(_worst_convergence(posterior, groups.get("mode_posterior"))) if sampled else table)[applies]
 

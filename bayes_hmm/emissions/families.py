@@ -13,10 +13,16 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.data.records import Records
 from bayes_hmm.emissions.base import BITS, COUNTS, POSITIVES, PROPORTIONS, REALS, Emission
 from bayes_hmm.errors import DataError
+from bayes_hmm.likelihood.distinct_values import parabola
 from bayes_hmm.parameters.base import POSITIVE
 from bayes_hmm.parameters.declared import Given, Names
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.parameters.roles import COUNT_MEAN, LOCATION, POSITIVE_MEAN, PROBABILITY, SPREAD, Role, shape
+
+
+def normal_parabola(mu: Tensor, sigma: Tensor) -> list[Tensor]:
+    """The centre, curvature and height of a normal log-density."""
+    return [mu, -0.5 * sigma**-2, -(pt.log(sigma) + np.log(2 * np.pi) / 2)]
 
 
 class Normal(Emission):
@@ -53,8 +59,7 @@ class Normal(Emission):
 
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
         """With no division for each pair of a row and a state, which would be most of its cost."""
-        mu, sigma = parameters["mu"], parameters["sigma"]
-        return (y - mu) ** 2 * (-0.5 * sigma**-2) - (pt.log(sigma) + np.log(2 * np.pi) / 2)
+        return parabola(y, *normal_parabola(parameters["mu"], parameters["sigma"]))
 
 
 class StudentT(Emission):

@@ -13,9 +13,10 @@ from bayes_hmm.arrays import STATE, Array, Bools, Floats, Ints
 from bayes_hmm.data.formulas import read_formula
 from bayes_hmm.data.records import Records
 from bayes_hmm.emissions.base import Emission
+from bayes_hmm.emissions.families import Normal, normal_parabola
 from bayes_hmm.errors import DataError
 from bayes_hmm.kernels.autoregression import recur
-from bayes_hmm.likelihood.distinct_values import take_rows
+from bayes_hmm.likelihood.distinct_values import parabolas, take_rows
 from bayes_hmm.parameters.base import Parameter, number_free
 from bayes_hmm.parameters.predictors import BindingContext, Predictor, Terms, identifier
 from bayes_hmm.parameters.priors import Prior
@@ -130,22 +131,26 @@ class Stream:
         extras = [f"{self.name}_{key}_data" for key in self.family.extra_names]
         return extras + [f"{p.name}_row" for p in self.predictors.values() if p.design is not None]
 
+    def _by_state(self, value: Tensor, dims: tuple[str, ...]) -> Tensor:
+        if dims[:1] != (STATE,):
+            return value[None]
+        return value if self._emitting.all() else value[np.flatnonzero(self._emitting)]
+
+    def _on_design(self, key: str, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
+        """A parameter as (1 or distinct rows of its design, 1 or emitting states, ...)."""
+        predictor = self.predictors[key]
+        return pt.moveaxis(self._by_state(predictor.value(values, data, pt), predictor.base.dims), -1, 0)
+
     def _arguments(
         self, values: Mapping[str, Tensor], data: Mapping[str, Tensor], lags: bool = True
     ) -> dict[str, Tensor]:
         """The distribution's arguments, each (1 or rows, 1 or emitting states, ...)."""
-
-        def by_state(value: Tensor, dims: tuple[str, ...]) -> Tensor:
-            if dims[:1] != (STATE,):
-                return value[None]
-            return value if self._emitting.all() else value[np.flatnonzero(self._emitting)]
-
         arguments = {key: data[f"{self.name}_{key}_data"][:, None] for key in self.family.extra_names}
         for key, predictor in self.predictors.items():
-            value = pt.moveaxis(by_state(predictor.value(values, data, pt), predictor.base.dims), -1, 0)
+            value = self._on_design(key, values, data)
             arguments[key] = value if predictor.design is None else take_rows(value, data[f"{predictor.name}_row"])
         if self.family.ar and lags:
-            ar = by_state(values[f"{self.name}_ar"], self.parameters[-1].dims)
+            ar = self._by_state(values[f"{self.name}_ar"], self.parameters[-1].dims)
             for lag in range(self.family.ar):
                 arguments["mu"] = arguments["mu"] + data[f"{self.name}_lags"][lag][:, None] * ar[:, lag]
         return arguments
@@ -158,6 +163,10 @@ class Stream:
 
     def log_density(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
         """(rows, states), with 0 for a row that is not scored and for a state that emits nothing."""
+        if type(self.family) is Normal and len(self._by_row) == 1 and not self.family.ar:
+            tables = normal_parabola(*(self._on_design(key, values, data) for key in ("mu", "sigma")))
+            rows = (data[name] for name in (f"{self.name}_values", f"{self.name}_scored", *self._by_row))
+            return self._for_all_states(parabolas(tables, *rows))
         if self._tabulated:
             data = {**data, **{name: data[f"{name}_of_code"] for name in self._by_row}}
         extras = {key: data[f"{self.name}_{key}_data"] for key in self.family.value_names}

@@ -11,7 +11,7 @@ from scipy import special, stats
 import bayes_hmm as bh
 from bayes_hmm._backend.compiled import interpreted
 from bayes_hmm.likelihood import without_kernels
-from bayes_hmm.likelihood.distinct_values import take_rows
+from bayes_hmm.likelihood.distinct_values import parabolas, take_rows
 from bayes_hmm.likelihood.statistics import summed
 
 CHAIN = {"initial": [0.5, 0.5], "transition": np.full((2, 2), 0.5)}
@@ -49,6 +49,20 @@ def test_rows_are_looked_up_in_a_table_of_any_shape(shape, repeats):
     rng, table = np.random.default_rng(0), pt.tensor(shape=(None, *shape[1:]))
     index = pt.as_tensor(np.repeat(rng.integers(4, size=43), repeats))
     assert_same_with_slopes(take_rows(table, index), table[index], table, rng.normal(size=shape), rng)
+
+
+@pytest.mark.parametrize("repeats", [1, 7])
+@pytest.mark.parametrize("varying", [0, 1])
+def test_a_parabola_is_found_at_each_row_from_its_entry(repeats, varying):
+    rng, parameter = np.random.default_rng(0), pt.tensor(shape=(None, 3))
+    index = np.repeat(rng.integers(5, size=43), repeats)
+    y, scored = rng.normal(size=len(index)), rng.random(len(index)) < 0.8
+    whole, shared = parameter[1:], parameter[0, 0][None, None]
+    tables = [shared, pt.exp(whole), pt.sin(whole)] if varying else [whole, shared, pt.cos(parameter[0][None])]
+    centre, curvature, height = (table if table.type.shape[0] == 1 else table[index] for table in tables)
+    plain = ((y[:, None] - centre) ** 2 * curvature + height) * scored[:, None]
+    table = parabolas(tables, *map(pt.as_tensor, (y, scored, index)))
+    assert_same_with_slopes(table, plain, parameter, rng.normal(size=(6, 3)), rng)
 
 
 def mixture(log_densities):

@@ -63,7 +63,12 @@ def _backward(
 ) -> None:  # fmt: skip
     """Turn `rows` from the filter into what `task` asks for, in the sequences that are not `in_logs`."""
     n_entries, size = len(transition), WIDTH * WIDTH
-    transposed, held = aligned(WIDTH, WIDTH), -1
+    few = 1 < n_entries < len(rows) // 4  # reading a matrix just after it was transposed stalls the processor
+    transposed, held = aligned((n_entries if few else 1) * WIDTH, WIDTH), -1
+    for m in range(n_entries if few else 0):
+        for i in range(WIDTH):
+            for j in range(WIDTH):
+                transposed[m * WIDTH + j, i] = transition[m, i, j]
     zero = zeros(WIDTH)
     start = len(rows)
     for s in range(len(lengths) - 1, -1, -1):
@@ -75,7 +80,7 @@ def _backward(
         beta = zero + weights[s] / total(alpha)
         for t in range(stop - 1, start, -1):
             m = entry(index, n_entries, t - 1)
-            if m != held:
+            if not few and m != held:
                 held = m
                 for i in range(WIDTH):
                     for j in range(WIDTH):
@@ -88,7 +93,7 @@ def _backward(
                 alpha = vecmat(before, transition, m * size)
                 alpha = alpha / total(alpha * beta)
             store(rows, t * WIDTH, alpha * beta)
-            alpha, beta = before, vecmat(ahead, transposed, 0)
+            alpha, beta = before, vecmat(ahead, transposed, m * size * few)
         if task == LEAVE_OUT:
             alpha = load(zero, initial, law * WIDTH)
             alpha = alpha / total(alpha * beta)

@@ -12,7 +12,9 @@ from bayes_hmm.checks.residuals import Residuals
 from bayes_hmm.checks.transitions import TransitionCheck
 from bayes_hmm.cthmm import CTHMM
 from bayes_hmm.emissions.base import Emission
+from bayes_hmm.emissions.beta_binomial import BetaBinomial
 from bayes_hmm.emissions.categorical import Categorical
+from bayes_hmm.emissions.censored import Censored
 from bayes_hmm.emissions.circular import VonMises, WrappedCauchy
 from bayes_hmm.emissions.custom import Custom
 from bayes_hmm.emissions.families import (
@@ -28,8 +30,10 @@ from bayes_hmm.emissions.families import (
     StudentT,
     Weibull,
 )
+from bayes_hmm.emissions.multinomial import Multinomial
 from bayes_hmm.emissions.multivariate import MvNormal
 from bayes_hmm.emissions.ordinal import Ordinal
+from bayes_hmm.emissions.proportions import ZeroOneInflated
 from bayes_hmm.emissions.zeros import Hurdle, ZeroInflated
 from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.fit import Fit
@@ -53,8 +57,8 @@ from bayes_hmm.results.switching import Relabelling, agreement, relabel_draws
 __all__ = [  # noqa: RUF022
     "HMM", "HSMM", "CTHMM", "Prior",
     "Normal", "StudentT", "LogNormal", "Gamma", "Weibull", "Exponential", "Beta", "VonMises", "WrappedCauchy",
-    "Poisson", "NegativeBinomial", "Bernoulli", "Binomial", "Categorical", "Ordinal",
-    "MvNormal", "ZeroInflated", "Hurdle", "Custom", "Emission",
+    "Poisson", "NegativeBinomial", "Bernoulli", "Binomial", "BetaBinomial", "Categorical", "Ordinal",
+    "MvNormal", "Multinomial", "ZeroInflated", "Hurdle", "ZeroOneInflated", "Censored", "Custom", "Emission",
     "Fit", "SemiMarkovFit", "ContinuousFit", "load", "pool",
     "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "TransitionCheck",
     "Residuals", "Effects", "FutureScore", "OnlineFilter",

@@ -79,7 +79,7 @@ WRONG = {
     "dwell": [True, "poisson", bh.dwell.Poisson, [bh.dwell.Poisson()], {"lo": bh.dwell.Poisson()}, bh.Poisson()],
     "shared": [True, 3, {"mu": [("low", "high")]}, [["mu"]], ["nonsense"]],
     "ar": [True, -1, 1.5, "1", [1]],
-    **each("psi cutpoints nu kappa rho scale corr tail hazard", GIVEN),
+    **each("psi p_one cutpoints nu kappa rho scale corr tail hazard", GIVEN),
     "random_seed": [True, -1, 1.5, "1", ["a"]],
     "checkpoint": [True, 3, "", __file__],
     "fit_options": [True, [("draws", 5)], {"draw": 5}, {"draws": True}, {"random_seed": 1}, {"shown": True}],
@@ -140,6 +140,7 @@ def needed(name):
     if name == "from_pymc":
         right |= dict(zip(("model", "idata"), own_model(), strict=True))
     own = {"from_table": {"log_pmf": np.zeros(3)}, "dwell_survival": {"path": DATA}, "load": {"path": "fit.nc"}}
+    own |= {"ZeroOneInflated": {"family": bh.Beta()}}
     return right | (own | {"align": {"target": np.full((3, 2), 0.5)}, "Prior": {"family": "Normal"}}).get(name, {})
 
 
@@ -147,6 +148,8 @@ def extras(name):
     """Arguments without which another would be refused for a different reason."""
     if name in ("HMM", "HSMM", "CTHMM"):
         return {"emissions": EMISSIONS, "time": "t", "known": "s"}
+    if name == "Censored":
+        return {"upper": 9}
     if name == "contrast":
         return {"target": "high", "at": {"x": [0, 1]}}
     return {"relabel_draws": {"method": "pivot"}, "compare": {"data": DATA}, "FreePmf": {"ages": 3}}.get(name, {})
@@ -210,7 +213,8 @@ SPECIAL = {
     ("HMM.simulate", "n"): [True, 0, -1, 2.5, "3", NAN],
     ("HMM.time_budget", "by"): [True, NAN, {"a": 1}, "nonsense", [["x"]], ["x", "x"]],
     ("HMM.relabel", "by"): [True, 3, {"a": 1}],
-    ("bayes_hmm.Binomial", "n"): [True, -1, 2.5, [2]],
+    **{(f"bayes_hmm.{name}", "n"): [True, -1, 2.5, [2]] for name in ("Binomial", "BetaBinomial", "Multinomial")},
+    **{("bayes_hmm.Censored", side): [True, NAN, [1], "~ x", 2.5] for side in ("lower", "upper")},
     ("bayes_hmm.Categorical", "allowed"): [True, "ab", [1]],
     ("bayes_hmm.relabel_draws", "probabilities"): [True, len],
     ("bayes_hmm.relabel_draws", "draws"): [True, 3, "a"],

@@ -12,7 +12,7 @@ from bayes_hmm._backend.compiled import sized_for
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm._backend.pymc_internals import RandomVariable
 from bayes_hmm.arguments import whole
-from bayes_hmm.arrays import STATE, Array, Floats
+from bayes_hmm.arrays import STATE, Array, Bools, Floats
 from bayes_hmm.data.frames import numbers, refuse
 from bayes_hmm.data.records import Records
 from bayes_hmm.parameters.base import POSITIVE, Parameter
@@ -33,13 +33,14 @@ class Support:
     ends: tuple[float, float] | None = None
 
 
-_MISSING = "If it is a code for a missing value, replace it with NaN."
-_ZEROS = f"For exact zeros, wrap the family in Hurdle. {_MISSING}"
-REALS = Support(np.isfinite, "a finite number", _MISSING, 0.0)
+IF_MISSING = "If it is a code for a missing value, replace it with NaN."
+_ZEROS = f"For exact zeros, wrap the family in Hurdle. {IF_MISSING}"
+_ENDS = f"For exact zeros and ones, use ZeroOneInflated(Beta()). Divide percentages by 100. {IF_MISSING}"
+REALS = Support(np.isfinite, "a finite number", IF_MISSING, 0.0)
 POSITIVES = Support(lambda y: y > 0, "above 0", _ZEROS, 1.0, ends=(1e-300, 1e300))
-PROPORTIONS = Support(lambda y: (y > 0) & (y < 1), "between 0 and 1", _ZEROS, 0.5, ends=(1e-300, 1 - 2.0**-53))
-COUNTS = Support(lambda y: (y >= 0) & (y % 1 == 0) & (y < 2.0**53), "a count", _MISSING, 0.0, discrete=True)
-BITS = Support(lambda y: (y == 0) | (y == 1), "0 or 1", f"For other labels, use Categorical. {_MISSING}", 0.0, True)
+PROPORTIONS = Support(lambda y: (y > 0) & (y < 1), "between 0 and 1", _ENDS, 0.5, ends=(1e-300, 1 - 2.0**-53))
+COUNTS = Support(lambda y: (y >= 0) & (y % 1 == 0) & (y < 2.0**53), "a count", IF_MISSING, 0.0, discrete=True)
+BITS = Support(lambda y: (y == 0) | (y == 1), "0 or 1", f"For other labels, use Categorical. {IF_MISSING}", 0.0, True)
 SUPPORTS = {"real": REALS, "positive": POSITIVES, "proportion": PROPORTIONS, "count": replace(COUNTS, example=1.0)}
 
 
@@ -77,7 +78,8 @@ class Emission(ParametricFamily):
     Notes
     -----
     If PyMC lacks the distribution, define the methods `logp(y, **parameters)` and `draw(**parameters)` in PyTensor, and
-    `cdf(y, **parameters)` for residuals.
+    `cdf(y, **parameters)` for residuals. `Censored` needs `log_tails(y, **parameters)`, which gives the pair
+    log P(Y <= y) and log P(Y > y).
 
     If your `__init__` has options of its own, add them to the dict that the method `arguments` returns.
 
@@ -102,7 +104,7 @@ class Emission(ParametricFamily):
     distribution: Any
     support: Any = "real"
     autoregressive: ClassVar[bool] = False
-    takes_zeros: ClassVar[bool] = True
+    takes_zeros: bool = True
     scale: ClassVar[str] = "linear"
     extra_names: tuple[str, ...] = ()
     value_names: tuple[str, ...] = ()
@@ -186,6 +188,10 @@ class Emission(ParametricFamily):
         """The arguments `extra_names` of the distribution, which are data with one number a row."""
         return {}
 
+    def extras_for_draws(self, records: Records, y: Floats, new: Bools) -> dict[str, Floats]:
+        """`extras` that also serve the `new` rows, which have no value yet."""
+        return self.extras(records, y if y.ndim > 1 else np.where(new, 0.0, y))
+
     def value_extras(self, y: Floats) -> dict[str, Array]:
         """The arguments `value_names` of `logp`, which follow from the values."""
         return {}
@@ -222,8 +228,15 @@ class Emission(ParametricFamily):
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
         try:
             return pt.exp(pm.logcdf(*self._aligned(y, parameters)))
-        except NotImplementedError:
+        except (NotImplementedError, TypeError):  # the second, where PyMC's takes only one value at a time
             raise NotImplementedError(f"PyMC has no cdf for {self!r}, so it has no pseudo-residuals.") from None
+
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """log P(Y <= y) and log P(Y > y), for a y that the family can emit."""
+        try:
+            return pm.logcdf(*self._aligned(y, parameters)), pm.logccdf(*self._aligned(y, parameters))
+        except (AttributeError, NotImplementedError, TypeError):
+            raise NotImplementedError(f"PyMC has no cdf for {self!r}.") from None
 
     def draw(self, **parameters: Tensor) -> Tensor:
         """One value for each row of the parameters. One that rounds to an open end of the support stays inside."""

@@ -14,6 +14,7 @@ from bayes_hmm.data.records import Records
 from bayes_hmm.emissions.base import BITS, COUNTS, POSITIVES, PROPORTIONS, REALS, Emission
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.distinct_values import parabola
+from bayes_hmm.likelihood.tails import log_beta_tails, log_complement, log_gamma_tails, log_normal_tails
 from bayes_hmm.parameters.base import POSITIVE
 from bayes_hmm.parameters.declared import Given, Names
 from bayes_hmm.parameters.priors import Prior
@@ -61,6 +62,9 @@ class Normal(Emission):
         """With no division for each pair of a row and a state, which would be most of its cost."""
         return parabola(y, *normal_parabola(parameters["mu"], parameters["sigma"]))
 
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        return log_normal_tails((y - parameters["mu"]) / parameters["sigma"])
+
 
 class StudentT(Emission):
     """Student's t distribution, for a column of real values with heavy tails or outliers.
@@ -94,6 +98,14 @@ class StudentT(Emission):
     ) -> None:
         super().__init__(mu=mu, sigma=sigma, nu=nu, shared=shared, ar=ar)
 
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        z, nu = (y - parameters["mu"]) / parameters["sigma"], parameters["nu"]
+        z = z + pt.where(abs(z) < 1e-100, 1e-99, 0.0)  # the slope at 0 would be lost in the square
+        outer = log_beta_tails(nu / 2, pt.as_tensor(np.float64(0.5)), nu / (nu + z**2), z**2 / (nu + z**2))[0] - np.log(
+            2
+        )
+        return pt.where(z > 0, log_complement(outer), outer), pt.where(z > 0, outer, log_complement(outer))
+
 
 class LogNormal(Emission):
     """The log-normal distribution, for a column of positive values whose logarithm is normal.
@@ -119,6 +131,15 @@ class LogNormal(Emission):
 
     def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:
         return np.log(y)
+
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        return log_normal_tails((pt.log(y) - parameters["mu"]) / parameters["sigma"])
+
+
+def _hazard_tails(log_hazard: Tensor) -> tuple[Tensor, Tensor]:
+    """Both log tails, from the log of the cumulative hazard."""
+    upper = -pt.exp(log_hazard)
+    return pt.where(log_hazard < -40, log_hazard, log_complement(pt.minimum(upper, -1e-20))), upper
 
 
 class _Positive(Emission):
@@ -156,6 +177,10 @@ class Gamma(_Positive):
         alpha = parameters["mu"] * rate
         return (alpha * pt.log(rate) - pt.gammaln(alpha)) + (alpha - 1) * pt.log(y) - rate * y
 
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        mu, variance = parameters["mu"], parameters["sigma"] ** 2
+        return log_gamma_tails(mu**2 / variance, y * mu / variance)
+
 
 class Weibull(_Positive):
     """The Weibull distribution, for a column of positive values.
@@ -182,6 +207,9 @@ class Weibull(_Positive):
     def __init__(self, *, beta: Given = None, alpha: Given = None, shared: Names = ()) -> None:
         super().__init__(beta=beta, alpha=alpha, shared=shared)
 
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        return _hazard_tails(parameters["alpha"] * pt.log(y / parameters["beta"]))
+
 
 class Exponential(_Positive):
     """The exponential distribution, for a column of positive values such as waiting times.
@@ -203,9 +231,14 @@ class Exponential(_Positive):
     def __init__(self, *, scale: Given = None, shared: Names = ()) -> None:
         super().__init__(scale=scale, shared=shared)
 
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        return _hazard_tails(pt.log(y / parameters["scale"]))
+
 
 class Beta(Emission):
     """The beta distribution, for a column of proportions strictly between 0 and 1.
+
+    If some are exactly 0 or 1, wrap it in `ZeroOneInflated`.
 
     Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
     covariates. To fix it in some states only, give a list with None for the others, or a dict or Series by state.
@@ -227,6 +260,10 @@ class Beta(Emission):
 
     def __init__(self, *, mu: Given = None, nu: Given = None, shared: Names = ()) -> None:
         super().__init__(mu=mu, nu=nu, shared=shared)
+
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        mu, nu = parameters["mu"], parameters["nu"]
+        return log_beta_tails(mu * nu, (1 - mu) * nu, y, 1 - y)
 
 
 class _Count(Emission):
@@ -255,6 +292,10 @@ class Poisson(_Count):
 
     def __init__(self, *, mu: Given = None, shared: Names = ()) -> None:
         super().__init__(mu=mu, shared=shared)
+
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        above, below = log_gamma_tails(y + 1, parameters["mu"])
+        return below, above
 
 
 class NegativeBinomial(_Count):
@@ -285,6 +326,10 @@ class NegativeBinomial(_Count):
     def features(self, y: Floats) -> Floats:
         return np.log1p(y)[:, None]
 
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        mu, alpha = parameters["mu"], parameters["alpha"]
+        return log_beta_tails(alpha, y + 1, alpha / (mu + alpha), mu / (mu + alpha))
+
 
 class Bernoulli(Emission):
     """The Bernoulli distribution, for a column of zeros and ones, or of booleans.
@@ -310,12 +355,45 @@ class Bernoulli(Emission):
         return pt.log(pt.where(y, parameters["p"], 1 - parameters["p"]))
 
 
-_TRIALS = Rule(
+TRIALS = Rule(
     "a whole number, or the name of a column", lambda n: n >= 0 and n % 1 == 0 if is_number(n) else COLUMN.holds(n)
 )
 
 
-class Binomial(Emission):
+class Trials(Emission):
+    """A count of the successes in `n` trials, where `n` is a number or a column."""
+
+    support, extra_names = COUNTS, ("n",)
+
+    def __init__(self, n: int | Hashable, **settings: Any) -> None:
+        super().__init__(**settings)
+        TRIALS.check("n", n)
+        self.n = n
+
+    def arguments(self) -> dict[str, Any]:
+        return {"n": self.n} | super().arguments()
+
+    @property
+    def extra_columns(self) -> list[Hashable]:
+        return [] if is_number(self.n) else [self.n]
+
+    def extras(self, records: Records, y: Floats) -> dict[str, Floats]:
+        n = records.numbers(self.n) if self.extra_columns else np.full(len(y), self.n, dtype=float)
+        for row in np.flatnonzero(~np.isnan(y) & ~(COUNTS.holds(n) & (n >= y)))[:1]:
+            raise DataError(
+                f"At {records.describe(row)} there are {y[row]:g} successes in n = {self.n!r} = {n[row]:g} "
+                "trials. The trials must be a count, and at least the successes: correct one of them."
+            )
+        return {"n": np.where(COUNTS.holds(n), n, 0.0)}
+
+    def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:
+        return (y + 0.25) / (extras["n"] + 0.5)
+
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError(f"{type(self).__name__} has limits of its own, 0 and n.")
+
+
+class Binomial(Trials):
     """The binomial distribution, for a column that counts the successes in a known number of trials.
 
     Each parameter is estimated unless it is given. A number fixes it, and a formula such as "~ x" makes it depend on
@@ -331,32 +409,11 @@ class Binomial(Emission):
         Parameters that have one value in all states.
     """
 
-    distribution, support, extra_names = pm.Binomial, COUNTS, ("n",)
+    distribution = pm.Binomial
     roles = dict(p=PROBABILITY)
 
     def __init__(self, n: int | Hashable, *, p: Given = None, shared: Names = ()) -> None:
-        super().__init__(p=p, shared=shared)
-        _TRIALS.check("n", n)
-        self.n = n
-
-    def arguments(self) -> dict[str, Any]:
-        return {"n": self.n} | super().arguments()
-
-    @property
-    def extra_columns(self) -> list[Hashable]:
-        return [] if isinstance(self.n, int | np.integer) else [self.n]
-
-    def extras(self, records: Records, y: Floats) -> dict[str, Floats]:
-        n = records.numbers(self.n) if self.extra_columns else np.full(len(y), self.n, dtype=float)
-        for row in np.flatnonzero(~np.isnan(y) & ~(COUNTS.holds(n) & (n >= y)))[:1]:
-            raise DataError(
-                f"At {records.describe(row)} there are {y[row]:g} successes in n = {self.n!r} = {n[row]:g} "
-                "trials. The trials must be a count, and at least the successes: correct one of them."
-            )
-        return {"n": np.where(COUNTS.holds(n), n, 0.0)}
-
-    def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:
-        return (y + 0.25) / (extras["n"] + 0.5)
+        super().__init__(n, p=p, shared=shared)
 
     def draw(self, **parameters: Tensor) -> Tensor:
         return self.dist(n=parameters["n"].astype("int64"), p=parameters["p"])

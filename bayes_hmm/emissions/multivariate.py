@@ -251,6 +251,9 @@ class MvNormal(Emission):
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
         raise NotImplementedError("MvNormal describes several columns at once, so it has no cdf or pseudo-residuals.")
 
+    def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
+        raise NotImplementedError("MvNormal describes several columns at once.")
+
     def draw(self, **parameters: Tensor) -> Tensor:
         standard = pm.MvNormal.dist(np.zeros(len(self._columns)), cov=parameters["corr"])
         return parameters["mu"] + parameters["sigma"] * standard

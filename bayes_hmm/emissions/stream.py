@@ -101,7 +101,7 @@ class Stream:
         if not (self.family.formulas or self.family.extra_names):
             return {}
         needed = self.scored(records, y) | (False if new is None else new)
-        extras = self.family.extras(records, y if new is None or y.ndim > 1 else np.where(new, 0.0, y))
+        extras = self.family.extras(records, y) if new is None else self.family.extras_for_draws(records, y, new)
         inputs = {f"{self.name}_{key}_data": extra for key, extra in extras.items()}
         return inputs | {k: v for p in self.predictors.values() for k, v in p.inputs(records, needed).items()}
 
@@ -123,7 +123,7 @@ class Stream:
     @property
     def _tabulated(self) -> bool:
         """Whether the density is computed once for each distinct value and design."""
-        return bool(self.family.support.discrete)
+        return bool(self.family.support.discrete) and len(self.family.columns(self.column)) == 1
 
     @property
     def _by_row(self) -> list[str]:

@@ -1,7 +1,6 @@
 """Any family with extra zeros. `psi` is the probability of the family's own part, as in PyMC."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -13,59 +12,29 @@ from pytensor.scan import until
 
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm.arrays import Floats
-from bayes_hmm.data.records import Records
-from bayes_hmm.emissions.base import Emission
+from bayes_hmm.emissions.base import IF_MISSING, PROPORTIONS, Emission
+from bayes_hmm.emissions.wrapping import PointMasses
 from bayes_hmm.likelihood.graphs import safe_log
-from bayes_hmm.parameters.base import Parameter
 from bayes_hmm.parameters.declared import Given, Names
-from bayes_hmm.parameters.predictors import BindingContext
-from bayes_hmm.parameters.roles import PROBABILITY, Sample
 
 _SEARCH_STEPS = 2 * 53  # doubling up to the largest count, then halving
 
 
-class _Zeros(Emission, ABC):
-    """Summarised values have two columns: the family's own summary, and 1 where the value is not 0."""
-
-    takes_zeros = False
-
+class _Zeros(PointMasses, ABC):
     def __init__(self, family: Emission, psi: Given = None, *, shared: Names = ()) -> None:
         if not isinstance(family, Emission) or not family.takes_zeros or family.ar or "psi" in family.names:
             raise TypeError(
-                f"{type(self).__name__} wraps a family of counts or amounts without ar, such as bh.Gamma(), "
-                f"and not {family!r}."
+                f"{type(self).__name__} wraps a family of counts or amounts without ar or a lower limit, such as "
+                f"bh.Gamma(), and not {family!r}."
             )
-        self.family, inner = family, family.support
-        self.roles, self.extra_names = family.roles | {"psi": PROBABILITY}, family.extra_names
+        super().__init__(family, {"psi": psi}, shared)
+        inner = family.support
         self.support = replace(
             inner,
             holds=lambda y: inner.holds(y) | (y == 0),
             description=inner.description if inner.holds(np.zeros(1)) else f"0 or {inner.description}",
-            remedy="If it is a code for a missing value, replace it with NaN.",
+            remedy=inner.remedy if inner is PROPORTIONS else IF_MISSING,
         )
-        shared = [*family.shared, *([shared] if isinstance(shared, str) else shared)]
-        settings: dict[str, Any] = {**family.formulas, **family.fixed, **family.labelled, "psi": psi}
-        super().__init__(shared=list(dict.fromkeys(shared)), **settings)
-
-    def arguments(self) -> dict[str, Any]:
-        psi = {name: value for name, value in super().arguments().items() if name == "psi"}
-        shared = [name for name in self.shared if name not in self.family.shared]
-        return {"family": self.family} | psi | ({"shared": shared} if shared else {})
-
-    @property
-    def has_density(self) -> bool:
-        return False
-
-    @property
-    def extra_columns(self) -> list[Hashable]:
-        return self.family.extra_columns
-
-    def extras(self, records: Records, y: Floats) -> dict[str, Floats]:
-        return self.family.extras(records, y)
-
-    def placeholder(self, column: Any) -> Floats:
-        values = self.family.placeholder(column)
-        return np.column_stack([values, np.ones_like(values)])
 
     def summarised(self, y: Floats, extras: dict[str, Floats]) -> Floats:
         return np.column_stack([self.family.summarised(np.where(y == 0, np.nan, y), extras), np.abs(np.sign(y))])
@@ -73,24 +42,6 @@ class _Zeros(Emission, ABC):
     def features(self, y: Floats) -> Floats:
         inner = self.family.features(y[:, 0])
         return np.column_stack([np.where(y[:, 1:] == 0, np.fmin.reduce(inner), inner), y[:, 1]])
-
-    def _samples(self, sample: Sample) -> dict[str, Sample]:
-        """What each parameter is learned from: the family's own see only the values that are not 0."""
-        kept = sample.y[:, 1] == 1
-        weights = np.ones((len(kept), 1)) if sample.weights is None else sample.weights
-        inner = Sample(sample.y[kept, 0], weights[kept])
-        if not kept.any():
-            values = self.family.placeholder(None)
-            inner = Sample(values, np.ones((len(values), weights.shape[1])))
-        return dict.fromkeys(self.roles, inner) | {"psi": Sample(sample.y[:, 1], weights)}
-
-    def parameters(self, prefix: str, sample: Sample, context: BindingContext) -> dict[str, Parameter]:
-        samples = self._samples(sample).items()
-        return {name: self.by_state(name, prefix, self.roles[name], s, context.emitting) for name, s in samples}
-
-    def guess(self, sample: Sample) -> dict[str, Any]:
-        guess = {name: self.roles[name].guess(s) for name, s in self._samples(sample).items()}
-        return guess | {"psi": np.clip(guess["psi"], 0.01, 0.99)}
 
     def logp(self, y: Tensor, **parameters: Tensor) -> Tensor:
         psi, zero = parameters.pop("psi"), pt.eq(y, 0)

@@ -7,7 +7,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from bayes_hmm._backend.lowering import Lowered, Tensor
-from bayes_hmm.kernels import tails
+from bayes_hmm.kernels import beta_tails, tails
 from bayes_hmm.likelihood.graphs import finite_or_zero, log_sum
 
 # Double-exponential quadrature over (0, inf), for an integrand that falls off on a scale of about 1.
@@ -92,6 +92,39 @@ def log_gamma_tails(a: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     log_front, upper = a * pt.log(z) - z - pt.gammaln(a), z > a + 1
     flat = (x.ravel() for x in pt.broadcast_arrays(a, z))
     direct = log_front + _GammaRatio.apply(*flat).reshape(log_front.shape)
+    other = log_complement(direct)
+    return pt.switch(upper, other, direct), pt.switch(upper, direct, other)
+
+
+class _BetaRatioGradient(Lowered):
+    routine = staticmethod(beta_tails.beta_ratio_and_gradient)
+    gufunc_signature = "(n),(m),(k),(w)->(n),(n),(m),(k)"
+
+    def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
+        return _BetaRatio.differentiate(*inputs)
+
+
+class _BetaRatio(Lowered):
+    routine = staticmethod(beta_tails.beta_ratio)
+    gufunc_signature = "(n),(m),(k)->(n)"
+    gradient = _BetaRatioGradient
+    n_differentiable = 3
+
+    def build_inner_graph(self, *inputs: Tensor) -> list[Tensor]:
+        a, b, x = inputs
+        return [pt.log(pt.betainc(a, b, x)) - _log_beta_front(a, b, x, 1 - x)]
+
+
+def _log_beta_front(a: Tensor, b: Tensor, x: Tensor, rest: Tensor) -> Tensor:
+    return a * pt.log(x) + b * pt.log(rest) + pt.gammaln(a + b) - pt.gammaln(a + 1) - pt.gammaln(b)
+
+
+def log_beta_tails(a: Tensor, b: Tensor, x: Tensor, rest: Tensor) -> tuple[Tensor, Tensor]:
+    """log P(Y <= x) and log P(Y > x) for Y ~ beta(a, b). `rest` is 1 - x, with digits that subtracting loses."""
+    upper = x * (b + 1) > rest * (a + 1)
+    a, b, x, rest = (pt.switch(upper, *pair) for pair in ((b, a), (a, b), (rest, x), (x, rest)))
+    log_front = _log_beta_front(a, b, x, rest)
+    direct = log_front + _BetaRatio.apply(a.ravel(), b.ravel(), x.ravel()).reshape(log_front.shape)
     other = log_complement(direct)
     return pt.switch(upper, other, direct), pt.switch(upper, direct, other)
 

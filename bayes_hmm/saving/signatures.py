@@ -89,7 +89,8 @@ def _parts(value: Any) -> Iterator[Any]:
 def _of_family(family: Emission) -> list[float]:
     parameters = {name: pt.dscalar() for name in family.roles}
     values = _POINTS[np.broadcast_to(family.support.holds(_POINTS), _POINTS.shape)]
-    output = family.logp(pt.as_tensor(values), **parameters)
+    columns = {name: pt.as_tensor(np.full(len(values), _SIZES[-1])) for name in family.extra_names}
+    output = family.logp(pt.as_tensor(values), **parameters, **columns)
     # Neighbouring sizes, and then the first parameter alone at each size, beside others that suit any role.
     points = [np.roll(_SIZES, -i)[np.arange(len(parameters)) % len(_SIZES)] for i in range(len(_SIZES))]
     points += [np.append(size, np.full(len(parameters) - 1, 0.6)) for size in _SIZES]

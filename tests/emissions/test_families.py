@@ -33,6 +33,33 @@ class WithZeros:
         return np.where(y < 0, 0, 1 - self.psi + self.weight * (self.law.cdf(y) - self.removed))
 
 
+class WithEnds:
+    """A SciPy law of proportions, beside exact zeros and ones."""
+
+    def __init__(self, law, psi, p_one):
+        self.law, self.psi, self.zero, self.one = law, psi, (1 - psi) * (1 - p_one), (1 - psi) * p_one
+
+    def density(self, y):
+        return np.select([y == 0, y == 1], [self.zero, self.one], self.psi * self.law.pdf(y))
+
+    def cdf(self, y):
+        return self.zero + self.psi * self.law.cdf(y) + self.one * (y == 1)
+
+
+class WithLimits:
+    """A SciPy law whose tails are piled up at two limits."""
+
+    def __init__(self, law, lower, upper):
+        self.law, self.lower, self.upper = law, lower, upper
+
+    def density(self, y):
+        tails = self.law.cdf(y), self.law.sf(y - hasattr(self.law, "pmf"))
+        return np.select([y == self.lower, y == self.upper], tails, density(self.law, y))
+
+    def cdf(self, y):
+        return np.where(y >= self.upper, 1, self.law.cdf(y))
+
+
 class OnCircle:
     """A density on the range from -pi to pi, with its cdf by quadrature."""
 
@@ -69,6 +96,29 @@ FAMILIES = {
     "negative": (bh.NegativeBinomial(), dict(mu=[2, 9], alpha=[0.7, 4]), negative_binomial),
     "bernoulli": (bh.Bernoulli(), dict(p=[0.2, 0.7]), lambda p: stats.bernoulli(p)),
     "binomial": (bh.Binomial(9), dict(p=[0.2, 0.7]), lambda p: stats.binom(9, p)),
+    "clumped": (
+        bh.BetaBinomial(9),
+        dict(p=[0.2, 0.7], nu=[0.8, 12]),
+        lambda p, nu: stats.betabinom(9, p * nu, (1 - p) * nu),
+    ),
+    "cover": (
+        bh.ZeroOneInflated(bh.Beta()),
+        dict(mu=[0.3, 0.7], nu=[4, 9], psi=[0.6, 0.8], p_one=[0.2, 1]),
+        lambda mu, nu, **ends: WithEnds(stats.beta(mu * nu, (1 - mu) * nu), **ends),
+    ),
+    "clipped": (
+        bh.Censored(bh.Normal(), -1, 4),
+        dict(mu=[-1, 3], sigma=[1, 2]),
+        lambda mu, sigma: WithLimits(stats.norm(mu, sigma), -1, 4),
+    ),
+    "capped": (
+        bh.Hurdle(bh.Censored(bh.Poisson(), upper=6)),
+        dict(mu=[2, 7], psi=[0.5, 0.9]),
+        lambda mu, psi: WithZeros(
+            stats.rv_discrete(values=(range(7), WithLimits(stats.poisson(mu), -1, 6).density(np.arange(7)))), psi, True
+        ),
+    ),
+    "known": (bh.Custom(pm.Binomial, {"p": "probability"}, n=7), dict(p=[0.2, 0.6]), lambda p: stats.binom(7, p)),
     "label": (
         bh.Categorical(),
         dict(p=[[0.7, 0.3, 0], [0.1, 0.3, 0.6]]),
@@ -173,7 +223,12 @@ def test_arguments_rebuild_the_family(name):
     ("name", "value", "message"),
     [
         ("gamma", 0.0, "Hurdle"),
-        ("beta", 1.0, "between 0 and 1"),
+        ("beta", 1.0, "between 0 and 1.*ZeroOneInflated"),
+        ("beta", 0.0, "between 0 and 1.*ZeroOneInflated"),
+        ("cover", 35.0, "from 0 to 1.*percentages"),
+        ("clumped", 10.0, "trials"),
+        ("clipped", -1.5, "beyond its lower limit of -1"),
+        ("capped", 7.0, "beyond its upper limit of 6"),
         ("poisson", 1.5, "a count"),
         ("bernoulli", 2.0, "0 or 1"),
         ("binomial", 10.0, "trials"),
@@ -202,6 +257,8 @@ def test_angles_may_be_in_any_range(packed):
         lambda: bh.Hurdle(bh.Normal(ar=1)),
         lambda: bh.Hurdle(bh.Gamma),
         lambda: bh.ZeroInflated(bh.VonMises()),
+        lambda: bh.ZeroOneInflated(bh.Gamma()),
+        lambda: bh.ZeroOneInflated(bh.Censored(bh.Beta(), upper=0.9)),
         lambda: bh.Normal(sd=1),
         lambda: bh.Poisson(ar=1),
         lambda: bh.Custom("Nothing", {"mu": "location"}),

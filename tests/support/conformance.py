@@ -223,7 +223,13 @@ CASES = {
     "illness": Case(
         bh.CTHMM(
             ["well", "ill", "dead"],
-            {"share": bh.Beta(), "grade": bh.Categorical(), "sign": bh.Bernoulli(p="~ x * kind")},
+            {
+                "share": bh.Beta(),
+                "grade": bh.Categorical(),
+                "sign": bh.Bernoulli(p="~ x * kind"),
+                "load": bh.Censored(bh.LogNormal(), lower=0.5, upper="trials"),
+                ("t_cells", "b_cells", "other_cells"): bh.Multinomial("trials"),
+            },
             transitions="~ kind",
             initial="~ kind",
             known="status",
@@ -233,6 +239,8 @@ CASES = {
         ),
         _by_column(
             share=dict(mu=[0.3, 0.65], nu=[8, 12]),
+            load=dict(mu=[0, 1.5], sigma=[1, 0.8]),
+            t_cells_b_cells_other_cells=dict(p=[[0.5, 0.3, 0.2], [0.4, 0.3, 0.3]]),
             grade=dict(p=[[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]]),
             sign=dict(p=[0.3, 0.6], p_coef=[[1, 0.5, -1], [0, -0.5, 1], [0, 0, 0]]),
             generator=dict(coef=[[0, 0.7, 0.3], [-0.5, 0, 0], [0, 0, 0]]),
@@ -325,7 +333,12 @@ CASES = {
     "spells": Case(
         bh.HSMM(
             6,
-            {"level": bh.Normal(sigma=1), "count": bh.NegativeBinomial(shared=["alpha"])},
+            {
+                "level": bh.Normal(sigma=1),
+                "count": bh.NegativeBinomial(shared=["alpha"]),
+                "hits": bh.BetaBinomial("trials", shared=["nu"]),
+                "cover": bh.ZeroOneInflated(bh.Beta(nu=6), shared=["p_one"]),
+            },
             dwell=[
                 *[bh.dwell.FreeHazard(3)] * 2,
                 bh.dwell.FreePmf(maximum=4),
@@ -341,6 +354,8 @@ CASES = {
         _by_column(
             level=dict(mu=[0, 4, 8, 12, 16, 20]),
             count=dict(mu=[1, 3, 2, 6, 4, 9], alpha=3),
+            hits=dict(p=[0.2, 0.7, 0.5, 0.3, 0.8, 0.4], nu=5),
+            cover=dict(mu=[0.3, 0.6, 0.5, 0.2, 0.7, 0.4], psi=[0.6, 0.8, 0.7, 0.9, 0.5, 0.7], p_one=0.3),
             jump=dict(coef=np.outer([1, 1, 0, 0, 0, 0], [0, 0, 1.5, 0, 0, 0])),
             dwell=dict(
                 hazard=[[0.1, 0.3, 0.5], [0.4, 0.1, 0.3]],

@@ -11,7 +11,7 @@ import numpy as np
 from bayes_hmm._backend.linking import F1, F2, I1, Out1, Out2, routine
 from bayes_hmm.kernels.logarithms import take_logs
 from bayes_hmm.kernels.rows import log_add
-from bayes_hmm.kernels.semi_markov.ages import hazard_tables
+from bayes_hmm.kernels.semi_markov.ages import hazard_rows
 
 FAINTEST_TAIL = 1e-8
 """A tail with a smaller part in the mean cannot be found by subtraction."""
@@ -134,18 +134,15 @@ def _keep_mean(logits: F2, mean: F1, ages: I1, table: Out2, differentiate: bool)
     n_laws, width = logits.shape
     if len(mean) != n_laws or len(ages) != n_laws or table.shape != logits.shape:
         raise ValueError("the logits, the means and the ages must have one row for each law")
-    padded, flat = np.zeros((1, (logits.size + 7) // 8 * 8)), logits.reshape(logits.size)
-    for at in range(logits.size):
-        padded[0, at] = flat[at]
-    ending, staying = hazard_tables(padded, False)
+    ending, staying = hazard_rows(logits)
     reaches, d_mean = np.empty(width), np.zeros(n_laws)
     for law in range(n_laws):
         last = ages[law] - 1
         if not 0 <= last < width:
             continue
-        reach, within, base = 1.0, 1.0, law * width
+        reach = within = 1.0
         for age in range(last):
-            reach = reach * staying[0, np.uint64(base + age)] if reach > 1 / _FAR else 0.0
+            reach = reach * staying[law, np.uint64(age)] if reach > 1 / _FAR else 0.0
             reaches[age], within = reach, within + reach
         beyond = mean[law] - within
         if not beyond > FAINTEST_TAIL * mean[law]:
@@ -155,7 +152,7 @@ def _keep_mean(logits: F2, mean: F1, ages: I1, table: Out2, differentiate: bool)
             d_mean[law], later = -weight / beyond, beyond
             for age in range(last - 1, -1, -1):
                 later += reaches[np.uint64(age)]
-                table[law, np.uint64(age)] += d_mean[law] * later * ending[0, np.uint64(base + age)]
+                table[law, np.uint64(age)] += d_mean[law] * later * ending[law, np.uint64(age)]
         elif reach > 0:
             table[law, last] = np.log(reach / beyond)
         else:

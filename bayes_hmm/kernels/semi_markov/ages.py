@@ -161,6 +161,16 @@ def hazard_tables(logits: F2, in_logs: bool) -> tuple[Out2, Out2]:
 
 
 @routine
+def hazard_rows(logits: F2) -> tuple[Out2, Out2]:
+    """The probabilities of ending and of going on, for a table that is not laid out by slot."""
+    padded, flat = np.zeros((1, (logits.size + 7) // 8 * 8)), logits.reshape(logits.size)
+    for at in range(logits.size):
+        padded[0, at] = flat[at]
+    ending, staying = hazard_tables(padded, False)
+    return ending[0, : logits.size].reshape(logits.shape), staying[0, : logits.size].reshape(logits.shape)
+
+
+@routine
 def log_dot(a: F1, b: F2, row: int, low: int, high: int) -> float:
     """log(sum(exp(a + b[row]))) over the slots `low:high`."""
     zero, base = zeros(8), row * len(a)

@@ -8,6 +8,7 @@ and to the states that are not recurrent. Within one cycle, tables are (state, a
 import numpy as np
 
 from bayes_hmm._backend.linking import F1, F2, F3, I1, Out1, Out2, Out3, routine
+from bayes_hmm.kernels.semi_markov.ages import hazard_rows
 from bayes_hmm.kernels.semi_markov.flows import exits, settled
 
 
@@ -17,22 +18,20 @@ def _tables(logit_hazard: F3, jump: F3, ages: I1, entries: I1) -> tuple[Out3, Ou
     (_, n_states, n_ages), steps = logit_hazard.shape, len(entries)
     if jump.shape[1] != n_states or jump.shape[2] != n_states or len(ages) != n_states:
         raise ValueError("jump and ages need the states of logit_hazard")
-    end, stay = np.empty((n_states, n_ages, steps)), np.empty((n_states, n_ages, steps))
+    logits = np.empty((n_states * n_ages, steps))
     lost, jumps = np.zeros(n_states), np.empty((steps, n_states, n_states))
     for p in range(steps):
         m, moves = min(entries[p], len(logit_hazard) - 1), min(entries[p], len(jump) - 1)
         for k in range(n_states):
-            ending = staying = 0.0
             for d in range(n_ages):
-                if d < ages[k]:
-                    logit = logit_hazard[m, k, d]
-                    odds = np.exp(-abs(logit))
-                    likelier = 1 / (1 + odds)
-                    ending, staying = (likelier, odds * likelier) if logit > 0 else (odds * likelier, likelier)
-                end[k, d, p], stay[k, d, p] = ending, staying
-            lost[k] = max(lost[k] + (1 - lost[k]) * ending, 1e-150)
+                logits[k * n_ages + d, p] = logit_hazard[m, k, min(d, ages[k] - 1)]
             for j in range(n_states):
                 jumps[p, k, j] = jump[moves, k, j]
+    ending, staying = hazard_rows(logits)
+    end, stay = ending.reshape((n_states, n_ages, steps)), staying.reshape((n_states, n_ages, steps))
+    for k in range(n_states):
+        for p in range(steps):
+            lost[k] = max(lost[k] + (1 - lost[k]) * end[k, n_ages - 1, p], 1e-150)
     return end, stay, lost, jumps
 
 

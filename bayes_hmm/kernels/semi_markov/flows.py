@@ -8,6 +8,7 @@ Only `recurrent` states feed each other. The others are entered at a rate of 1.
 import numpy as np
 
 from bayes_hmm._backend.linking import F1, F2, F3, I1, Out1, Out2, Out3, inlined, routine
+from bayes_hmm._backend.simd import load, store, total, zeros
 
 _NEGLIGIBLE, _CONVERGED = 1e-18, 1e-14
 _MOST_SWEEPS = 1000
@@ -18,39 +19,49 @@ def exits(end: F3, stay: F3, lost: F1) -> tuple[Out3, Out2]:
     """P(an episode ends b steps after it began, whole turns apart) as (state, first phase, b), and how many b are set.
 
     `end` and `stay` are (state, age, phase). `lost` is the chance that an episode of the last age ends within a turn.
+    Eight zeros come before b = 0 and after the last b, so that the sweeps can take whole vectors.
     """
     n_states, n_ages, steps = end.shape
-    chances, spans = np.empty((n_states, steps, steps)), np.empty((n_states, steps))
+    chances, spans = np.empty((n_states, steps, steps + 16)), np.empty((n_states, steps))
+    flat, ends, stays = chances.reshape(chances.size), end.reshape(end.size), stay.reshape(stay.size)
     for k in range(n_states):
+        turns = 1 / lost[k]
         for first in range(steps):
-            alive, phase, b, d = 1.0, first, 0, 0
+            alive, phase, b, d, origin = 1.0, first, 0, 0, (k * steps + first) * (steps + 16) + 8
             while d < n_ages - 1 + steps and alive > _NEGLIGIBLE:
-                age = min(d, n_ages - 1)
-                chance = alive * end[k, age, phase] / (lost[k] if age == n_ages - 1 else 1.0)
-                chances[k, first, b] = chance + (chances[k, first, b] if d >= steps else 0.0)
-                alive *= stay[k, age, phase]
+                now, at = np.uint64((k * n_ages + min(d, n_ages - 1)) * steps + phase), np.uint64(origin + b)
+                chance = alive * ends[now] * (turns if d >= n_ages - 1 else 1.0)
+                flat[at] = chance + (flat[at] if d >= steps else 0.0)
+                alive *= stays[now]
                 phase, b, d = phase + 1 if phase + 1 < steps else 0, b + 1 if b + 1 < steps else 0, d + 1
             spans[k, first] = min(d, steps)
+            store(chances, origin - 8, zeros(8))
+            store(chances, origin + min(d, steps), zeros(8))
     return chances, spans
+
+
+@inlined
+def _add_due(due: Out2, chances: F3, k: int, p: int, entering: float, first: int, span: int) -> None:
+    """Add the exits of episodes that enter state k at phase p. Those with b = 0 are due at phase `first`."""
+    zero, row, origin = zeros(8), k * due.shape[1], (k * chances.shape[1] + p) * chances.shape[2] + 8 - first
+    for at in range(max(first, 0) // 8 * 8, first + span, 8):
+        store(due, row + at, load(zero, due, row + at) + load(zero, chances, origin + at) * entering)
 
 
 @routine
 def _sweep(chances: F3, spans: F2, jump: F3, before: F1, extra: F1) -> Out1:
     """The flow in one turn, from the flow in the turn `before` and `extra` entries. Flows are flat."""
     n_states, steps = spans.shape
-    due, flow = np.zeros((n_states, steps)), extra.copy()
+    due, flow = np.zeros((n_states, steps + 8)), extra.copy()
     for k in range(n_states):
         for p in range(steps):
-            for b in range(steps - p - 1, int(spans[k, p])):
-                due[k, p + b + 1 - steps] += before[k * steps + p] * chances[k, p, b]
+            _add_due(due, chances, k, p, before[k * steps + p], p + 1 - steps, int(spans[k, p]))
     for p in range(steps):
         for k in range(n_states):
             for j in range(n_states):
                 flow[j * steps + p] += due[k, p] * jump[p - 1, k, j]
         for k in range(n_states):
-            entering, later, own = flow[k * steps + p], due[k, p + 1 :], chances[k, p]
-            for b in range(min(int(spans[k, p]), steps - p - 1)):
-                later[b] += entering * own[b]
+            _add_due(due, chances, k, p, flow[k * steps + p], p + 1, min(int(spans[k, p]), steps - p - 1))
     return flow
 
 
@@ -58,13 +69,13 @@ def _sweep(chances: F3, spans: F2, jump: F3, before: F1, extra: F1) -> Out1:
 def _sweep_back(chances: F3, spans: F2, jump: F3, after: F1, extra: F1) -> Out1:
     """The adjoint: what an entry is worth, from its worth in the turn `after` and an `extra` of its own."""
     n_states, steps = spans.shape
-    leaving, worth = np.zeros((n_states, 2 * steps)), extra.copy()
+    leaving, worth = np.zeros((n_states, 2 * steps + 8)), extra.copy()
     for p in range(2 * steps - 1, -1, -1):
         for k in range(n_states if p < steps else 0):
-            total, later, own = 0.0, leaving[k, p + 1 :], chances[k, p]
-            for b in range(int(spans[k, p])):
-                total += own[b] * later[b]
-            worth[k * steps + p] += total
+            terms, later, own = zeros(8), k * leaving.shape[1] + p + 1, (k * steps + p) * chances.shape[2] + 8
+            for b in range(0, int(spans[k, p]), 8):
+                terms += load(terms, chances, own + b) * load(terms, leaving, later + b)
+            worth[k * steps + p] += total(terms)
         phase = p % steps
         for j in range(n_states):
             value = worth[j * steps + phase] if p < steps else after[j * steps + phase]
@@ -75,10 +86,12 @@ def _sweep_back(chances: F3, spans: F2, jump: F3, after: F1, extra: F1) -> Out1:
 
 @inlined
 def _dot(a: F1, b: F1) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
+    terms, whole, rest = zeros(8), len(a) // 8 * 8, 0.0
+    for at in range(0, whole, 8):
+        terms += load(terms, a, at) * load(terms, b, at)
+    for i in range(whole, len(a)):
+        rest += a[i] * b[i]
+    return total(terms) + rest
 
 
 @routine

@@ -14,4 +14,6 @@ type Seed = int | np.random.Generator | None
 CHAIN, DRAW = "chain", "draw"
 STATE, FROM_STATE, TO_STATE = "state", "from_state", "to_state"
 OBS, SEQUENCE, MODE = "obs", "sequence", "mode"
+ENTRIES = "states_of_entries"
+"""An attribute of a coordinate that runs over parameters' entries, which relabelling must permute too."""
 STATE_DIMS = (STATE, FROM_STATE, TO_STATE)

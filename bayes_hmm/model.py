@@ -16,6 +16,7 @@ from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
 from bayes_hmm.inference.labelled_draws import posterior_dataset
 from bayes_hmm.inference.maximum_likelihood import maximise_by_em
+from bayes_hmm.inference.multilevel.peaks import tangled_size
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.prior_draws import draw_prior
 from bayes_hmm.inference.resolution import maximise, sample_posterior, settled
@@ -41,14 +42,16 @@ class Model(Specification, Preformatted):
     def _target(self, data: Any) -> Target:
         bound, observed = self._bind(self._reader().frame(data))
         assert observed is not None
-        if (size := sum(p.size for p in bound.free)) > MAX_PARAMETERS:
+        target = Target(bound, observed)
+        if target.size > MAX_PARAMETERS and (size := tangled_size(target)) > MAX_PARAMETERS:
+            crossed = " Group effects count where groupings cross, or have priors of your own." * bound.has_groups
             raise ValueError(
                 f"The model has {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
-                "Use allowed=, or fewer states or terms."
+                f"Use allowed=, or fewer states or terms.{crossed}"
             )
         check_size(48 * observed.records.n_rows * len(bound.states), "One gradient")
         bound.check_reachable(observed)
-        return Target(bound, observed)
+        return target
 
     def _prior_target(self, data: Any, draws: int) -> Target:
         """The target, if so many draws from its prior can be held."""
@@ -88,11 +91,12 @@ class Model(Specification, Preformatted):
         model.built_from = self, target
         return model
 
-    @checked()
+    @checked(method=one_of("mcmc", "laplace"))
     def fit(
         self,
         data: Any,
         *,
+        method: str = "mcmc",
         draws: int = SamplerOptions.draws,
         chains: int = SamplerOptions.chains,
         tune: int = SamplerOptions.tune,
@@ -103,14 +107,18 @@ class Model(Specification, Preformatted):
     ) -> Fit:
         """Sample the posterior distribution of the parameters.
 
-        A search finds the modes, and NUTS samples each one that holds a share of the probability. The states are then
-        labelled alike in all draws, and the result is diagnosed. Ctrl-C keeps the draws so far.
+        A search finds the modes, and each one that holds a share of the probability is sampled: by NUTS, or with group
+        effects by moves that take all groups at once. The states are then labelled alike in all draws, and the result
+        is diagnosed. Ctrl-C keeps the draws so far.
 
         Parameters
         ----------
         data : data frame
             The columns that the model names, in a pandas, polars or Arrow table, an xarray Dataset or a dict of arrays.
             A bare array will do if the model reads only observed columns.
+        method : "mcmc" or "laplace", default "mcmc"
+            "laplace" gives draws from a normal approximation, in seconds, and says if that is poor. It is for trying
+            out models, and takes neither `tune` nor `target_accept`.
         draws : int, default 1000
             The number of draws to keep from each chain.
         chains : int, default 4
@@ -143,8 +151,8 @@ class Model(Specification, Preformatted):
 
         Notes
         -----
-        A run with divergences is repeated at a higher `target_accept`. One that has nearly converged is prolonged, and
-        thinned to `draws`.
+        A run of NUTS with divergences is repeated at a higher `target_accept`. Any run that has nearly converged is
+        prolonged, and thinned to `draws`.
 
         Examples
         --------
@@ -157,7 +165,9 @@ class Model(Specification, Preformatted):
         >>> fit.summary("count_mu")["median"].round().tolist()
         [15.0, 26.0]
         """
-        settings = SamplerOptions(draws, tune, chains, target_accept, progressbar)
+        if method == "laplace" and (tune, target_accept) != (SamplerOptions.tune, SamplerOptions.target_accept):
+            raise ValueError("tune and target_accept are for method='mcmc', and not for 'laplace'.")
+        settings = SamplerOptions(draws, tune, chains, target_accept, progressbar, method == "laplace")
         return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))
 
     @one_blas_thread
@@ -166,7 +176,9 @@ class Model(Specification, Preformatted):
         check_size(24 * settings.chains * (settings.draws + settings.tune) * target.size, "The draws")
         with silenced(settings.shown is False):
             groups = self._sample(target, settings, starts, self.order_by, rng)
-        return self.fit_class(self, target.bound, target.observed, groups, "posterior")
+        return self.fit_class(
+            self, target.bound, target.observed, groups, "laplace" if settings.approximate else "posterior"
+        )
 
     def _refit(self, data: Any, rng: np.random.Generator, starts: int | None = None, **settings: Any) -> Fit:
         """`fit` as one step of a longer job: it warns of nothing, and Ctrl-C stops the job."""

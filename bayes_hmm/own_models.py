@@ -49,7 +49,7 @@ class PymcFit(Fit):
         trivial = self.symmetry.is_trivial and len(self.states) > 1
         return Diagnosis((*super()._diagnosis.findings, *[unmoved] * trivial))
 
-    def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
+    def loo(self, by: Any = "row", *, draws: int | None = None) -> Any:
         if by == "row" and self._bound.endogenous:
             raise ValueError(
                 f"{self._bound.endogenous[0]!r} is made from the observations, so a row that is left out would still "

@@ -253,8 +253,7 @@ class Specification(ABC):
         return bound, None if records is None or partial else bound.observe(records)
 
     def _require_no_pi(self, frame: pd.DataFrame) -> None:
-        terms = (term for formula in self._read_formulas() for term in formula.terms.values())
-        for factor in (f for term in terms for f in term.factors if uses_pi(f.value)):
+        for factor in (f for formula in self._read_formulas() for f in formula.factors if uses_pi(f.value)):
             if "pi" in column_names(frame) and is_new_fit():
                 raise DataError(
                     f"In {factor.name}, pi may be the column or the number. Write `pi`, or 3.141592653589793."

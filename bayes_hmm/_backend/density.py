@@ -4,8 +4,10 @@ Data reach it through a table of addresses and shapes, so one compiled function 
 """
 
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from itertools import accumulate
 from typing import Any
 
 import numba
@@ -43,9 +45,10 @@ def density(dim, point, gradient, value, user):
             x[j] += z[i] * matrix[i, j]
     arguments = (x, {arguments})
     try:
-        logp, slope = graph(*arguments)
+        logp, slope{terms} = graph(*arguments)
     except Exception:
         return 1
+    {keep}
     value[0] = check = logp.item()
     for i in range(n):
         total = 0.0 if len(matrix) else slope[i]
@@ -55,24 +58,34 @@ def density(dim, point, gradient, value, user):
         check += total
     return 0 if np.isfinite(check) else 3
 """
+# The table's last entry says how many terms the caller has room for, after the value.
+_KEEP = """for i in range(min(table[{at}], len(terms))):
+        value[1 + i] = terms[i]"""
 
 
 class Density:
-    """log likelihood + `prior_weight` * (log prior + log Jacobian), in the model's unconstrained variables."""
+    """log likelihood + `prior_weight` * (log prior + log Jacobian), in the model's unconstrained variables.
+
+    A length in `shapes` may be the name of a number among the data. If the last potential is a vector, its terms can
+    be had too.
+    """
 
     @in_double
-    def __init__(self, model: pm.Model, data: Mapping[str, Array], shapes: Sequence[tuple[int, ...]]) -> None:
-        terms = [term.sum() for term in model.logp(sum=False)]
-        x, weight = pt.tensor(shape=(sum(int(np.prod(shape)) for shape in shapes),)), pt.dscalar()
+    def __init__(self, model: pm.Model, data: Mapping[str, Array], shapes: Sequence[tuple[int | str, ...]]) -> None:
+        whole = model.logp(sum=False)
+        terms, listed = [term.sum() for term in whole], [term for term in whole[len(shapes) :][-1:] if term.ndim]
         inputs = {model[name]: model[name].type() for name in data}
-        pieces = [pt.tensor(shape=shape) for shape in shapes]
+        lengths: list[Any] = [[inputs[model[n]] if isinstance(n, str) else n for n in shape] for shape in shapes]
+        stops = list(accumulate(map(math.prod, lengths)))
+        x, weight = pt.tensor(shape=(stops[-1] if isinstance(stops[-1], int) else None,)), pt.dscalar()
+        pieces = [pt.tensor(shape=[None if isinstance(n, str) else n for n in shape]) for shape in shapes]
         logp = pt.add(*terms[len(shapes) :]) + weight * pt.add(*terms[: len(shapes)])
-        logp = graph_replace(logp, inputs | dict(zip(model.value_vars, pieces, strict=True)), strict=False)
-        logp = rewrite_graph(logp, include=["canonicalize", "stabilize", "local_remove_check_parameter"], clone=False)
+        found = graph_replace([logp, *listed], inputs | dict(zip(model.value_vars, pieces, strict=True)), strict=False)
+        rewrites = ["canonicalize", "stabilize", "local_remove_check_parameter"]
+        logp, *listed = rewrite_graph(found, include=rewrites, clone=False)
         slope = pt.concatenate([g.ravel() for g in pt.grad(logp, pieces, disconnected_inputs="ignore")])
-        stops = np.cumsum([np.prod(shape, dtype=int) for shape in shapes]).tolist()
-        split = {p: x[a:b].reshape(p.type.shape) for p, a, b in zip(pieces, [0, *stops], stops, strict=False)}
-        outputs = graph_replace([logp, slope], split, strict=False)
+        split = {p: x[a:b].reshape(own) for p, own, a, b in zip(pieces, lengths, [0, *stops], stops, strict=False)}
+        outputs = graph_replace([logp, slope, *listed], split, strict=False)
         fixed = {term: term.type() for term in _unchanging(outputs, [x, weight])}
         self._names, self._prepare = list(data), interpreted(list(inputs.values()), list(fixed))
         graph, key = translated([x, weight, *fixed.values()], graph_replace(outputs, fixed))
@@ -84,7 +97,8 @@ class Density:
             at += 1 + array.ndim
         names = ["shift", "matrix", *(f"data_{i}" for i in range(len(views) - 2))]
         lines = "\n    ".join(f"{name} = {view}" for name, view in zip(names, views, strict=True))
-        source = _SOURCE.format(size=at, views=lines, arguments=", ".join(names[2:]))
+        listing = {"terms": ", terms", "keep": _KEEP.format(at=at)} if listed else {"terms": "", "keep": ""}
+        source = _SOURCE.format(size=at + 1, views=lines, arguments=", ".join(names[2:]), **listing)
         scope = {"__name__": __name__, "np": np, "carray": numba.carray, "pointer": pointer, "graph": graph}
         key = key and sha256((__name__ + key + source + str(_SIGNATURE)).encode()).hexdigest()
         function = compile_numba_function_src(source, "density", scope, cache_key=key)
@@ -94,8 +108,10 @@ class Density:
         """Everything that depends on the data alone, computed once and not at every gradient."""
         return [np.require(array, requirements="C") for array in self._prepare(*(data[name] for name in self._names))]
 
-    def bind(self, prepared: list[Array], prior_weight: float, affine: tuple[Floats, Floats] | None) -> "DensityOnData":
-        return DensityOnData(self.function, _with_settings(prepared, prior_weight, affine))
+    def bind(
+        self, prepared: list[Array], prior_weight: float, affine: tuple[Floats, Floats] | None, n_terms: int = 0
+    ) -> "DensityOnData":
+        return DensityOnData(self.function, _with_settings(prepared, prior_weight, affine), n_terms)
 
 
 def _with_settings(prepared: list[Array], prior_weight: float, affine: tuple[Floats, Floats] | None) -> list[Array]:
@@ -119,19 +135,30 @@ def _unchanging(outputs: list[Tensor], changing: list[Tensor]) -> list[Tensor]:
 class DensityOnData:
     """A density with its data. Calls release the GIL, and may come from several threads."""
 
-    def __init__(self, function: Any, arrays: list[Array]) -> None:
-        self.function, self._arrays = function, arrays
-        self.table = np.array([n for array in arrays for n in (array.ctypes.data, *array.shape)], dtype=np.int64)
+    def __init__(self, function: Any, arrays: list[Array], n_terms: int = 0) -> None:
+        self.function, self._arrays, self._n_terms = function, arrays, n_terms
+        self.table = np.array([*(n for a in arrays for n in (a.ctypes.data, *a.shape)), n_terms], dtype=np.int64)
         self._address, self._call = self.table.ctypes.data, _PROTOTYPE(function.address)
+
+    def _run(self, z: Floats) -> tuple[int, Floats]:
+        """The C function's result, and the gradient followed by the value and the terms."""
+        n = len(z)
+        memory = np.empty(2 * n + 1 + self._n_terms)
+        memory[:n] = z
+        start, interrupted = memory.ctypes.data, len(interrupted_routines)
+        failure = self._call(n, start, start + 8 * n, start + 16 * n, self._address)
+        if failure and len(interrupted_routines) > interrupted:
+            raise KeyboardInterrupt
+        return failure, memory[n:]
 
     def __call__(self, z: Floats) -> tuple[float, Floats]:
         """The log density and its gradient; -inf and zeros where either is not finite."""
-        n = len(z)
-        memory = np.empty(2 * n + 1)
-        memory[:n] = z
-        start, interrupted = memory.ctypes.data, len(interrupted_routines)
-        if self._call(n, start, start + 8 * n, start + 16 * n, self._address):
-            if len(interrupted_routines) > interrupted:
-                raise KeyboardInterrupt
-            return -np.inf, np.zeros(n)
-        return memory[-1], memory[n:-1]
+        failure, found = self._run(z)
+        return (-np.inf, np.zeros(len(z))) if failure else (found[len(z)], found[: len(z)])
+
+    def with_terms(self, z: Floats) -> tuple[float, Floats, Floats]:
+        """The log density, its gradient and the terms, whether or not they are finite."""
+        failure, found = self._run(z)
+        if failure == 1:
+            found[:] = np.nan
+        return found[len(z)], found[: len(z)], found[len(z) + 1 :]

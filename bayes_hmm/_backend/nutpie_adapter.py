@@ -14,7 +14,8 @@ from bayes_hmm.arrays import Array, Floats
 ARVIZ_NAMES = {"logp": "lp", "depth": "tree_depth", "maxdepth_reached": "reached_max_treedepth"}
 """The statistics that nutpie names otherwise than ArviZ does."""
 _STATISTICS = ("diverging", "energy", "n_steps", "step_size", *ARVIZ_NAMES)
-_FEWEST_DRAWS = 4
+FEWEST_DRAWS = 4
+"""An interrupted run with fewer in a chain is not kept."""
 
 
 def _copy(dim: int, _: int, point: Any, out: Any, user: Any) -> int:
@@ -52,7 +53,7 @@ def sample(
         trace, interrupted = sampler.wait(), False
     except KeyboardInterrupt:
         trace, interrupted = sampler.abort(), True
-    return *_after_tuning(trace, size, min(options["draws"], _FEWEST_DRAWS)), interrupted
+    return *_after_tuning(trace, size, min(options["draws"], FEWEST_DRAWS)), interrupted
 
 
 def _after_tuning(trace: Any, size: int, fewest: int) -> tuple[Floats, dict[str, Array]]:

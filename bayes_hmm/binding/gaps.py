@@ -91,9 +91,14 @@ class BoundGaps(BoundParts):
         return unseen_moves(possible, observed.dating, self.dynamics.pattern, observed.records.age == 0)
 
     def inputs(self, observed: Any) -> dict[str, Array]:
-        """Paths that are wholly known, and possible, get the inputs of their simpler likelihood too."""
+        """Paths that are wholly known, and possible, get the inputs of their simpler likelihood too.
+
+        That is one sum over all sequences, so it does not serve a model with groups.
+        """
         inputs, moves = super().inputs(observed), self.dynamics.pattern
-        if self.known is None or ((possible := np.isfinite(inputs["known_log"])).sum(axis=1) != 1).any():
+        if self.known is None or self.has_groups:
+            return inputs
+        if ((possible := np.isfinite(inputs["known_log"])).sum(axis=1) != 1).any():
             return inputs
         path, later, jumps = possible.argmax(axis=1), observed.records.age > 0, observed.dating.jumps
         as_dated = np.where(jumps, moves[np.roll(path, 1), path], np.roll(path, 1) == path)[later].all()

@@ -1,9 +1,10 @@
 """A model's parts, bound to data and joined into graphs."""
 
 from collections.abc import Callable, Collection, Hashable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property, lru_cache, reduce
+from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
@@ -30,7 +31,8 @@ from bayes_hmm.emissions.known import Known
 from bayes_hmm.emissions.stream import Stream
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.statistics import summed
-from bayes_hmm.parameters.predictors import BindingContext
+from bayes_hmm.parameters.layers import layers_of
+from bayes_hmm.parameters.predictors import BindingContext, Predictor
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,20 @@ class BoundParts(BoundModel):
         self.context, self.states, self.reader = context, context.states, reader
         self.dynamics, self.streams, self.known, self.exogenous = dynamics, streams, known, exogenous
         self.parts: list[Any] = [*streams, dynamics]
-        defaults = [parameter for part in self.parts for parameter in part.parameters]
+        self.emitted = [stream.column for stream in streams]
+        self.discrete = [stream.column for stream in streams if stream.family.support.discrete]
+        self.continuous = [stream.column for stream in streams if stream.family.has_density]
+        self._description = description
+        self._gather(priors)
+
+    def _gather(self, priors: Mapping[str, Any]) -> None:
+        """The parts' parameters, with the user's priors."""
+        self.coords = dict.fromkeys(STATE_DIMS, self.states) | {
+            k: v for part in self.parts for k, v in part.coords.items()
+        }
+        self.layers, across, coords = layers_of(self.predictors, self.coords)
+        self.coords |= coords
+        defaults = [*(parameter for part in self.parts for parameter in part.parameters), *across]
         names = [p.name for p in defaults]
         if repeated := [name for name in names if names.count(name) > 1 or name == "dwell_mean"]:
             raise ValueError(f"Two parameters would be named {repeated[0]}. Rename the column behind one of them.")
@@ -67,14 +82,26 @@ class BoundParts(BoundModel):
         self.parameters = [p.with_prior(priors[p.label]) if p.label in priors else p for p in defaults]
         self.free = [p for p in self.parameters if p.size]
         self.variables = [p.name for p in self.free]
-        self.coords = dict.fromkeys(STATE_DIMS, self.states) | {
-            k: v for part in self.parts for k, v in part.coords.items()
-        }
-        self.emitted = [stream.column for stream in streams]
-        self.discrete = [stream.column for stream in streams if stream.family.support.discrete]
-        self.continuous = [stream.column for stream in streams if stream.family.has_density]
         self.priors = {p.label: p.prior for p in self.free}
-        self._description = description
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        return [predictor for part in self.parts for predictor in part.predictors.values()]
+
+    @property
+    def has_groups(self) -> bool:
+        return any(layer.grouping for layer in self.layers)
+
+    def including(self, records: Records) -> Self:
+        """This model with room for the effects of the groups that are new in these records, after those it has."""
+        wider = copy(self)
+        wider.parts = [_including(part, records) for part in self.parts]
+        *wider.streams, wider.dynamics = wider.parts
+        wider._functions = self._functions
+        # Fixed values need not lie in the range of the default priors, which play no part in them.
+        uncut = {name: replace(prior, lower=-np.inf, upper=np.inf) for name, prior in self.priors.items()}
+        wider._gather(self.priors if self.context.given is None else uncut)
+        return wider
 
     def compiled[T](self, name: Hashable, make: Callable[[], T]) -> T:
         """A function that is made once for each structure of model."""
@@ -158,14 +185,18 @@ class BoundParts(BoundModel):
 
     def _log_likelihood(self, values: Mapping[str, Tensor], data: Mapping[str, Tensor]) -> Tensor:
         by_sequence = self.dynamics.chain_kind.loglik(*self._graph(values, data))
-        return (by_sequence * data["sequence_weights"] if "sequence_weights" in data else by_sequence).sum()
+        weighted = by_sequence * data["sequence_weights"] if "sequence_weights" in data else by_sequence
+        return weighted if self.has_groups else weighted.sum()
 
     @in_double
-    def build(self, observed: Observed) -> pm.Model:
+    def build(self, observed: Observed, *, correlated: bool = True) -> pm.Model:
+        """With groups, the potential has a term for each sequence. A second one makes their effects `correlated`."""
         with pm.Model(coords=self.coords, model=None) as model:
             data = {name: register_data(model, name, value) for name, value in self.inputs(observed).items()}
             values = self._constant_tensors | {p.name: p.declare(data) for p in self.free}
             pm.Potential("log_likelihood", self._log_likelihood(values, data))
+            if terms := [layer.log_dependence(values) for layer in self.layers if layer.sets and correlated]:
+                pm.Potential("correlated_effects", reduce(pt.add, terms))
         return model
 
     @property
@@ -188,15 +219,13 @@ class BoundParts(BoundModel):
         return self.compiled(name, build)
 
     def arguments(self, draw: Values, observed: Observed) -> list[Array]:
-        values = []
-        for p in self.free:
-            value = draw[p.name]
-            for label in observed.new_groups.get(p.name, ()):
-                # A group that the fit has not seen gets a draw from the population, the same at every call.
-                rng = np.random.default_rng([crc32(str(label).encode()), crc32(draw[p.name].tobytes())])
-                value = np.concatenate([value, p.constrain(rng.normal(size=p.size))[..., :1]], axis=-1)
-            values.append(value)
-        return [*values, *observed.inputs.values()]
+        """A group that is new gets effects from the population, the same at every call."""
+        for layer in self.layers if observed.new_groups else ():
+            if labels := observed.new_groups.get(layer.blocks[0].z.name):
+                seed = crc32(draw[layer.blocks[0].z.name].tobytes())
+                rngs = [np.random.default_rng([crc32(str(label).encode()), seed]) for label in labels]
+                draw = layer.extended(draw, layer.root(draw) @ np.transpose([r.normal(size=layer.size) for r in rngs]))
+        return [*(draw[p.name] for p in self.free), *observed.inputs.values()]
 
     def evaluate(self, draw: Values, observed: Observed) -> tuple[HiddenChain, Floats]:
         if (function := self._functions.get("evaluate")) is None:
@@ -290,6 +319,16 @@ class BoundParts(BoundModel):
     def derived(self, values: Values) -> dict[str, tuple[tuple[str, ...], Array]]:
         """What is reported beside the sampled parameters, with its dimensions."""
         return {name: entry for part in self.parts for name, entry in part.derived(self.complete(values)).items()}
+
+
+def _including(part: Any, records: Records) -> Any:
+    wider = copy(part)
+    wider.predictors = {key: predictor.including(records) for key, predictor in part.predictors.items()}
+    if isinstance(wider, Stream):
+        own = {p.name: p for predictor in wider.predictors.values() for p in predictor.parameters}
+        wider.parameters = [own.get(p.name, p) for p in part.parameters]
+        wider.coords = part.coords | {k: v for p in wider.predictors.values() for k, v in p.coords.items()}
+    return wider
 
 
 def without_new_groups(inputs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[Any]]]:

@@ -14,6 +14,7 @@ R_HAT_AIM, R_HAT_FAILED = 1.01, 1.05
 ESS_PER_CHAIN = 100
 TOLERATED_DIVERGENCES = 0.001
 _TOLERATED_SATURATION, _LOWEST_BFMI = 0.05, 0.3
+_MISPLACED, _MISSCALED = 1 / 3, 1.5
 _FALSE_ALARMS = 0.01
 """How often each limit is passed by chance, in a run whose every parameter only just has `ESS_PER_CHAIN`."""
 _FIRM_UP = "look for a state or an effect that the data hardly inform, and firm up its prior or remove it."
@@ -57,9 +58,23 @@ def sampling_findings(groups: Mapping[str, xr.Dataset]) -> Iterator[Finding]:
 
 
 def run_findings(posterior: xr.Dataset, statistics: xr.Dataset, where: str = "") -> Iterator[Finding]:
-    """What is wrong with one run of the sampler."""
+    """What is wrong with one run of the sampler, or with one normal approximation."""
+    if "misplaced" in statistics:
+        yield from _approximation(float(statistics["misplaced"].max()), float(statistics["misscaled"].max()), where)
+        return
     yield from _mixing(posterior, statistics, where)
     yield from _steps(statistics, where)
+
+
+def _approximation(misplaced: float, misscaled: float, where: str) -> Iterator[Finding]:
+    faults = [f"an estimate may be off by {misplaced:.1f} standard deviations"] * (misplaced > _MISPLACED)
+    faults += [f"an interval's width may be off by a factor of {misscaled:.1f}"] * (misscaled > _MISSCALED)
+    if faults:
+        yield Finding(
+            "approximation",
+            f"The normal approximation is poor{where}: {', and '.join(faults)}.",
+            "It may still serve to choose a model. Fit with the default method before reporting.",
+        )
 
 
 def _mixing(posterior: xr.Dataset, statistics: xr.Dataset, where: str) -> Iterator[Finding]:

@@ -175,9 +175,7 @@ def _learned(
 
 
 def _tested_for_equality(formulas: Sequence[Formula]) -> set[str]:
-    nodes = (
-        node for formula in formulas for t in formula.terms.values() for f in t.factors for node in ast.walk(f.value)
-    )
+    nodes = (node for formula in formulas for f in formula.factors for node in ast.walk(f.value))
     tests = (node for node in nodes if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.NotEq))
     return {side.id.strip("`") for test in tests for side in operands(test) if isinstance(side, ast.Name)}
 
@@ -201,7 +199,7 @@ def learn_clocks(
     step on a numeric time column, if there are no records to say so.
     """
     running, rising, tick = {}, [], step if records is None else _tick(records, clocks)
-    groups = {name for formula in formulas for name in formula.groups}
+    groups = {name for formula in formulas for grouping in formula.groupings for name in grouping}
     factors = {name for formula in formulas for name in formula.categorical}
     cyclic = {spline.column for formula in formulas for spline in formula.splines if spline.period}
     for name in dict.fromkeys(name for formula in formulas for name in formula.columns):

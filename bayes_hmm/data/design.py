@@ -2,6 +2,7 @@
 
 import ast
 import re
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from scipy.interpolate import BSpline
 
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.data.expressions import labels_compared
-from bayes_hmm.data.formulas import Formula, Spline, is_new_fit, most_terms
+from bayes_hmm.data.formulas import Formula, Group, Grouping, Spline, is_new_fit, most_terms
 from bayes_hmm.data.frames import is_number, refuse
 from bayes_hmm.data.labels import encode, factorize, match
 from bayes_hmm.data.records import Records
@@ -62,13 +63,15 @@ class Matrices:
     """A design on the distinct rows of covariates, and `index`, each row's place among them.
 
     `groups` holds each distinct row's level; a level that the fit has not seen is numbered after those it has.
+    `slopes` has the columns that each group effect's slopes multiply.
     """
 
     index: Ints
     linear: Floats
     splines: list[Floats]
-    groups: list[Ints]
-    new_groups: list[list[Any]]
+    groups: dict[Grouping, Ints]
+    new_groups: dict[Grouping, list[Any]]
+    slopes: dict[Group, Floats]
 
 
 class Design:
@@ -81,11 +84,12 @@ class Design:
             raise DataError(f"No row of the data says anything about the effect of {list(formula.columns)}.")
         self.formula = formula
         self.levels: dict[str, pd.Index] = {}
+        grouping = {name for columns in formula.groupings for name in columns}
         for name in formula.columns:
             column = records.column(name)
-            if name in formula.groups or name in formula.categorical or not self._numeric(column):
+            if name in grouping or name in formula.categorical or not self._numeric(column):
                 self.levels[name] = factorize(column, ids=name in formula.groups)[1]
-                if is_new_fit() and name not in (*formula.groups, *formula.categorical):
+                if is_new_fit() and name not in (*grouping, *formula.categorical):
                     _refuse_quantities(column, self.levels[name])
                 if name not in formula.groups and len(self.levels[name]) > most_terms():
                     raise DataError(
@@ -94,12 +98,24 @@ class Design:
                     )
         if is_new_fit():
             self._require_one_meaning(records)
-        table = self._table(self._covariates(records, needed)[0], needed)
+        covariates = self._covariates(records, needed)[0]
+        self.group_levels = {columns: self.levels[columns[0]] for columns in formula.groupings}
+        for columns in (columns for columns in formula.groupings if len(columns) > 1):
+            self.group_levels[columns] = pd.Index(self._combined(columns, covariates, {})[1])
+        table = self._table(covariates, needed)
         with np.errstate(all="ignore"):
             self._columns = Columns(formula.terms.values(), table)
+            self.slopes = {group: Columns(group.slopes, table) for group in formula.effects if group.slopes}
+        for group in (g for g, own in self.slopes.items() if not g.intercept and own.has_categories):
+            raise DataError(
+                f"Without an intercept, the first level of a category has no effect for {':'.join(group.grouping)}. "
+                "Keep the 1 before the bar, or use a column of 0 and 1."
+            )
         self.terms, self.sources = self._columns.names, self._columns.sources
         self.term_columns = [{c for f in formula.terms[key].factors for c in f.columns} for key in self.sources]
-        self.fitted = self._linear(table, records, np.flatnonzero(needed))
+        self.offsets = np.array([formula.terms[key].factors[0].offset for key in self.sources], dtype=bool)
+        self.fitted = _linear(self._columns, table, records, rows := np.flatnonzero(needed))
+        self.fitted_slopes = {group: _linear(own, table, records, rows) for group, own in self.slopes.items()}
         for spline in formula.splines:
             if spline.column in self.levels or len(pd.unique(table[spline.column])) < 3:
                 raise DataError(f"s({spline.column}) needs a numeric column with at least 3 distinct values.")
@@ -110,7 +126,7 @@ class Design:
 
     def _require_one_meaning(self, records: Records) -> None:
         """A column is numbers or labels throughout a formula, and what it is compared with must be one of them."""
-        for factor in (factor for term in self.formula.terms.values() for factor in term.factors):
+        for factor in self.formula.factors:
             name = factor.columns[0] if isinstance(factor.value, ast.Name) and factor.columns else None
             if name in self.levels and not factor.categorical and self._numeric(records.column(name)):
                 raise DataError(
@@ -131,7 +147,7 @@ class Design:
             return True
         return bool(pd.Series(column.dropna().unique()).astype(str).str.fullmatch(r"\s*[-+]?[\d.,]+\s*").mean() > 0.5)
 
-    def _covariates(self, records: Records, needed: Bools) -> tuple[dict[str, Floats], list[list[Any]]]:
+    def _covariates(self, records: Records, needed: Bools) -> tuple[dict[str, Floats], dict[str, list[Any]]]:
         """Each column in order, as numbers or level codes, and each group's unseen labels."""
         covariates, unseen = {}, {}
         for name in self.formula.columns:
@@ -151,7 +167,45 @@ class Design:
             covariates[name] = values = _fill_skipped(values, records)
             if (lacking := needed & np.isnan(values)).any():
                 raise _missing(name, values, lacking, records)
-        return covariates, [unseen[name] for name in self.formula.groups]
+        return covariates, unseen
+
+    def _combined(
+        self, columns: Grouping, covariates: dict[str, Floats], unseen: dict[str, list[Any]]
+    ) -> tuple[Floats, list[str]]:
+        """Each row's place among the combinations of levels that occur, and their labels, such as "site:animal"."""
+        codes = np.column_stack([covariates[name] for name in columns])
+        whole, places = ~np.isnan(codes).any(axis=1), np.full(len(codes), np.nan)
+        distinct, places[whole] = np.unique(codes[whole].astype(int), axis=0, return_inverse=True)
+        names = [[*self.levels[name], *unseen.get(name, [])] for name in columns]
+        labels = [":".join(str(own[code]) for own, code in zip(names, row, strict=True)) for row in distinct]
+        if len(set(labels)) < len(labels):
+            raise DataError(f"Two groups of {':'.join(columns)} would have one name. Take the colons out of the ids.")
+        return places, labels
+
+    def _grouped(
+        self, covariates: dict[str, Floats], unseen: dict[str, list[Any]]
+    ) -> tuple[dict[Grouping, Floats], dict[Grouping, list[Any]]]:
+        codes, new = {}, {}
+        for columns, known in self.group_levels.items():
+            codes[columns], new[columns] = covariates[columns[0]], unseen.get(columns[0], [])
+            if len(columns) > 1:
+                places, labels = self._combined(columns, covariates, unseen)
+                new[columns] = [label for label in labels if label not in known]
+                numbers = np.append(pd.Index([*known, *new[columns]]).get_indexer(pd.Index(labels)), np.nan)
+                codes[columns] = numbers[np.nan_to_num(places, nan=-1).astype(int)]
+        return codes, new
+
+    def groups_of_rows(self, records: Records) -> tuple[dict[Grouping, Floats], dict[Grouping, list[Any]]]:
+        """For each grouping: each row's level, which is NaN where the data give none, and the unseen levels."""
+        return self._grouped(*self._covariates(records, np.zeros(records.n_rows, dtype=bool)))
+
+    def including(self, records: Records) -> "Design":
+        """This design, knowing also the groups that are new in these records."""
+        covariates, unseen = self._covariates(records, np.zeros(records.n_rows, dtype=bool))
+        wider, new = copy(self), self._grouped(covariates, unseen)[1]
+        wider.levels = {name: pd.Index([*known, *unseen.get(name, [])]) for name, known in self.levels.items()}
+        wider.group_levels = {key: pd.Index([*known, *new[key]]) for key, known in self.group_levels.items()}
+        return wider
 
     def _table(self, covariates: dict[str, Floats], rows: Any) -> dict[str, Any]:
         columns: dict[str, Any] = {name: values[rows] for name, values in covariates.items()}
@@ -160,34 +214,38 @@ class Design:
             columns[name] = pd.Categorical.from_codes(np.where(codes < len(levels), codes, 0), levels)
         return columns
 
-    def _linear(self, table: dict[str, Any], records: Records, rows: Ints) -> Floats:
-        with np.errstate(all="ignore"):
-            linear = self._columns(table, len(rows))
-        for at, term in np.argwhere(~np.isfinite(linear))[:1]:
-            raise DataError(
-                f"The term {self.terms[term]} is not finite at {records.describe(rows[at])}. Change it, or the value."
-            )
-        return linear
-
     def matrices(self, records: Records, needed: Bools) -> Matrices:
         """Rows that are not `needed` may lack covariates, and then share the first distinct row's."""
         covariates, unseen = self._covariates(records, needed)
         whole = ~np.isnan(list(covariates.values())).any(axis=0)
-        index = np.zeros(records.n_rows, dtype=np.int64)
+        index, (groups, new) = np.zeros(records.n_rows, dtype=np.int64), self._grouped(covariates, unseen)
         if not whole.any():
             splines = [np.zeros((1, basis.rotation.shape[1])) for basis in self.bases]
-            return Matrices(index, np.zeros((1, len(self.terms))), splines, [index[:1]] * len(unseen), unseen)
+            slopes = {group: np.zeros((1, len(own.names))) for group, own in self.slopes.items()}
+            return Matrices(index, np.zeros((1, len(self.terms))), splines, dict.fromkeys(new, index[:1]), new, slopes)
         for values in covariates.values():
             codes, distinct = pd.factorize(values[whole])
             index[whole] = pd.factorize(index[whole] * len(distinct) + codes)[0]
         rows = np.flatnonzero(whole)[np.unique(index[whole], return_index=True)[1]]
+        table = self._table(covariates, rows)
         return Matrices(
             index,
-            self._linear(self._table(covariates, rows), records, rows),
+            _linear(self._columns, table, records, rows),
             [basis(covariates[basis.spline.column][rows]) for basis in self.bases],
-            [covariates[name][rows].astype(np.int64) for name in self.formula.groups],
-            unseen,
+            {columns: codes[rows].astype(np.int64) for columns, codes in groups.items()},
+            new,
+            {group: _linear(own, table, records, rows) for group, own in self.slopes.items()},
         )
+
+
+def _linear(columns: Columns, table: dict[str, Any], records: Records, rows: Ints) -> Floats:
+    with np.errstate(all="ignore"):
+        linear = columns(table, len(rows))
+    for at, term in np.argwhere(~np.isfinite(linear))[:1]:
+        raise DataError(
+            f"The term {columns.names[term]} is not finite at {records.describe(rows[at])}. Change it, or the value."
+        )
+    return linear
 
 
 def _missing(name: str, values: Floats, lacking: Bools, records: Records) -> DataError:

@@ -63,6 +63,16 @@ class Scanner:
     def finished(self) -> bool:
         return self._at == len(self._text)
 
+    @property
+    def closes_with_bar(self) -> bool:
+        """Whether a | comes before the bracket that has just been opened is closed, outside any inner ones."""
+        depth = 0
+        for token in re.compile(rf"{QUOTED}|'[^']*'|\"[^\"]*\"|[()|]").finditer(self._text, self._at):
+            depth += (token[0] == "(") - (token[0] == ")")
+            if depth < 0 or (token[0] == "|" and not depth):
+                return not depth
+        return False
+
     @contextmanager
     def nested(self) -> Iterator[None]:
         self._depth += 1
@@ -149,7 +159,7 @@ class _Reader:
 def plain_function(call: ast.Call) -> ast.Call:
     """The call, if it is of a function from one column to another."""
     name = ast.unparse(call.func)
-    if name in ("C", "poly", "s"):
+    if name in ("C", "poly", "s", "offset"):
         raise ValueError(f"{name}() cannot stand inside another function")
     if name not in FUNCTIONS:
         raise ValueError(f"{name}() is not a function that formulas know")

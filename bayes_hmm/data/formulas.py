@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ MAX_TERMS = 1000
 _MOST_CHARACTERS, _MOST_STEPS = 100_000, 200_000
 _WORD = r"[\w.]+"
 _HELP = (
-    "A formula may hold columns, +, :, *, C(x), I(x**2), poly(x, 2), s(x), s(x, period=24), (1 | group), pi and "
+    "A formula may hold columns, +, :, *, C(x), I(x**2), poly(x, 2), s(x), s(x, period=24), s(x, by=group), "
+    "offset(x), (1 | group), (1 + x | group), (1 | site/group), pi and "
     f"{', '.join(name for name in FUNCTIONS if name != 'I')}. Put an odd column name in `backticks`, and compute "
     "anything else as a column."
 )
@@ -52,18 +53,15 @@ def most_terms() -> int:
 
 @dataclass(frozen=True)
 class Spline:
-    """A penalised cubic spline of `column` with `df` basis functions, cyclic if it has a `period`."""
+    """A penalised cubic spline of `column` with `df` basis functions, cyclic if it has a `period`.
+
+    With `by`, it is how each level of that column departs from the common curve.
+    """
 
     column: str
     df: int = 8
     period: float | None = None
-
-
-@dataclass(frozen=True)
-class Group:
-    """A random intercept for each level of `column`."""
-
-    column: str
+    by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +74,7 @@ class Factor:
     categorical: bool = False
     degree: int | None = None
     raw: bool = False
+    offset: bool = False
 
     @classmethod
     def of_column(cls, name: str) -> "Factor":
@@ -99,28 +98,65 @@ class Term:
         return ":".join(sorted(factor.written for factor in self.factors))
 
 
+type Grouping = tuple[str, ...]
+"""Columns whose combined levels are the groups."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Effects for each level of a grouping: an intercept, slopes, or both.
+
+    Those of one state or move may be `correlated`. With a `tag`, so are all that share it, in any formula. Slopes
+    turn about the mean of their term if there is an intercept, or if they are `about_mean`, and otherwise about 0.
+    """
+
+    grouping: Grouping
+    intercept: bool = True
+    slopes: tuple[Term, ...] = ()
+    correlated: bool = True
+    tag: str | None = None
+    about_mean: bool = False
+
+
 @dataclass(frozen=True)
 class Formula:
-    """A formula's plain terms by their keys, its splines and its grouping columns. There is always an intercept.
+    """A formula's plain terms by their keys, its splines and its group effects. There is always an intercept.
 
     `objections` are to spellings that have a meaning, though not the one that their writer is likely to intend.
     """
 
     terms: Mapping[str, Term] = field(hash=False)
     splines: tuple[Spline, ...]
-    groups: tuple[str, ...]
+    effects: tuple[Group, ...]
     columns: tuple[str, ...]
     categorical: frozenset[str]
     objections: tuple[str, ...] = ()
 
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """Those of the plain terms and of the groups' slopes."""
+        terms = *self.terms.values(), *(slope for group in self.effects for slope in group.slopes)
+        return [factor for term in terms for factor in term.factors]
+
+    @cached_property
+    def groupings(self) -> list[Grouping]:
+        curves = [(spline.by,) for spline in self.splines if spline.by]
+        return list(dict.fromkeys([*(group.grouping for group in self.effects), *curves]))
+
+    @cached_property
+    def groups(self) -> tuple[str, ...]:
+        """The columns that say which group a row is in, and that no term reads. New data may bring new levels."""
+        read = {name for factor in self.factors for name in factor.columns}
+        return tuple(dict.fromkeys(name for grouping in self.groupings for name in grouping if name not in read))
+
     def __or__(self, other: "Formula") -> "Formula":
-        splines, groups, columns = (
+        splines, effects, columns = (
             tuple(dict.fromkeys(getattr(self, name) + getattr(other, name)))
-            for name in ("splines", "groups", "columns")
+            for name in ("splines", "effects", "columns")
         )
         terms = {**self.terms, **other.terms, **self.terms}
         return Formula(
-            terms, splines, groups, columns, self.categorical | other.categorical, self.objections + other.objections
+            terms, splines, effects, columns, self.categorical | other.categorical, self.objections + other.objections
         )
 
 
@@ -197,9 +233,9 @@ class _Reader:
         scanner = self._scanner
         if scanner.take(r"\("):
             with scanner.nested():
-                inner = self.sum({})
-            if scanner.take(r"\|"):
-                return self._group(inner)
+                inner = self.sum({frozenset(): ()} if scanner.closes_with_bar else {})
+            if bars := scanner.take(r"\|\|?"):
+                return self._group(inner, bars == "|")
             scanner.need(r"\)", ")")
             return inner
         if number := scanner.take(r"(?:\d+\.?\d*|\.\d+)(?![\w.])"):
@@ -212,11 +248,26 @@ class _Reader:
             return self._distinct([(_function(call),)])
         return self._distinct([(Factor.of_column(word.strip("`")),)])
 
-    def _group(self, effects: _Sum) -> _Sum:
-        column = self._scanner.take(f"{QUOTED}|{_WORD}")
-        if list(effects.values()) != [()] or not column or not self._scanner.take(r"\)"):
-            raise ValueError("the only group effect is (1 | group)")
-        return self._distinct([(Group(column.strip("`")),)])
+    def _group(self, effects: _Sum, correlated: bool) -> _Sum:
+        """What follows the bar: columns joined by : or nested by /, perhaps after a tag and a second bar."""
+        scanner, name = self._scanner, f"{QUOTED}|{_WORD}"
+        tag = scanner.take(r"\w+\s*\|")[:-1].strip() or None
+        groupings: list[Grouping] = [(scanner.need(name, "a column of groups").strip("`"),)]
+        while symbol := scanner.take("[:/]"):
+            outer = groupings.pop() if symbol == ":" else groupings[-1]
+            groupings.append((*outer, scanner.need(name, "a column of groups").strip("`")))
+        scanner.need(r"\)", ") after the columns of a group effect")
+        products = [product for product in effects.values() if product]
+        if not effects or any(not isinstance(part, Factor | float) for product in products for part in product):
+            raise ValueError("before the bar of a group effect there must be 1 or plain terms. Splines take by=")
+        slopes = tuple(map(_term, products))
+        if any(factor.offset for slope in slopes for factor in slope.factors) or (tag and not correlated):
+            raise ValueError("a group effect cannot hold offset(), or have both || and a tag")
+        if any(len(set(grouping)) < len(grouping) for grouping in groupings):
+            raise ValueError("a group effect names one column twice")
+        intercept = frozenset() in effects
+        correlated |= intercept and not slopes
+        return self._distinct([(Group(grouping, intercept, slopes, correlated, tag),) for grouping in groupings])
 
 
 def _options(call: ast.Call, names: tuple[str, ...], by_position: int, usage: str) -> dict[str, Any]:
@@ -243,14 +294,24 @@ def _options(call: ast.Call, names: tuple[str, ...], by_position: int, usage: st
 
 def _function(call: ast.Call) -> Factor | Spline:
     name, written = ast.unparse(call.func), ast.unparse(call)
+    if name == "offset":
+        _options(call, (), 0, "offset() takes one value")
+        if not (columns := columns_of(call.args[0])):
+            raise ValueError("offset() needs a column")
+        return Factor(written, ast.Call(ast.Name("I"), call.args, []), tuple(columns), offset=True)
     if name == "s":
-        options = _options(call, ("df", "period"), 0, usage := "s() takes one column, df= and period=")
+        usage = "s() takes one column, df=, period= and by=, which names one column"
+        plain = ast.Call(call.func, call.args, [keyword for keyword in call.keywords if keyword.arg != "by"])
+        by = [keyword.value for keyword in call.keywords if keyword.arg == "by"]
+        if len(by) > 1 or not all(isinstance(node, ast.Name) and columns_of(node) for node in by):
+            raise ValueError(usage)
+        options = _options(plain, ("df", "period"), 0, usage)
         if not isinstance(call.args[0], ast.Name) or not (columns := columns_of(call.args[0])):
             raise ValueError(usage)
         df, period = options.get("df", Spline.df), options.get("period")
         if df not in range(4, 101) or not (period is None or 0 < period < np.inf):
             raise ValueError("s() needs df from 4 to 100 and a positive period")
-        return Spline(columns[0], int(df), period and float(period))
+        return Spline(columns[0], int(df), period and float(period), columns_of(by[0])[0] if by else None)
     if name == "poly":
         options = _options(call, ("degree", "raw"), 2, "poly() takes one column, a degree and raw=")
         degree, raw = options.get("degree", 1), options.get("raw", False)
@@ -273,7 +334,7 @@ def _read(text: str) -> Formula:
     reader = _Reader(scanner)
     total = intercept if scanner.finished else reader.sum(intercept)
     if scanner.take(r"\|"):
-        raise ValueError("the only group effect is (1 | group)")
+        raise ValueError("a group effect stands in brackets, as in (1 | group)")
     if not scanner.finished:
         raise scanner.expected("+, : or *")
     if total.pop(frozenset(), None) is None:
@@ -284,31 +345,40 @@ def _read(text: str) -> Formula:
     return replace(formula, objections=tuple(reader.objections))
 
 
+def _term(product: _Product) -> Term:
+    if any(isinstance(part, Spline | Group) for part in product):
+        raise ValueError("s() and group effects cannot be part of an interaction. Write s(x, by=g) or (1 + x | g)")
+    factors = tuple(part for part in product if isinstance(part, Factor))
+    if not factors or any(not f.columns and (f.categorical or f.degree) for f in factors):
+        raise ValueError("a number stands where a column should. If that is a column's name, put it in backticks")
+    if len(factors) > 1 and any(factor.offset for factor in factors):
+        raise ValueError("offset() cannot be part of an interaction")
+    return Term(factors, float(np.prod([part for part in product if isinstance(part, float)])))
+
+
 def _sorted_out(products: list[_Product]) -> Formula:
     terms: dict[str, Term] = {}
-    splines, groups, columns, categorical = [], [], [], set()
+    splines, effects, columns = [], [], []
     for product in products:
         match product:
-            case [Group(column)]:
-                groups.append(column)
+            case [Group() as group]:
+                effects.append(group)
                 continue
-            case [Spline(column, period=period) as spline]:
-                splines.append(spline)
-                columns.append(column)
+            case [Spline(column, period=period, by=by) as spline]:
+                splines += [replace(spline, by=None), spline]
+                columns += [column, by] if by else [column]
                 if period is not None:
                     continue
                 product = (Factor.of_column(column),)  # the penalty leaves lines free
-        if any(isinstance(part, Spline | Group) for part in product):
-            raise ValueError("s() and (1 | group) cannot be part of an interaction")
-        factors = tuple(part for part in product if isinstance(part, Factor))
-        term = Term(factors, float(np.prod([part for part in product if isinstance(part, float)])))
-        if not factors or any(not f.columns and (f.categorical or f.degree) for f in factors):
-            raise ValueError("a number stands where a column should. If that is a column's name, put it in backticks")
-        if terms.setdefault(term.key, term).scale != term.scale:
+                effects += [Group((by,), False, (Term((Factor.of_column(column),)),), about_mean=True)] if by else []
+        if terms.setdefault((term := _term(product)).key, term).scale != term.scale:
             raise ValueError(f"{term.key} is there twice, with different multipliers")
-        columns += [name for factor in factors for name in factor.columns]
-        categorical |= {name for factor in factors if factor.categorical for name in factor.columns}
-    return Formula(terms, tuple(splines), tuple(groups), tuple(dict.fromkeys(groups + columns)), frozenset(categorical))
+        columns += [name for factor in term.factors for name in factor.columns]
+    formula = Formula(terms, tuple(dict.fromkeys(splines)), tuple(dict.fromkeys(effects)), (), frozenset())
+    grouping = [name for group in effects for name in group.grouping]
+    columns = [*grouping, *columns, *(name for factor in formula.factors for name in factor.columns)]
+    categorical = frozenset(name for factor in formula.factors if factor.categorical for name in factor.columns)
+    return replace(formula, columns=tuple(dict.fromkeys(columns)), categorical=categorical)
 
 
 @cache

@@ -103,7 +103,7 @@ def _levels(node: ast.expr, clocks: Collection[str]) -> Iterator[ast.expr]:
 
 def levels(formula: Formula, clocks: Collection[str]) -> list[ast.expr]:
     """Expressions that change their value just where a term jumps or bends as the clocks run, the innermost first."""
-    found = (level for term in formula.terms.values() for f in term.factors for level in _levels(f.value, clocks))
+    found = (level for f in formula.factors for level in _levels(f.value, clocks))
     return list({ast.unparse(level): level for level in found}.values())
 
 
@@ -117,5 +117,4 @@ def _glides(node: ast.expr, clocks: Collection[str]) -> bool:
 
 def glides(formula: Formula, clocks: Collection[str]) -> bool:
     """Whether any term changes gradually as the clocks run, and not by jumps alone."""
-    factors = (factor for term in formula.terms.values() for factor in term.factors)
-    return any(s.column in clocks for s in formula.splines) or any(_glides(f.value, clocks) for f in factors)
+    return any(s.column in clocks for s in formula.splines) or any(_glides(f.value, clocks) for f in formula.factors)

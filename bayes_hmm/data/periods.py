@@ -37,7 +37,7 @@ def periods_of(column: str, formulas: Iterable[Formula]) -> list[float | None]:
     found: list[float | None] = []
     for formula in formulas:
         found += [spline.period for spline in formula.splines if spline.column == column]
-        found += [use for term in formula.terms.values() for f in term.factors for use in _uses(f.value, column)]
+        found += [use for f in formula.factors for use in _uses(f.value, column)]
     return found
 
 

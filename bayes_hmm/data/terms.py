@@ -143,6 +143,10 @@ class Columns:
         self.names = [name for block in self._blocks for name in block.names]
         self.sources = [key for key, block in sourced for _ in block.names]
 
+    @property
+    def has_categories(self) -> bool:
+        return any(coding.levels is not None for coding in self._codings.values())
+
     def __call__(self, table: Table, n_rows: int) -> Floats:
         """(rows, columns)."""
         coded = {coding: coding(table, n_rows) for coding in self._codings.values()}

@@ -51,7 +51,7 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
     ----------
     model : HMM, HSMM, CTHMM or pymc.Model
         The model that the parameters belong to.
-    method : "posterior", "mle", "bootstrap", "prior" or "fixed"
+    method : "posterior", "laplace", "mle", "bootstrap", "prior" or "fixed"
         How the draws were made.
     """
 
@@ -135,7 +135,9 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         matplotlib.figure.Figure
             The figure that was drawn on.
         """
-        return overview(self._draws(draws), self._data(data), panels, columns, sequences, at, random_seed, path, over)
+        return overview(
+            *self._given(data, draws, averaged=True), panels, columns, sequences, at, random_seed, path, over
+        )
 
     @cached_property
     def idata(self) -> xr.DataTree:
@@ -180,6 +182,7 @@ class Fit(Decoding, Contrasting, Predicting, Checking, Scoring, Labels, Refittin
         sizes, failures = self.posterior.sizes, self.posterior.attrs.get("failures")
         heading = {
             "posterior": f"Posterior: {sizes[CHAIN]} chains of {sizes[DRAW]} draws",
+            "laplace": f"Normal approximation to the posterior: {sizes[CHAIN] * sizes[DRAW]} draws",
             "mle": "Maximum-likelihood estimate",
             "bootstrap": f"Parametric bootstrap: {sizes[DRAW]} replicates, {failures} more failed",
             "fixed": "Fixed parameters",

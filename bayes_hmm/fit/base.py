@@ -15,6 +15,7 @@ from bayes_hmm.arrays import MODE
 from bayes_hmm.binding.base import BoundModel, Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.errors import DataError
+from bayes_hmm.inference.multilevel.new_groups import AVERAGED_DRAWS, NewGroups, repeated
 from bayes_hmm.inference.standard_errors import StandardErrors
 from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.priors import Prior
@@ -67,6 +68,21 @@ class FitBase:
             raise DataError(f"These parameters were not fitted to observations, so pass data{columns}.")
         return self._fitted
 
+    def _has_new_groups(self, observed: Observed) -> bool:
+        """Draws from the prior have not seen any group's rows, so they do not learn from new ones either."""
+        return bool(observed.new_groups) and self.method != "prior"
+
+    def _given(self, data: Any, draws: int | None, *, averaged: bool = False) -> tuple[Draws, Observed]:
+        """The draws and the data, with the effects of any new groups drawn given their rows.
+
+        A result that is `averaged` over draws needs some hundreds of those, and not thousands.
+        """
+        if not self._has_new_groups(observed := self._data(data)):
+            return self._draws(draws), observed
+        least, most = AVERAGED_DRAWS
+        chosen = repeated(self._draws(most), least) if averaged and draws is None else self._draws(draws)
+        return NewGroups(chosen, observed).learned()
+
     @property
     def _bound_parts(self) -> BoundParts:
         if not isinstance(self._bound, BoundParts):
@@ -84,6 +100,8 @@ class FitBase:
         return ratios(self._draws(), name, ci_prob, self._errors.by_variable if self._errors else None)
 
     def _require(self, method: str, what: str) -> None:
+        if self.method == "laplace" and method == "posterior":
+            raise ValueError(f"{what} reweighs the draws, so it needs the posterior itself and not method='laplace'.")
         if self.method != method:
             raise ValueError(f"{what} needs the result of {'fit_mle' if method == 'mle' else 'fit'}().")
 
@@ -140,7 +158,7 @@ class FitBase:
         Fit
             The whole run of the sampler at that mode.
         """
-        if self.method != "posterior" or number not in self.modes.index:
+        if self.method not in ("posterior", "laplace") or number not in self.modes.index:
             raise ValueError(
                 f"number must be one of a posterior's modes, {self.modes.index.tolist()}: only those have draws."
             )

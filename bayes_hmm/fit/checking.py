@@ -41,7 +41,7 @@ class Checking(FitBase):
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        findings = [*sampling_findings(self._groups)] if self.method == "posterior" else []
+        findings = [*sampling_findings(self._groups)] if self.method in ("posterior", "laplace") else []
         findings += boundary_findings(self.posterior)
         findings += state_findings(self._all_draws, self._observed) if self._observed and self.method != "prior" else ()
         return Diagnosis(tuple(findings))
@@ -93,7 +93,7 @@ class Checking(FitBase):
         >>> list(check.table.columns)
         ['observed', 'replicated', 'lower', 'upper', 'p_value']
         """
-        return check_durations(self._all_draws, self._data(data), decoder, statistics, draws, random_seed)
+        return check_durations(*self._given(data, None, averaged=True), decoder, statistics, draws, random_seed)
 
     def check_observations(self, data: Any = None, *, draws: int = 500, random_seed: Seed = None) -> ObservationCheck:
         """Test whether the model reproduces the observed values.
@@ -115,7 +115,7 @@ class Checking(FitBase):
         ObservationCheck
             The verdict `ok`, a `table` by column and statistic, and `plot()`.
         """
-        return check_observations(self._all_draws, self._data(data), draws, random_seed)
+        return check_observations(*self._given(data, None, averaged=True), draws, random_seed)
 
     @checked(by=COLUMN | list_of("a list of columns", COLUMN.holds, least=0))
     def check_transitions(
@@ -144,7 +144,7 @@ class Checking(FitBase):
             The verdict `ok`, a `table` by move and band, and `plot()`.
         """
         columns = by if by is None else list(by) if is_list(by) else [by]
-        return check_transitions(self._all_draws, self._data(data), columns, draws, random_seed)
+        return check_transitions(*self._given(data, None, averaged=True), columns, draws, random_seed)
 
     def residuals(self, data: Any = None, *, draws: int | None = 200, random_seed: Seed = None) -> Residuals:
         """Compute forecast pseudo-residuals, which are independent and standard normal if the model is right.
@@ -165,7 +165,7 @@ class Checking(FitBase):
         Residuals
             The `values` by row and column, their `autocorrelation`, and `plot()`.
         """
-        return residuals(self._draws(draws), self._data(data), random_seed)
+        return residuals(*self._given(data, draws), random_seed)
 
     def prior_sensitivity(self, var_names: Sequence[str] | None = None) -> pd.DataFrame:
         """Measure how much the priors matter to the result of `fit`, by ArviZ's power-scaling method.

@@ -129,7 +129,7 @@ class ContinuousFit(Fit):
         xarray.DataArray
             (sequence, time, state), averaged over draws. It is NaN before a sequence's first row.
         """
-        return continuous_paths.smooth_at(self._draws(draws), self._data(data), times)
+        return continuous_paths.smooth_at(*self._given(data, draws, averaged=True), times)
 
     def sample_jumps(self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None) -> pd.DataFrame:
         """Sample one whole path for each draw, given the data, with the time of every jump.
@@ -149,7 +149,7 @@ class ContinuousFit(Fit):
             The columns are `chain`, `draw`, `sequence`, `time` and `state`. A sequence opens with its state at its
             first row. Each further row is a jump, up to the time of the sequence's last row.
         """
-        return continuous_paths.sample_jumps(self._draws(draws), self._data(data), random_seed)
+        return continuous_paths.sample_jumps(*self._given(data, draws), random_seed)
 
     def occupancy(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Give the expected time spent in each state between the first and last rows, given the data.
@@ -166,7 +166,7 @@ class ContinuousFit(Fit):
         xarray.DataArray
             (chain, draw, state), summed over sequences.
         """
-        return continuous_paths.occupancy(self._draws(draws), self._data(data))
+        return continuous_paths.occupancy(*self._given(data, draws))
 
     def moves(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Give the expected number of jumps from each state to each other, seen or not, given the data.
@@ -183,7 +183,7 @@ class ContinuousFit(Fit):
         xarray.DataArray
             (chain, draw, from_state, to_state), summed over sequences.
         """
-        return continuous_paths.moves(self._draws(draws), self._data(data))
+        return continuous_paths.moves(*self._given(data, draws))
 
     def hazard_ratios(self, *, ci_prob: float = 0.89) -> pd.DataFrame:
         """Give the factor by which one unit of each term of `transitions` multiplies each rate.
@@ -237,7 +237,7 @@ class ContinuousFit(Fit):
             what the initial distribution and the rates predict. `at_risk` (time, state) counts those who are in a state
             that can be left and are still observed. `followed` (time) also counts the dead who would still have been.
         """
-        return prevalence(self._following(follow_up)._draws(draws), self._data(data), times, ci_prob)
+        return prevalence(*self._following(follow_up)._given(data, draws), times, ci_prob)
 
     def plot_prevalence(
         self,

@@ -7,8 +7,10 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.arguments import COLUMN, FLAG, checked, list_of
-from bayes_hmm.arrays import FROM_STATE, TO_STATE, Seed
+from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Seed
 from bayes_hmm.fit.base import FitBase
+from bayes_hmm.inference.multilevel.new_groups import FILTER_DRAWS, NewGroups, repeated
+from bayes_hmm.inference.multilevel.online import ArrivingGroups
 from bayes_hmm.results import states
 from bayes_hmm.results.budgets import time_budget
 from bayes_hmm.results.episodes import episodes
@@ -36,7 +38,11 @@ class Decoding(FitBase):
         The draws are not reweighted, so they reflect all the fitted rows. To judge how the model would do in real time,
         fit it to earlier rows.
         """
-        return states.filtered(self._draws(draws), self._data(data))
+        if not self._has_new_groups(observed := self._data(data)):
+            return states.filtered(self._draws(draws), observed)
+        values = NewGroups(repeated(self._draws(draws or FILTER_DRAWS), FILTER_DRAWS), observed).filtered()
+        found = states.by_row(values, observed.records, "filtered", self.states, (STATE,))
+        return found.fillna(states.filtered(self._draws(draws), observed).values) if found.isnull().any() else found
 
     def smooth(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Give the probability of each state at each row, given all the rows.
@@ -62,7 +68,7 @@ class Decoding(FitBase):
         >>> fit.smooth().sel(state=1).values[3:7].round(2)  # the state with more earthquakes, 1903 to 1906
         array([0.  , 0.09, 0.96, 1.  ])
         """
-        return states.smoothed(self._draws(draws), self._data(data))
+        return states.smoothed(*self._given(data, draws, averaged=True))
 
     def pairwise(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Give the probability of each pair of states at a row and at the next step, given all the rows.
@@ -79,7 +85,7 @@ class Decoding(FitBase):
         xarray.DataArray
             (obs, from_state, to_state), averaged over draws. It is 0 at the end of a sequence.
         """
-        return states.pairwise(self._draws(draws), self._data(data))
+        return states.pairwise(*self._given(data, draws, averaged=True))
 
     def viterbi(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Find the most probable path of states.
@@ -108,7 +114,7 @@ class Decoding(FitBase):
         >>> fit.viterbi().values[:10]
         array([0, 0, 0, 0, 0, 1, 1, 1, 1, 1])
         """
-        return states.viterbi(self._draws(draws), self._data(data), thinned=draws is not None)
+        return states.viterbi(*self._given(data, draws, averaged=True), thinned=draws is not None)
 
     def sample_paths(self, data: Any = None, *, draws: int | None = None, random_seed: Seed = None) -> xr.DataArray:
         """Sample one path of states for each draw, given the data. Together they show the uncertainty of the path.
@@ -127,7 +133,7 @@ class Decoding(FitBase):
         xarray.DataArray
             (chain, draw, obs), with the names of the states.
         """
-        return states.sample_paths(self._draws(draws), self._data(data), random_seed)
+        return states.sample_paths(*self._given(data, draws), random_seed)
 
     @checked(log=FLAG)
     def path_probability(
@@ -151,7 +157,7 @@ class Decoding(FitBase):
         xarray.DataArray
             (sequence), averaged over draws.
         """
-        return states.path_probability(self._draws(draws), self._data(data), path, log)
+        return states.path_probability(*self._given(data, draws, averaged=True), path, log)
 
     def decide(self, cost: Any, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Choose the decision with the least expected cost at each row, for when some errors are worse than others.
@@ -188,7 +194,7 @@ class Decoding(FitBase):
         xarray.DataArray
             (chain, draw, state), summed over sequences.
         """
-        return states.occupancy(self._draws(draws), self._data(data))
+        return states.occupancy(*self._given(data, draws))
 
     @checked(by=COLUMN | list_of("a list of columns", COLUMN.holds, least=0), sampled=FLAG)
     def time_budget(
@@ -239,7 +245,7 @@ class Decoding(FitBase):
         array([0.6 , 0.18])
         """
         sampled = len(self._all_draws) > 1 if sampled is None else sampled
-        return time_budget(self._draws(draws), self._data(data), by, sampled, random_seed)
+        return time_budget(*self._given(data, draws), by, sampled, random_seed)
 
     def moves(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Give the expected number of steps from each state to each state, given the data.
@@ -256,7 +262,7 @@ class Decoding(FitBase):
         xarray.DataArray
             (chain, draw, from_state, to_state), summed over sequences.
         """
-        return states.moves(self._draws(draws), self._data(data))
+        return states.moves(*self._given(data, draws))
 
     def switches(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Give the expected number of changes of state, given the data. These are the `moves` to another state.
@@ -296,7 +302,7 @@ class Decoding(FitBase):
             `censored_left` and `censored_right` mark episodes that touch an edge of their sequence. With `weights`,
             each `copy` of a sequence has its own path.
         """
-        return episodes(self._draws(draws), self._data(data), random_seed)
+        return episodes(*self._given(data, draws), random_seed)
 
     def online(self, data: Any = None, *, draws: int | None = None) -> OnlineFilter:
         """Start a filter that takes new rows one at a time, as they arrive.
@@ -313,4 +319,6 @@ class Decoding(FitBase):
         OnlineFilter
             Its `update(row)` gives the probability of each state at a new row.
         """
-        return OnlineFilter(self._draws(draws), None if data is None and self._fitted is None else self._data(data))
+        return OnlineFilter(
+            self._draws(draws), None if data is None and self._fitted is None else self._data(data), ArrivingGroups
+        )

@@ -59,7 +59,7 @@ class Predicting(FitBase):
         >>> ahead["probability"].sel(state=1).values.round(2).ravel()
         array([0.1 , 0.17, 0.22])
         """
-        return forecasts.forecast(self._draws(draws), self._data(data), steps, future, random_seed)
+        return forecasts.forecast(*self._given(data, draws), steps, future, random_seed)
 
     def simulate(
         self, n: Any = None, like: Any = None, *, follow_up: Any = None, random_seed: Seed = None

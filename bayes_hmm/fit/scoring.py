@@ -1,20 +1,25 @@
 """The methods of a `Fit` that measure how well it predicts."""
 
+import warnings
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arguments import SHARE, checked, one_of
-from bayes_hmm.arrays import Seed
+from bayes_hmm.arguments import COLUMN, PACKAGE, SHARE, Rule, checked, is_count
+from bayes_hmm.arrays import Bools, Seed
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.dating import PATH
 from bayes_hmm.binding.gaps import ObservedGaps
 from bayes_hmm.binding.weights import as_copies, row_weights
+from bayes_hmm.checks.convergence import sampling_findings
 from bayes_hmm.checks.endogenous import require_exogenous
-from bayes_hmm.errors import DataError
+from bayes_hmm.errors import DataError, FitWarning
+from bayes_hmm.fit import group_scores
 from bayes_hmm.fit.base import FitBase
+from bayes_hmm.inference.multilevel.new_groups import NewGroups
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.results import scores, states
 from bayes_hmm.results.draws import Draws
@@ -36,21 +41,30 @@ class Scoring(FitBase):
         xarray.DataArray
             (chain, draw, sequence). It is -inf for a sequence that is impossible. With `weights`, each is multiplied by
             its sequence's weight, so their sum is the log-likelihood that is fitted.
-        """
-        return states.log_likelihood(self._draws(draws), self._data(data))
 
-    @checked(by=one_of("row", "sequence"))
-    def loo(self, by: str = "row", *, draws: int | None = None) -> Any:
+        Notes
+        -----
+        The effects of a group that the fit has not seen are integrated out, by importance sampling. If it has several
+        sequences, only their sum has that meaning.
+        """
+        if not self._has_new_groups(observed := self._data(data)):
+            return states.log_likelihood(self._draws(draws), observed)
+        integrals = NewGroups(self._draws(draws), observed).unlearned
+        return states.by_sequence(integrals.log_likelihoods()[0], integrals.draws, observed)
+
+    @checked(by=COLUMN)
+    def loo(self, by: Hashable = "row", *, draws: int | None = None) -> Any:
         """Score the result of `fit` by leave-one-out cross-validation. A higher `elpd` means better predictions.
 
         Neighbouring rows give a state away, so `leave_future_out` is the fairer test of the dynamics.
 
         Parameters
         ----------
-        by : "row" or "sequence", default "row"
-            What is left out, and predicted from all the rest.
+        by : "row", "sequence" or a column name, default "row"
+            What is left out, and predicted from all the rest. A column, such as the person, leaves out each of its
+            groups. Effects that belong to one sequence or group alone are integrated out, so it counts as a new one.
         draws : int, optional
-            Use at most this many draws. By default all, or fewer for long data.
+            Use at most this many draws. By default all, or fewer for long data, or 1,000 to integrate effects out.
 
         Returns
         -------
@@ -78,7 +92,72 @@ class Scoring(FitBase):
         self._require("posterior", "loo")
         if by == "row":
             require_exogenous(self._bound, self._data(), "leaving a row out")
-        return scores.loo(self._draws(draws), self._data(), by, thinned=draws is not None)
+        elif by != "sequence" or (getattr(self._bound, "has_groups", False) and self._data().weights is None):
+            groups = group_scores.groups_of_sequences(self._bound_parts, self._data(), by)
+            return group_scores.loo(self._draws(draws or group_scores.SCORED_DRAWS), self._data(), *groups)
+        return scores.loo(self._draws(draws), self._data(), str(by), thinned=draws is not None)
+
+    @checked(by=COLUMN, k=Rule("a whole number from 2", lambda k: is_count(k, 2)))
+    def kfold(
+        self,
+        by: Hashable = "sequence",
+        *,
+        k: int | None = None,
+        draws: int = 250,
+        chains: int = SamplerOptions.chains,
+        starts: int | None = None,
+        random_seed: Seed = None,
+        progressbar: bool = False,
+    ) -> Any:
+        """Score how well the model predicts new sequences or groups, by fitting it again without some of them.
+
+        Use it where `loo` warns of high Pareto k, as it does with few groups. The fits use this fit's own method.
+
+        Parameters
+        ----------
+        by : "sequence" or a column name, default "sequence"
+            What is left out whole, such as the person. The effects of a group that is left out are integrated out.
+        k : int, optional
+            The number of folds, among which the groups are shared at random. By default 10, or one for each group if
+            there are fewer.
+        draws : int, default 250
+            The number of draws to keep from each chain of each fit.
+        chains : int, default 4
+            The number of MCMC chains.
+        starts : int, optional
+            The number of starting points of the search. By default it adds starts until several agree.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable. Give models that you compare the same number, so that they have the same folds.
+        progressbar : bool, default False
+            Whether to show the progress of each fit.
+
+        Returns
+        -------
+        arviz.ELPDData
+            Ready for `az.compare`. It has `elpd`, its standard error `se`, and `elpd_i` for each group.
+
+        Warns
+        -----
+        FitWarning
+            If the chains of a fold's fit plainly disagree, or its approximation is poor.
+        """
+        if self.method != "laplace":
+            self._require("posterior", "kfold")
+        bound, observed, rng = self._bound_parts, self._data(), np.random.default_rng(random_seed)
+        group, labels = group_scores.groups_of_sequences(bound, observed, by)
+        if not 2 <= (k := k or min(10, len(labels))) <= len(labels):
+            raise ValueError(f"k must be from 2 to the number of groups, and {by!r} has {len(labels)}.")
+        folds, table = rng.permutation(len(labels)) % k, bound.reader.columns(observed.records)
+        settings = {"draws": draws, "chains": chains, "shown": progressbar, "approximate": self.method == "laplace"}
+
+        def held_out(rows: Bools) -> xr.DataArray:
+            fit = self.model._refit(table[~rows], rng, starts, **settings)
+            for finding in sampling_findings(fit._groups):
+                if finding.kind in ("r_hat", "distinct_modes", "approximation"):
+                    warnings.warn(f"In one fold: {finding}", FitWarning, skip_file_prefixes=PACKAGE)
+            return fit.log_likelihood(table[rows], draws=group_scores.SCORED_DRAWS)  # type: ignore[no-any-return]
+
+        return group_scores.kfold(self._draws(group_scores.SCORED_DRAWS), observed, group, labels, folds, held_out)
 
     @checked(start=SHARE)
     def leave_future_out(

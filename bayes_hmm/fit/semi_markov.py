@@ -70,4 +70,4 @@ class SemiMarkovFit(Fit):
             entry, from 1. `remaining_pmf` (obs, state, remaining) is for the further steps, where 0 means that the
             episode ends with this row. `older` and `longer` (obs, state) hold what lies beyond the horizon.
         """
-        return ages.current_episode(self._draws(draws), self._data(data), rows, int(horizon))
+        return ages.current_episode(*self._given(data, draws, averaged=True), rows, int(horizon))

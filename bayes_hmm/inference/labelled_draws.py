@@ -7,7 +7,7 @@ from dataclasses import asdict
 import numpy as np
 import xarray as xr
 
-from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats, Ints
+from bayes_hmm.arrays import CHAIN, DRAW, ENTRIES, STATE, Floats, Ints
 from bayes_hmm.binding.base import Values
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.relabel import Symmetry, permute
@@ -23,9 +23,9 @@ def posterior_dataset(bound: BoundParts, values: Values) -> xr.Dataset:
     chains, draws = next((array.shape[:2] for _, array in variables.values()), (1, 1))
     used = {STATE, *(dim for dims, _ in variables.values() for dim in dims)}
     coords = {dim: labels for dim, labels in bound.coords.items() if dim in used}
-    return xr.Dataset(
-        arrays, {CHAIN: np.arange(chains), DRAW: np.arange(draws)} | {k: list(v) for k, v in coords.items()}
-    )
+    notes = {dim: {ENTRIES: json.dumps(p.entries)} for p in bound.free if p.entries for dim in p.dims}
+    labels = {dim: (dim, list(values), notes[dim]) if dim in notes else list(values) for dim, values in coords.items()}
+    return xr.Dataset(arrays, {CHAIN: np.arange(chains), DRAW: np.arange(draws)} | labels)
 
 
 def _unwrapped(angles: Floats) -> Floats:

@@ -1,12 +1,16 @@
 """Sampling every mode that holds a share of the posterior, and weighing them against each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from bayes_hmm.arrays import CHAIN, DRAW, Array, Floats, Ints
-from bayes_hmm.checks.convergence import R_HAT_AIM, R_HAT_FAILED, TOLERATED_DIVERGENCES
+from bayes_hmm.checks.convergence import ESS_PER_CHAIN, R_HAT_AIM, R_HAT_FAILED, TOLERATED_DIVERGENCES
+from bayes_hmm.inference.approximate import around_peak, with_effects_integrated
+from bayes_hmm.inference.multilevel.approximation import Integrated
+from bayes_hmm.inference.multilevel.sampler import Sampler
 from bayes_hmm.inference.nuts import Run, SamplerOptions, run_nuts
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.search.rounds import CONTENDING
@@ -14,7 +18,7 @@ from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry, align
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.results.labelling import informative_rows, stephens_permutations
-from bayes_hmm.results.summary import largest_r_hat
+from bayes_hmm.results.summary import worst_mixing
 from bayes_hmm.running import say
 
 _MOST_MODES = 8
@@ -25,21 +29,26 @@ _FEWEST_PROLONGED = 500
 _STEPS_IF_NORMAL = 16
 _LONGEST_RETRIED = (100, 30)
 """With more leapfrog steps a draw, smaller steps cost much and seldom help: the model needs changing."""
+_DOUBLINGS, _HOPELESS, _R_HAT_MARGIN = 3, 1.3, 0.001
+
+type Approximation = Laplace | Integrated
 
 
 @dataclass(frozen=True)
 class Mode:
     """A run at a mode, its `permutations` (chain, draw, state), and `x`, the points with those applied."""
 
-    laplace: Laplace
+    laplace: Approximation
     run: Run
     permutations: Ints
     x: Floats
     mass: float = 1.0
 
 
-def distinct_modes(target: Target, peaks: list[Peak], symmetry: Symmetry) -> list[Laplace]:
+def distinct_modes(target: Target, peaks: list[Peak], symmetry: Symmetry) -> Sequence[Approximation]:
     """The contending peaks, one for each set of relabelled copies, all labelled like the highest; heaviest first."""
+    if integrated := [peak for peak in peaks if isinstance(peak, Integrated)]:
+        return integrated
     reference = target.smooth(peaks[0].x)
     rows = informative_rows(reference)
     modes: list[Laplace] = []
@@ -71,7 +80,7 @@ def distinct_modes(target: Target, peaks: list[Peak], symmetry: Symmetry) -> lis
 
 def sample_modes(
     target: Target,
-    candidates: list[Laplace],
+    candidates: Sequence[Approximation],
     symmetry: Symmetry,
     options: SamplerOptions,
     rng: np.random.Generator,
@@ -100,6 +109,45 @@ def sample_modes(
 
 
 def _sample(
+    target: Target, laplace: Approximation, symmetry: Symmetry, options: SamplerOptions, rng: np.random.Generator
+) -> Mode:
+    if not options.approximate:
+        by_units = isinstance(laplace, Integrated)
+        return (_sample_by_units if by_units else _sample_by_nuts)(target, laplace, symmetry, options, rng)  # type: ignore[arg-type]
+    if isinstance(laplace, Integrated):
+        run = with_effects_integrated(laplace, options, rng)
+    else:
+        run = around_peak(target, laplace, options, rng)
+    return Mode(laplace, run, np.tile(np.arange(symmetry.n_states), (*run.x.shape[:2], 1)), run.x)
+
+
+def _is_long(options: SamplerOptions) -> bool:
+    """Whether a run is long enough that convergence is what its user is after."""
+    return min(options.draws, 250 * options.chains) >= _FEWEST_PROLONGED
+
+
+def _sample_by_units(
+    target: Target, start: Integrated, symmetry: Symmetry, options: SamplerOptions, rng: np.random.Generator
+) -> Mode:
+    """Chains that have not quite converged go on for as long again, and every other draw is kept."""
+    sampler = Sampler(start, options, rng)
+    sampler.tune()
+    mode = _relabelled(target, start, symmetry, sampler.run(options.draws))
+    for doubling in range(_DOUBLINGS if _is_long(options) and not mode.run.interrupted else 0):
+        ess, r_hat = worst_mixing(mode.x)
+        if r_hat > _HOPELESS or (r_hat < R_HAT_AIM - _R_HAT_MARGIN and ess > 1.1 * ESS_PER_CHAIN * options.chains):
+            break
+        say(f"The worst R-hat is {r_hat:.3f} and the least ESS {ess:.0f}: sampling for as long again.", options.shown)
+        try:
+            if (more := sampler.run(options.draws, 2**doubling)).interrupted:
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            return replace(mode, run=replace(mode.run, interrupted=True))
+        mode = _relabelled(target, start, symmetry, _thinned(mode.run, more))
+    return mode
+
+
+def _sample_by_nuts(
     target: Target, laplace: Laplace, symmetry: Symmetry, options: SamplerOptions, rng: np.random.Generator
 ) -> Mode:
     """A run with divergences is repeated with smaller steps, and without the normal axes if they did not help.
@@ -125,8 +173,8 @@ def _sample(
                 options = replace(options, target_accept=target_accept)
                 run = whole_run(options)
         mode = _relabelled(target, laplace, symmetry, run)
-        long_enough = not run.interrupted and min(options.draws, 250 * options.chains) >= _FEWEST_PROLONGED
-        if not (long_enough and R_HAT_AIM < (r_hat := largest_r_hat(mode.x)) < R_HAT_FAILED):
+        long_enough = not run.interrupted and _is_long(options)
+        if not (long_enough and R_HAT_AIM < (r_hat := worst_mixing(mode.x)[1]) < R_HAT_FAILED):
             return mode
         say(f"The chains nearly agree (R-hat {r_hat:.3f}): sampling twice as many draws more.", options.shown)
         run = _thinned(run, whole_run(replace(options, draws=2 * options.draws)))
@@ -136,16 +184,16 @@ def _sample(
 
 
 def _thinned(run: Run, more: Run) -> Run:
-    """Every third draw of a run and of one twice as long. No divergence is dropped."""
+    """A run and its continuation, thinned to the length of the first. No divergence is dropped."""
 
     def joined(first: Array, second: Array) -> Array:
-        triples = np.concatenate([first, second], axis=1).reshape(len(first), -1, 3, *first.shape[2:])
-        return triples.any(axis=2) if first.dtype == bool else triples[:, :, 0]  # type: ignore[no-any-return]
+        sets = np.concatenate([first, second], axis=1).reshape(*first.shape[:2], -1, *first.shape[2:])
+        return sets.any(axis=2) if first.dtype == bool else sets[:, :, 0].copy()  # type: ignore[no-any-return]
 
     return Run(joined(run.x, more.x), {k: joined(v, more.statistics[k]) for k, v in run.statistics.items()}, False)
 
 
-def _relabelled(target: Target, laplace: Laplace, symmetry: Symmetry, run: Run) -> Mode:
+def _relabelled(target: Target, laplace: Approximation, symmetry: Symmetry, run: Run) -> Mode:
     draws = Draws(
         target.bound,
         target.constrain(run.x),
@@ -156,7 +204,7 @@ def _relabelled(target: Target, laplace: Laplace, symmetry: Symmetry, run: Run) 
     return Mode(laplace, run, permutations, np.where(moved, target.permute(run.x, permutations), run.x))
 
 
-def _visits(mode: Mode, other: Laplace, target: Target, symmetry: Symmetry) -> bool:
+def _visits(mode: Mode, other: Approximation, target: Target, symmetry: Symmetry) -> bool:
     """Whether most of a mode's chains spend time where the other peak's normal approximation is the higher."""
     own = mode.laplace
     towards = align(target.smooth(own.peak.x).astype(np.float32), target.smooth(other.peak.x), symmetry)
@@ -168,7 +216,9 @@ def _visits(mode: Mode, other: Laplace, target: Target, symmetry: Symmetry) -> b
 def _weighed(target: Target, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
     if len(modes) == 1:
         return modes
-    mass = softmax([_log_mass(target, mode, rng) for mode in modes])
+    enough = all(mode.x[..., 0].size >= 10 * target.size and "lp" in mode.run.statistics for mode in modes)
+    bridged = enough and not any(layer.sets for layer in target.bound.layers)
+    mass = softmax([_log_mass(target, mode, rng) if bridged else mode.laplace.log_mass for mode in modes])
     mass = np.where(mass < _WORTH_KEEPING, 0, mass)
     weighed = [replace(mode, mass=share / mass.sum()) for mode, share in zip(modes, mass, strict=True) if share]
     return sorted(weighed, key=lambda mode: -mode.mass)
@@ -177,8 +227,6 @@ def _weighed(target: Target, modes: list[Mode], rng: np.random.Generator) -> lis
 def _log_mass(target: Target, mode: Mode, rng: np.random.Generator) -> float:
     """Bridge sampling, between half of the draws and a normal fitted to the other half."""
     points, heights = mode.x.reshape(-1, target.size), mode.run.statistics["lp"].ravel()
-    if len(points) < 10 * target.size:
-        return mode.laplace.log_mass
     fitted, points, heights = points[::2], points[1::2], heights[1::2]
     axes = np.linalg.cholesky(np.atleast_2d(np.corrcoef(fitted.T)) + 1e-9 * np.eye(target.size)).T * fitted.std(axis=0)
     normal = Laplace(Peak(fitted.mean(axis=0), 0.0), axes)

@@ -26,6 +26,7 @@ class SamplerOptions:
     chains: int = 4
     target_accept: float = 0.8
     shown: bool = False
+    approximate: bool = False
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,8 @@ def climb(
     posterior = density if prior_weight == 1 else target.density()
     try:
         for _ in range(_MOST_RESTARTS):
-            sd, before = scales(target, peak.x, posterior(peak.x)[1]), peak.height
-            peak, used = _along(partial(_scaled, density, peak.x, sd), peak.x, np.diag(sd), tolerance, iterations)
+            sd, before = scales(target, peak.x, posterior(peak.x)[1]) * ~target.held, peak.height
+            peak, used = _along(partial(_scaled, density, peak.x, sd), peak.x, sd, tolerance, iterations)
             if not peak.height > before + 100 * tolerance or (iterations := iterations - used) <= 0:
                 break
     except _Arrived as arrival:
@@ -114,7 +114,10 @@ def scales(target: Target, x: Floats, slope: Floats | None = None) -> Floats:
 
 
 def _along(density: _Density, x: Floats, axes: Floats, tolerance: float, iterations: int) -> tuple[Peak, int]:
-    """The peak of a density of z, where the point is x + z @ axes, and the iterations that it took."""
+    """The peak of a density of z, where the point is x + z @ axes, and the iterations that it took.
+
+    `axes` may be only the diagonal.
+    """
     first = density(origin := np.zeros(len(x)))[0]
     if not np.isfinite(first):
         return Peak(x, -np.inf), 0
@@ -133,7 +136,7 @@ def _along(density: _Density, x: Floats, axes: Floats, tolerance: float, iterati
         "maxls": 40,
     }
     result = minimize(loss, origin, jac=True, method="L-BFGS-B", options=options)
-    return Peak(x + result.x @ axes, density(result.x)[0]), result.nit
+    return Peak(x + (result.x @ axes if axes.ndim > 1 else result.x * axes), density(result.x)[0]), result.nit
 
 
 @dataclass(frozen=True)
@@ -164,6 +167,10 @@ class Laplace:
     @cached_property
     def log_mass(self) -> float:
         return self.peak.height + float(np.linalg.slogdet(self.axes)[1]) + len(self.axes) * np.log(2 * np.pi) / 2
+
+    def scatter(self, n: int, width: float, rng: np.random.Generator) -> Floats:
+        """Points (n, size), `width` times as wide as the approximation."""
+        return self.peak.x + width * rng.normal(size=(n, len(self.axes))) @ self.axes
 
     def distance(self, x: Floats) -> Floats:
         """The squared length of z at points (..., size)."""

@@ -47,7 +47,8 @@ def sample_peaks(
     if len(modes) > 1:
         source = _shares([mode.mass for mode in modes], chains, draws)
         # Shuffling makes the mixture of good runs a good chain. It would make that of a failed run look like one.
-        if not any(finding.problem for run in zip(runs, stats, strict=True) for finding in run_findings(*run)):
+        findings = (finding for run in zip(runs, stats, strict=True) for finding in run_findings(*run))
+        if options.approximate or not any(finding.problem for finding in findings):
             source = rng.permuted(source, axis=1)
 
         def mixed(arrays: list[Array]) -> Array:

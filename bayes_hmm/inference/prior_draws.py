@@ -1,5 +1,7 @@
 """The prior of a model, through its PyMC form: draws from it, and its density."""
 
+from itertools import product
+
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -17,9 +19,12 @@ def draw_prior(target: Target, n: int, rng: np.random.Generator) -> dict[str, Fl
     model = target.bound.build(target.observed)
     draw = sampler([], [model[name] for name in target.bound.variables])
     columns = zip(*(draw(rng) for _ in range(n)), strict=True)
-    return {
-        name: np.array(column, dtype=float)[None] for name, column in zip(target.bound.variables, columns, strict=True)
-    }
+    values = {name: np.array(own, dtype=float) for name, own in zip(target.bound.variables, columns, strict=True)}
+    for layer, number in product((layer for layer in target.bound.layers if layer.sets), range(n)):
+        one = {name: own[number] for name, own in values.items()}
+        for name, z in layer.arrays(layer.root(one) @ layer.matrix(one)).items():
+            values[name][number] = z
+    return {name: own[None] for name, own in values.items()}
 
 
 @in_double

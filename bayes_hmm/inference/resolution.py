@@ -5,6 +5,7 @@ runs once, at a coarse resolution. After every refinement the fit goes on from t
 """
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,11 +13,14 @@ import xarray as xr
 from bayes_hmm.binding.base import Values
 from bayes_hmm.errors import EndlessEpisodes
 from bayes_hmm.inference.maximum_likelihood import check_unpenalised, distinct, maximise_peaks
+from bayes_hmm.inference.multilevel.approximation import Integrated
+from bayes_hmm.inference.multilevel.layout import cheapest_layout
+from bayes_hmm.inference.multilevel.peaks import integrated_peaks, multilevel_layout
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.posterior import sample_peaks
 from bayes_hmm.inference.search.rounds import CONTENDING, search
-from bayes_hmm.inference.target import Target
+from bayes_hmm.inference.target import HeldSpreads, Target
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.running import each, say
 
@@ -37,6 +41,8 @@ def _grown(target: Target, draws: list[Values], tolerance: float) -> Target:
 
 def _climbed(target: Target, peaks: list[Peak]) -> list[Peak]:
     """The peaks that may contend, found again at this target's resolution."""
+    if isinstance(peaks[0], Integrated):
+        return integrated_peaks(cheapest_layout(target), peaks, np.random.default_rng(0), None)
 
     def again(peak: Peak) -> Peak:
         top = climb(target, peak.x, axes=Laplace.at(target, peak).axes)
@@ -56,12 +62,14 @@ def settled_peaks(target: Target, peaks: list[Peak], rng: np.random.Generator) -
         if (grown := _grown(target, [target.constrain(x) for x in points], tolerance)) is target:
             break
         target, peaks = grown, _climbed(grown, peaks)
-    nearby = peaks[0].x + 1.5 * rng.normal(size=(_NEARBY_POINTS, target.size)) @ Laplace.at(target, peaks[0]).axes
-    plausible = [x for x in nearby if target.density()(x)[0] > peaks[0].height - 2 * target.size - CONTENDING]
+    before, density = target, target.density()
+    around = peaks[0] if isinstance(peaks[0], Integrated) else Laplace.at(target, peaks[0])
+    lowest = density(peaks[0].x)[0] - 2 * target.size - CONTENDING
+    plausible = [x for x in around.scatter(_NEARBY_POINTS, 1.5, rng) if density(x)[0] > lowest]
     for x in plausible:
         with suppress(ValueError):  # only a peak or a real draw may refuse a fit for needing too much
             target = _grown(target, [target.constrain(x)], tolerance)
-    return target, peaks
+    return target, _climbed(target, peaks) if around is peaks[0] and target is not before else peaks
 
 
 def settled(target: Target) -> Target:
@@ -69,14 +77,24 @@ def settled(target: Target) -> Target:
     if not target.bound.is_approximate:
         return target
     rng = np.random.default_rng(0)
-    return settled_peaks(target, search(target, None, rng, race=True, shown=None), rng)[0]
+    return settled_peaks(target, _peaks(target, None, rng, race=True, shown=None), rng)[0]
+
+
+def _peaks(
+    target: Target, starts: int | None, rng: np.random.Generator, *, race: bool, shown: bool | None,
+    approximate: bool = False,
+) -> list[Peak]:  # fmt: skip
+    if (layout := multilevel_layout(target, approximate)) is None:
+        return search(target, starts, rng, race=race, shown=shown)
+    joint = search(HeldSpreads(target.bound, target.observed), starts, rng, race=race, shown=shown)
+    return integrated_peaks(layout, joint, rng, shown)
 
 
 def _searched(
-    target: Target, starts: int | None, rng: np.random.Generator, *, race: bool, shown: bool | None
+    target: Target, starts: int | None, rng: np.random.Generator, **options: Any
 ) -> tuple[Target, list[Peak]]:
     """The peaks, at a resolution that serves the target's density."""
-    peaks = search(target, starts, rng, race=race, shown=shown)
+    peaks = _peaks(target, starts, rng, **options)
     return (target, peaks) if target.bound.is_fitted_exactly(target.observed) else settled_peaks(target, peaks, rng)
 
 
@@ -92,10 +110,10 @@ def sample_posterior(
     target: Target, options: SamplerOptions, starts: int | None, order_by: str | None, rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     """The groups of the fit's `DataTree`."""
-    target, peaks = _searched(target, starts, rng, race=True, shown=options.shown)
+    target, peaks = _searched(target, starts, rng, race=True, shown=options.shown, approximate=options.approximate)
     while True:
         groups = sample_peaks(target, peaks, options, order_by, rng)
-        if groups["sample_stats"].attrs["interrupted"]:
+        if groups["sample_stats"].attrs["interrupted"] or options.approximate:
             return groups
         if (grown := _served(target, groups, POSTERIOR_TOLERANCE)) is target:
             return groups

@@ -1,9 +1,11 @@
 """A model's posterior on one data set, as a function of one flat vector of unconstrained numbers."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bayes_hmm._backend.density import Density, DensityOnData
 from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
@@ -12,7 +14,9 @@ from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.binding.weights import row_weights
 from bayes_hmm.data.records import naming_rows
 from bayes_hmm.parameters.base import UNIT
+from bayes_hmm.parameters.layers import Layer
 from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
+from bayes_hmm.relabel.permutations import permute_entries
 
 
 class Target:
@@ -26,17 +30,48 @@ class Target:
 
     @cached_property
     def _density(self) -> Density:
-        shapes = [p.sampled_shape for p in self.bound.free]
+        shapes = [p.compiled_shape for p in self.bound.free]
         key = "density", *self._data
-        return self.bound.compiled(key, lambda: Density(self.bound.build(self.observed), self._data, shapes))
+        return self.bound.compiled(
+            key, lambda: Density(self.bound.build(self.observed, correlated=False), self._data, shapes)
+        )
 
     @cached_property
     def _prepared(self) -> list[Array]:
         return self._density.prepare(self._data)
 
     def density(self, prior_weight: float = 1.0, affine: tuple[Floats, Floats] | None = None) -> DensityOnData:
-        """The log posterior, or with `prior_weight` 0 the log-likelihood, of z where x = shift + z @ matrix."""
+        """The log posterior, or with `prior_weight` 0 the log-likelihood, of z where x = shift + z @ matrix.
+
+        Correlated effects count as independent here. Only the multilevel sampler, which adds the rest, draws them.
+        """
         return self._density.bind(self._prepared, prior_weight, affine)
+
+    @cached_property
+    def by_sequence(self) -> Callable[[Floats], tuple[float, Floats, Floats]]:
+        """The log posterior, its gradient, and in a model with groups each sequence's log-likelihood."""
+        return self._density.bind(self._prepared, 1.0, None, len(self.observed.records.lengths)).with_terms
+
+    @cached_property
+    def places(self) -> dict[str, Ints]:
+        """The coordinates of each parameter."""
+        return {p.name: np.arange(stop - p.size, stop) for p, stop in zip(self.bound.free, self._stops, strict=True)}
+
+    @cached_property
+    def memberships(self) -> dict[Layer, tuple[Ints, Ints]]:
+        """For each grouping, the pairs of a sequence and a level that some row has."""
+        records, pairs = self.observed.records, dict[Any, list[Ints]]()
+        for design in (design for design in self.bound.designs.values() if design.group_levels):
+            for grouping, level in design.groups_of_rows(records)[0].items():
+                codes = records.sequence_of_row * len(design.group_levels[grouping]) + level
+                pairs.setdefault(grouping, []).append(pd.unique(codes[~np.isnan(codes)]).astype(np.int64))
+        grouped = (layer for layer in self.bound.layers if layer.grouping)
+        return {layer: np.divmod(np.unique(np.concatenate(pairs[layer.grouping])), layer.n_levels) for layer in grouped}
+
+    @cached_property
+    def held(self) -> Bools:
+        """The coordinates that a climb leaves alone."""
+        return np.zeros(self.size, dtype=bool)
 
     @cached_property
     def per_row(self) -> Floats:
@@ -83,6 +118,8 @@ class Target:
         for p in self.bound.free:
             axes = [axis - len(p.dims) for axis, dim in enumerate(p.dims) if dim in STATE_DIMS]
             permuted[p.name] = permute_array(values[p.name], permutations, axes) if axes else values[p.name]
+            if p.entries:
+                permuted[p.name] = permute_entries(values[p.name], permutations, p.entries, range(-len(p.dims), 0))
         return permuted
 
     def permute(self, x: Floats, permutations: Ints) -> Floats:
@@ -91,26 +128,49 @@ class Target:
 
     def symmetry(self, x: Floats) -> Symmetry:
         """The permutations that leave the log posterior unchanged, tried at two points in general position near x."""
-        density = self.density()
+
+        def density(point: Floats) -> float:
+            ordered = sum(p.ordered_part(point[self.places[p.name]]) for p in self.bound.free)
+            return self.density()(point)[0] - ordered
+
         # An estimate on the boundary has probabilities that round to 0 or 1, which nothing could be told from.
         x = np.where(np.concatenate([np.full(p.size, p.support == UNIT) for p in self.bound.free]), x.clip(-8, 8), x)
         points = x + np.random.default_rng(0).normal(size=(2, self.size)) * self.steps
-        heights = [density(point)[0] for point in points]
+        heights = [density(point) for point in points]
 
         def holds(permutation: Any) -> bool:
             for point, height in zip(points, heights, strict=True):
-                permuted = self.permuted(self.constrain(point), np.asarray(permutation))
+                try:
+                    permuted = self.permuted(self.constrain(point), np.asarray(permutation))
+                except ValueError:  # a tag joins the effects of only one of two states
+                    return False
                 image = self.unconstrain(permuted)
                 kept = self.constrain(image)  # a tie, a fixed entry or a structural zero that moved is lost here
                 if not all(
                     np.allclose(kept[name], v, rtol=1e-7, atol=0, equal_nan=True) for name, v in permuted.items()
                 ):
                     return False
-                if not same_density(density(image)[0], height):
+                if not same_density(density(image), height):
                     return False
             return True
 
         return find_symmetry(holds, self.bound.dynamics.pattern)
+
+
+class HeldSpreads(Target):
+    """For the search: every spline and group effect has one moderate sd, so that peaks can be compared."""
+
+    @cached_property
+    def held(self) -> Bools:
+        weights = {block.z.name for layer in self.bound.layers for block in layer.blocks}
+        return np.concatenate([np.full(p.size, p.penalised and p.name not in weights) for p in self.bound.free])
+
+    def start(self, guess: dict[str, Any]) -> Floats:
+        blocks = [block for layer in self.bound.layers for block in layer.blocks]
+        moderate = {block.sd.name: block.unit / 2 for block in blocks}
+        for block in (block for block in blocks if block.z.name in guess):
+            moderate[block.z.name] = block.weights(guess | {block.sd.name: guess[block.sd.name] / (block.unit / 2)})
+        return super().start(guess | moderate)
 
 
 def same_density(a: float, b: float) -> bool:

@@ -36,7 +36,7 @@ from bayes_hmm.saving.writing import (
     as_path,
 )
 
-_METHODS = ("posterior", "mle", "bootstrap", "prior", "fixed")
+_METHODS = ("posterior", "laplace", "mle", "bootstrap", "prior", "fixed")
 
 
 class _OtherModel(Exception):

@@ -55,7 +55,8 @@ class Parameter:
     `scale` is the size of a change that one row would notice, and `origin` a typical value; both matter only
     where there are no bounds. `public` is the name in `priors=` and `fix`, where that differs. A `penalised`
     parameter has no maximum-likelihood estimate, as its prior is part of the model. `redundant` counts the
-    directions in which the likelihood cannot change.
+    directions in which the likelihood cannot change. If its axes run over other parameters' entries, `entries` has for
+    each the number of that parameter, and then its states.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Parameter:
     public: str = ""
     penalised: bool = False
     redundant: int = 0
+    entries: tuple[tuple[int, ...], ...] = ()
 
     @property
     def label(self) -> str:
@@ -97,6 +99,11 @@ class Parameter:
         """The shape of the unconstrained variable in the PyMC model."""
         return self.shape if self._plain else (self.size,)
 
+    @property
+    def compiled_shape(self) -> tuple[int | str, ...]:
+        """The same, where a name stands for a length that is among the `numbers`."""
+        return self.sampled_shape
+
     def at_floor(self, value: Floats) -> Bools:
         """Where a spread is within a factor of two of the least that its prior allows."""
         is_spread = self.prior.family in ("HalfNormal", "HalfCauchy")
@@ -108,7 +115,7 @@ class Parameter:
         if value.ndim == 1 and len(self.shape) > 1 and len(value) == self.shape[0] and "state" in self.dims[0]:
             value = value.reshape(-1, *[1] * (len(self.shape) - 1))
         try:
-            return np.broadcast_to(value, self.shape).ravel()[self._first]
+            return self.per_slot(value)
         except ValueError:
             raise ValueError(
                 f"The prior of {self.label} has shape {value.shape}, but the parameter has shape {self.shape}. "
@@ -125,6 +132,15 @@ class Parameter:
                 f"The prior of {self.label} must overlap {self.support}, with the same kind of bounds for every state."
             )
         return {name: end for name, end in ends.items() if np.isfinite(end).all()}
+
+    @property
+    def range(self) -> tuple[Floats, Floats]:
+        """The lower and upper ends for each slot."""
+        return self._ends.get("from", np.full(self.size, -np.inf)), self._ends.get("to", np.full(self.size, np.inf))
+
+    def per_slot(self, value: Any) -> Floats:
+        """Anything that broadcasts, as one number for each slot."""
+        return np.broadcast_to(value, self.shape).ravel()[self._first]
 
     @property
     def _bounds(self) -> _Bounds:
@@ -198,6 +214,10 @@ class Parameter:
     def unconstrain(self, value: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return self._bounds.forward(self._flat(value))  # type: ignore[no-any-return]
+
+    def ordered_part(self, u: Floats) -> float:
+        """What the log density of the unconstrained numbers owes to the order of the entries, through the Jacobian."""
+        return 0.0
 
     def start(self, guess: Floats | None) -> Floats:
         """Unconstrained numbers near a guess, which may lie outside the prior's range."""

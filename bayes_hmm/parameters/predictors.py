@@ -1,7 +1,8 @@
 """A parameter that may depend on covariates. Every formula in every model goes through here."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,10 +12,11 @@ import pandas as pd
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.data.clocks import Clocks
 from bayes_hmm.data.design import Design
-from bayes_hmm.data.formulas import Formula
+from bayes_hmm.data.formulas import Formula, Group, Grouping
 from bayes_hmm.data.records import Records, read_records
 from bayes_hmm.errors import DataError
-from bayes_hmm.parameters.base import POSITIVE, REAL, Parameter
+from bayes_hmm.parameters.base import REAL, Parameter
+from bayes_hmm.parameters.blocks import Block, Link, Slope, correlation_by_entry
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.parameters.roles import is_wild
 from bayes_hmm.parameters.simplex import Simplex
@@ -55,7 +57,7 @@ class Predictor:
     The prior is on `<name>_typical`, the value at the covariates' averages, so that it does not depend on
     where their zero lies; `<name>`, the value at zero, is derived. With `fix` it is the other way round, and
     there is no typical value without data. `<name>_coef` is in the covariates' units.
-    A spline or a group has standard normal weights `<name>_<column>_z`, times `<name>_<column>_sd`.
+    An offset is a term whose coefficient is held at 1. Splines and group effects are its `blocks`.
     """
 
     def __init__(
@@ -74,7 +76,8 @@ class Predictor:
         self.parameters = [self.base]
         self.coords: dict[str, Any] = {}
         self.design: Design | None = None
-        self._blocks: list[str] = []
+        self.blocks: list[Block] = []
+        self.links: list[Link] = []
         self._has_typical = centred or (bool(effects) and context.records is not None)
         if not effects:
             return
@@ -91,12 +94,46 @@ class Predictor:
         self._unit = np.asarray(base.scale if base.support == REAL else 1.0, dtype=float)
         if design.terms:
             self._add_slopes(design, effects, context)
-        for spline, basis in zip(formula.splines, design.bases, strict=True):
-            acting = [e for e in effects if spline in e.formula.splines]
-            self._add_block(f"{name}_{identifier(spline.column)}", "basis", range(basis.rotation.shape[1]), acting)
-        for group in formula.groups:
-            acting = [e for e in effects if group in e.formula.groups]
-            self._add_block(f"{name}_{identifier(group)}", "level", design.levels[group], acting)
+        for number, (spline, basis) in enumerate(zip(formula.splines, design.bases, strict=True)):
+            acting, columns = [e for e in effects if spline in e.formula.splines], (spline.by,) if spline.by else ()
+            self._add_block((spline.column, *columns), acting, columns, spline=number, size=basis.rotation.shape[1])
+        self._add_groups(design, effects, context)
+
+    def _add_groups(self, design: Design, effects: Sequence[Terms], context: BindingContext) -> None:
+        """One block for each grouping's intercept and for each of its slopes, whichever formulas name them."""
+        uses: dict[tuple[Grouping, str | None], list[tuple[Group, Terms]]] = {}
+        for effect in effects:
+            for group in effect.formula.effects:
+                for term in [None] * group.intercept + (design.slopes[group].names if group.slopes else []):
+                    uses.setdefault((group.grouping, term), []).append((group, effect))
+        blocks: dict[Group, dict[str, Block]] = {}
+        for (grouping, term), own in uses.items():
+            acting, (group, _), slope = [effect for _, effect in own], own[0], None
+            if len(set(map(id, acting))) < len(acting) or len({g.intercept or g.about_mean for g, _ in own}) > 1:
+                raise ValueError(
+                    f"{self.name} has two group effects of {term or 'the intercept'} for {':'.join(grouping)}. Keep "
+                    "one, written in one way. s(x, by=) brings its own slope."
+                )
+            if term is not None:
+                x = design.fitted_slopes[group][:, column := design.slopes[group].names.index(term)]
+                turns = context.given is None and (group.intercept or group.about_mean)
+                slope = Slope(group, column, x.mean() * turns, float(np.sqrt(np.mean((x - x.mean() * turns) ** 2))))
+                if context.given is None and not slope.size > 1e-13 * np.abs(x).max():
+                    raise DataError(f"The term {term} is constant, so groups cannot differ in its slope.")
+            block = self._add_block((*grouping, *[term] * bool(term)), acting, grouping, slope=slope)
+            for group, _ in own:
+                blocks.setdefault(group, {})[term or "Intercept"] = block
+        for group, members in blocks.items():
+            acting = [effect for effect in effects if group in effect.formula.effects]
+            slots = self._slots([acting])[..., 0]
+            if group.tag:
+                self.links.append(Link(group.grouping, list(members.values()), slots >= 0, tag=group.tag))
+            elif group.correlated and len(members) > 1:
+                name = "_".join(map(identifier, (self.name, *group.grouping)))
+                corr = correlation_by_entry(name, self.base.dims, slots, len(members))
+                self.coords |= dict.fromkeys(corr.dims[-2:], tuple(members))
+                self.parameters.append(corr)
+                self.links.append(Link(group.grouping, list(members.values()), slots >= 0, corr.name))
 
     def _slots(self, acting: Sequence[Sequence[Terms]]) -> Ints:
         """Slots (..., terms), from the effects that act through each term."""
@@ -115,7 +152,9 @@ class Predictor:
         acting = [[e for e in effects if term in e.formula.terms] for term in design.sources]
         basis = np.eye(len(design.terms))
         if context.given is None:
-            basis = _standardising(design, self._tame, mix=all(len(a) == len(effects) for a in acting))
+            free = np.ix_(~design.offsets, ~design.offsets)
+            mix = all(len(a) == len(effects) for a, offset in zip(acting, design.offsets, strict=True) if not offset)
+            basis[free] = _standardising(design, self._tame, mix)
         scale = self._unit[..., None] * np.diag(basis).reshape(*[1] * len(self.base.shape), -1)
         prior = Prior("Normal", {"mu": 0.0, "sigma": scale})
         if np.any(basis != np.diag(np.diag(basis))):
@@ -123,35 +162,46 @@ class Predictor:
             prior = Prior("Normal", {"mu": 0.0, "sigma": scale}, basis=basis)
         dims = (*self.base.dims, f"{self.name}_term")
         self.coords[dims[-1]] = design.terms
-        slots = self._slots(acting)
+        fill = 1.0 * ((self._slots(acting) >= 0) & design.offsets) if design.offsets.any() else 0.0
+        slots = self._slots([[] if offset else own for own, offset in zip(acting, design.offsets, strict=True)])
         name, redundant = f"{self.name}_coef", 0
         if isinstance(self.base, Simplex) and not self.base.sticky:  # a shift of a whole row changes nothing
-            free = slots >= 0
-            redundant = int(np.sum((free == self.base.affected[..., None]).all(axis=-2) & free.any(axis=-2)))
-        self.parameters.append(Parameter(name, dims, slots, prior, fill=0.0, scale=scale, redundant=redundant))
+            moved = (slots >= 0) | (fill != 0)
+            whole = (moved == self.base.affected[..., None]).all(axis=-2) & moved.any(axis=-2)
+            if (whole & design.offsets).any():
+                raise ValueError(f"offset() would add the same to all the log odds of {self.name}, and do nothing.")
+            redundant = int(whole.sum())
+        self.parameters.append(Parameter(name, dims, slots, prior, fill=fill, scale=scale, redundant=redundant))
 
-    def _add_block(self, name: str, axis: str, labels: Any, effects: Sequence[Terms]) -> None:
-        dims = (*self.base.dims, f"{name}_{axis}")
-        self.coords[dims[-1]] = labels
-        self._blocks.append(name)
-        spread = Prior("HalfNormal", {"sigma": self._unit})
-        weights = Prior("Normal", {"mu": 0.0, "sigma": 1.0})
-        self.parameters += [
-            Parameter(f"{name}_sd", dims[:-1], self._slots([effects])[..., 0], spread, POSITIVE, 0.0, penalised=True),
-            Parameter(
-                f"{name}_z",
-                dims,
-                self._slots([effects] * len(labels)),
-                weights,
-                fill=0.0,
-                scale=len(labels) ** 0.5,
-                penalised=True,
-            ),
-        ]
+    def _add_block(
+        self, words: Iterable[Any], effects: Sequence[Terms], grouping: Grouping, *, spline: int | None = None,
+        size: int = 0, slope: Slope | None = None,
+    ) -> Block:  # fmt: skip
+        assert self.design is not None
+        name = "_".join(map(identifier, (self.name, *words)))
+        axes: dict[str, Any] = {} if spline is None else {f"{name}_basis": range(size)}
+        axes |= {f"{name}_level": self.design.group_levels[grouping]} if grouping else {}
+        self.coords |= axes
+        unit, slots = self._unit / (slope.size or 1.0 if slope else 1.0), self._slots([effects])[..., 0]
+        block = Block.over(name, self.base.dims, slots, unit, {k: len(v) for k, v in axes.items()}, grouping, spline)
+        self.blocks.append(block := replace(block, slope=slope))
+        self.parameters += [block.sd, block.z]
+        return block
+
+    def including(self, records: Records) -> "Predictor":
+        """This predictor, knowing also the groups that are new in these records."""
+        if self.design is None or not self.design.group_levels:
+            return self
+        wider = copy(self)
+        wider.design = design = self.design.including(records)
+        wider.blocks = [b.with_levels(len(design.group_levels[b.grouping])) if b.grouping else b for b in self.blocks]
+        weights = {block.z.name: block.z for block in wider.blocks}
+        wider.parameters = [weights.get(p.name, p) for p in self.parameters]
+        wider.coords = self.coords | {b.z.dims[-1]: design.group_levels[b.grouping] for b in self.blocks if b.grouping}
+        return wider
 
     def guess(self, typical: Floats | None) -> dict[str, Any]:
-        spreads = {f"{block}_sd": self._unit / 2 for block in self._blocks}
-        return {self.base.name: typical} | spreads
+        return {self.base.name: typical} | {block.sd.name: block.unit / 2 for block in self.blocks}
 
     def inputs(self, records: Records, needed: Bools) -> dict[str, Any]:
         """The design on distinct rows, with those rows last, and `<name>_row`, each row's place among them.
@@ -165,11 +215,7 @@ class Predictor:
             f"{self.name}_row": matrices.index,
             f"{self.name}_x": (matrices.linear - self._centre).T,
         }
-        for block, design in zip(self._blocks, [*matrices.splines, *matrices.groups], strict=True):
-            inputs[f"{block}_x"] = design.T
-        for block, labels in zip(self._blocks[len(matrices.splines) :], matrices.new_groups, strict=True):
-            inputs |= {f"{block}_z_new": labels} if labels else {}
-        return inputs
+        return inputs | {name: x for block in self.blocks for name, x in block.inputs(matrices).items()}
 
     def value(self, values: Mapping[str, Any], data: Mapping[str, Any], xp: Any) -> Any:
         """The parameter with a last axis of distinct rows, which has length 1 if there is no formula."""
@@ -187,9 +233,8 @@ class Predictor:
             else:  # in one product, which passes over the rows only once
                 weights = xp.concatenate([linear + xp.zeros_like(slopes[..., :1]), slopes], axis=-1)
                 linear = xp.tensordot(weights, xp.concatenate([xp.ones_like(x[:1]), x]), 1)
-        for block in self._blocks:
-            weights, x = values[f"{block}_sd"][..., None] * values[f"{block}_z"], data[f"{block}_x"]
-            linear = linear + (weights[..., x] if x.ndim == 1 else xp.tensordot(weights, x, 1))
+        for block in self.blocks:
+            linear = linear + block.value(values, data, xp)
         return linear
 
     def at(self, values: Mapping[str, Floats], covariates: pd.DataFrame | None) -> Floats:
@@ -201,14 +246,34 @@ class Predictor:
         if lacking := [name for name in self.design.formula.columns if name not in (*table.columns, *groups)]:
             example = {name: np.asarray(self.design.average[name]).tolist() for name in lacking}
             raise ValueError(f"{self.name} depends on covariates, so state their values: at={example}, say.")
-        average = [name for name in groups if name not in table.columns]
-        table = table.assign(**{name: self.design.levels[name][0] for name in average})
+        table, average = self.with_average_groups(table)
         data = self.inputs(read_records(table, table.columns), np.ones(len(table), dtype=bool))
-        if new := [labels for name, labels in data.items() if name.endswith("_z_new")]:
-            raise DataError(f"The fit has not seen {new[0]}. Leave the group out to get an average one.")
-        zeroed = {(key := f"{self.name}_{identifier(name)}_sd"): 0 * values[key] for name in average}
+        self.require_seen(data, average)
+        zeroed = {block.sd.name: 0 * values[block.sd.name] for block in average}
         with np.errstate(all="ignore"):
             return self.value({**values, **zeroed}, data, np)[..., data[f"{self.name}_row"]]  # type: ignore[no-any-return]
+
+    def averaged(self, stated: Iterable[Any]) -> list[Block]:
+        """The group effects that are 0, which is average, where only these columns are given."""
+        stated = set(stated)
+        for columns in (b.grouping for b in self.blocks if b.grouping and b.grouping[-1] in stated):
+            if not stated.issuperset(columns):
+                raise DataError(f"A group of {':'.join(columns)} is named by all of {list(columns)}. State them all.")
+        return [block for block in self.blocks if not stated.issuperset(block.grouping)]
+
+    def with_average_groups(self, table: pd.DataFrame) -> tuple[pd.DataFrame, list[Block]]:
+        """The table with some level for each group that it leaves out, and the blocks that must then be set to 0."""
+        assert self.design is not None
+        lacking = [name for name in self.design.formula.groups if name not in table.columns]
+        return table.assign(**{name: self.design.levels[name][0] for name in lacking}), self.averaged(table.columns)
+
+    def require_seen(self, data: dict[str, Any], average: list[Block]) -> None:
+        """Refuse `inputs` that have new groups. Those of `average` blocks do not matter, and get the first level."""
+        for block in self.blocks:
+            if new := data.pop(f"{block.z.name}_new", None):
+                if block not in average:
+                    raise DataError(f"The fit has not seen {new}. Leave the group out to get an average one.")
+                data[f"{block.name}_x"] = 0 * data[f"{block.name}_x"]
 
     def derived(self, values: Mapping[str, Floats]) -> dict[str, tuple[tuple[str, ...], Array]]:
         """Of the typical value and the value where every term is zero, the one that is not given; and group effects."""
@@ -220,10 +285,9 @@ class Predictor:
             if self.design is not None and self.design.terms:
                 linear = linear + towards * values[f"{self.name}_coef"] @ self._means
             derived = {name: (self.base.dims, self.base.unlink(linear[..., None], np)[..., 0])}
-        for block in self._blocks:
-            if f"{block}_level" in self.coords:
-                effect = values[f"{block}_sd"][..., None] * values[f"{block}_z"]
-                derived[f"{block}_effect"] = ((*self.base.dims, f"{block}_level"), effect)
+        for block in self.blocks:
+            if block.grouping and block.spline is None:
+                derived[f"{block.name}_effect"] = block.z.dims, block.weights(values)
         return derived
 
 
@@ -236,7 +300,7 @@ def _means_of_all_rows(design: Design, records: Records) -> Floats:
 
 def _placeholder(formula: Formula) -> Records:
     """Stand-in covariates, which are enough to name the terms of a formula in numbers alone."""
-    if formula.splines or formula.groups or formula.categorical or any("poly(" in t for t in formula.terms):
+    if formula.splines or formula.effects or formula.categorical or any("poly(" in t for t in formula.terms):
         raise DataError("Splines, groups and categories take their bases and levels from data: pass data=.")
     values = np.random.default_rng(0).uniform(1, 2, (100, len(formula.columns)))
     return read_records(pd.DataFrame(values, columns=formula.columns), formula.columns)
@@ -256,19 +320,23 @@ def _standardising(design: Design, terms: Floats, mix: bool) -> Floats:
     """B such that `terms` @ B.T have unit size, whatever the covariates' units and zeros.
 
     With `mix`, a term such as x:z or x**2 is first cleared of the earlier terms in the same columns.
+    Offsets are left out.
     """
+    kept = np.flatnonzero(~design.offsets)
+    names, sources = ([own[t] for t in kept] for own in (design.terms, design.sources))
+    terms, reads = terms[:, kept], [design.term_columns[t] for t in kept]
     x = terms - terms.mean(axis=0)
     spread = x.std(axis=0)
     sizes = np.abs(terms).max(axis=0)
     r = np.abs(np.diag(np.linalg.qr(x / np.where(spread > 0, spread, 1), mode="r"))) / len(x) ** 0.5
-    for term, name in enumerate(design.terms):
+    for term, name in enumerate(names):
         if spread[term] <= 1e-13 * sizes[term] or term >= len(r) or r[term] < 1e-9:
             raise DataError(
                 f"The term {name} is constant, or follows from the terms before it. Remove it from the formula."
             )
     basis = np.eye(len(spread))
-    for term, (source, columns) in enumerate(zip(design.sources, design.term_columns, strict=True)):
-        earlier = [t for t in range(term) if mix and design.term_columns[t] <= columns and design.sources[t] != source]
+    for term, (source, columns) in enumerate(zip(sources, reads, strict=True)):
+        earlier = [t for t in range(term) if mix and reads[t] <= columns and sources[t] != source]
         if earlier:
             basis[term, earlier] = -np.linalg.lstsq(x[:, earlier] / spread[earlier], x[:, term])[0] / spread[earlier]
         cleared = x @ basis[term]

@@ -3,6 +3,7 @@
 Throughout, ``permutations[..., k]`` is the original label that becomes ``k``.
 """
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from bayes_hmm.arguments import Rule, array_of, checked, instance, is_count, is_label, list_of
-from bayes_hmm.arrays import CHAIN, DRAW, STATE_DIMS, Array, Ints
+from bayes_hmm.arrays import CHAIN, DRAW, ENTRIES, STATE_DIMS, Array, Ints
 
 PERMUTATIONS = array_of("an integer array (..., state)", "iu")
 DIMS = instance("the name of a dimension", str) | list_of("a list of such names", is_label)
@@ -104,6 +105,16 @@ def permute_array(values: ArrayLike, permutations: ArrayLike, axes: int | Sequen
     return values
 
 
+def permute_entries(values: Array, permutations: Array, entries: Sequence[Sequence[int]], axes: Sequence[int]) -> Array:
+    """As `permute_array`, along axes whose entries each have the number of a parameter, and then some states."""
+    place = {tuple(entry): at for at, entry in enumerate(entries)}
+    orders, inverse = np.unique(permutations.reshape(-1, permutations.shape[-1]), axis=0, return_inverse=True)
+    images = np.array([[place.get((kind, *order[states]), -1) for kind, *states in entries] for order in orders])
+    if (images < 0).any():
+        raise ValueError("The permutation exchanges effects that are correlated with effects that are not.")
+    return permute_array(values, images[inverse].reshape(*permutations.shape[:-1], -1), axes)
+
+
 def as_labels(labels: ArrayLike, n_states: int) -> Array:
     """The argument as an integer array, checked to hold labels from 0 to ``n_states - 1``."""
     labels = np.asarray(labels)
@@ -171,14 +182,19 @@ def permute(dataset: xr.Dataset, permutations: ArrayLike, dims: Sequence[str] = 
     state_dims = {dims} if isinstance(dims, str) else set(dims)
     relabelled = {}
     for name, array in dataset.data_vars.items():
-        if state_dims.isdisjoint(array.dims):
+        listed = [dim for dim in array.dims if dim in array.coords and ENTRIES in array[dim].attrs]
+        if state_dims.isdisjoint(array.dims) and not listed:
             continue
         variable = array.variable
         if variable.dims[: len(leading)] != leading:
             variable = variable.set_dims(sizes | dict(variable.sizes))
         axes = [axis for axis, dim in enumerate(variable.dims) if dim in state_dims]
         try:
-            relabelled[name] = variable.copy(data=permute_array(variable.values, permutations, axes))
+            values = permute_array(variable.values, permutations, axes)
+            for dim in listed:
+                entries = json.loads(array[dim].attrs[ENTRIES])
+                values = permute_entries(values, permutations, entries, [variable.dims.index(dim)])
+            relabelled[name] = variable.copy(data=values)
         except ValueError as error:
             raise ValueError(f"Cannot relabel {name!r} with dimensions {array.dims}. {error}") from None
     return dataset.assign(relabelled)

@@ -13,9 +13,10 @@ from bayes_hmm.chains.base import log
 from bayes_hmm.data.mesh import Mesh
 from bayes_hmm.data.records import Records
 from bayes_hmm.dynamics.pieces import Pieces, blended
-from bayes_hmm.errors import DataError, FitWarning
+from bayes_hmm.errors import FitWarning
 from bayes_hmm.kernels.projections import LANES, through_pieces
-from bayes_hmm.parameters.predictors import Predictor, identifier
+from bayes_hmm.parameters.blocks import Block
+from bayes_hmm.parameters.predictors import Predictor
 from bayes_hmm.results.courses import Walk, chunks
 from bayes_hmm.results.draws import check_size
 
@@ -35,27 +36,25 @@ class ChangingWalk(Walk):
         return self.bound.dynamics.predictors["generator"]
 
     @cached_property
-    def _average(self) -> list[str]:
-        """The groups that no scenario names."""
-        return [name for name in self.bound.dynamics.course.formula.groups if name not in self.scenarios.rows]
+    def _average(self) -> list[Block]:
+        """The effects of the groups that no scenario names."""
+        return self._predictor.averaged(self.scenarios.rows.columns)
 
     def _coefficients(self) -> dict[str, Floats]:
         """The rates' parameters as (draws, moves, ...)."""
         values = self.bound.complete(self.values)
         own = {p.name: values[p.name][0][:, self.moves] for p in self._predictor.parameters}
-        return own | {(key := f"generator_{identifier(name)}_sd"): 0 * own[key] for name in self._average}
+        return own | {block.sd.name: 0 * own[block.sd.name] for block in self._average}
 
     def _records(self, begins: Floats) -> Records:
         """The covariates of each row at each of these times."""
         table = self.scenarios.covariates(np.repeat(self.rows, len(begins)), np.tile(begins, len(self.rows)))
-        assert self._predictor.design is not None
-        table = table.assign(**{name: self._predictor.design.levels[name][0] for name in self._average})
+        table = self._predictor.with_average_groups(table)[0]
         return Records(table, None, np.array([len(table)]), table.index[:1])
 
     def _pieces(self, records: Records, mesh: Mesh) -> Pieces:
         pieces = self.bound.dynamics.course.pieces(self._predictor, records, mesh)
-        for labels in (labels for name, labels in pieces.data.items() if name.endswith("_z_new")):
-            raise DataError(f"The fit has not seen {labels}. Leave the group out to get an average one.")
+        self._predictor.require_seen(pieces.data, self._average)
         return pieces
 
     def _run(

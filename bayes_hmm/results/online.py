@@ -47,10 +47,12 @@ class OnlineFilter:
     """Keeps the probability of each state up to date as rows arrive, for every sequence. `Fit.online` makes one.
 
     An update gives what `Fit.filter` gives for that row, and takes the same time however many rows came before. In an
-    `HSMM` the time follows the greatest length that the current episode may have reached.
+    `HSMM` the time follows the greatest length that the current episode may have reached. A group that the fit has
+    not seen is the exception: all its rows so far inform its effects, so they are kept, and the time grows with them.
     """
 
-    def __init__(self, draws: Draws, history: Observed | None) -> None:
+    def __init__(self, draws: Draws, history: Observed | None, new_groups: Callable[..., Any]) -> None:
+        """`new_groups` makes, from the draws and the reader, what follows the sequences of groups that are new."""
         if not isinstance(bound := draws.bound, BoundParts):
             raise TypeError("Online filtering needs an HMM, HSMM or CTHMM, and not a model written in PyMC.")
         self._bound, self._draws = bound, [draws[number] for number in range(len(draws))]
@@ -70,6 +72,7 @@ class OnlineFilter:
         self._count = 0
         self._times: pd.Series | None = None
         self._accepted = history is not None and AS_READ in history.records.frame
+        self._new_groups = new_groups(draws, self._reader)
         if history is not None:
             self._take(history)
 
@@ -85,6 +88,8 @@ class OnlineFilter:
         for number, (label, start, end) in enumerate(zip(records.sequences.tolist(), [0, *ends], ends, strict=False)):
             self._tracks[label] = _Track(rows[start:end], weights[:, number], limit)
         self._count = len(table)
+        if history.new_groups:
+            self._new_groups.take(history, table, np.sort(places))
         if records.times is not None:
             self._times = _recent(table[self._reader.time])
 
@@ -157,11 +162,12 @@ class OnlineFilter:
         weights, limit = self._weights(observed, track, int(places[-2]) + 1 if track else 0)
         entry |= {name: values[-1] for name, values in records.filled.items()}
         kept = self._needed(observed)[places] | (np.arange(len(rows), 0, -1) <= self._kept)
+        probabilities = softmax(weights[:, 0], axis=(1, 2)).sum(axis=2).mean(axis=0)
+        probabilities = self._new_groups.filtered(label, entry) if observed.new_groups else probabilities
         self._tracks[label] = _Track(list(compress(rows, kept)), weights[:, 0], limit)
         self._count += 1
         if time is not None:
             self._times = _recent(pd.concat([self._times, now]))
-        probabilities = softmax(weights[:, 0], axis=(1, 2)).sum(axis=2).mean(axis=0)
         return xr.DataArray(probabilities, {STATE: self._bound.states}, STATE, "filtered")
 
     def forget(self, sequence: Any = 0) -> None:
@@ -173,8 +179,9 @@ class OnlineFilter:
             Which sequence. The default is the only one of a model without a sequence column. With several sequence
             columns, give a tuple of their values.
         """
-        if self._tracks.pop(self._label(as_label(sequence, len(self._reader.ids))), None) is None:
+        if self._tracks.pop(label := self._label(as_label(sequence, len(self._reader.ids))), None) is None:
             raise DataError(f"The filter is not following a sequence {sequence!r}, but {list(self._tracks)[:20]}.")
+        self._new_groups.forget(label)
 
     def _label(self, given: Any) -> Any:
         """A sequence's id as the filter has it, or else as it is given."""

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy.special import logsumexp
 
-from bayes_hmm.arrays import CHAIN, DRAW, OBS, Bools, Floats, Ints
+from bayes_hmm.arrays import CHAIN, DRAW, OBS, Array, Bools, Floats, Ints
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.weights import row_weights, sequence_weights
 from bayes_hmm.chains.base import log
@@ -137,9 +137,21 @@ def pointwise(draws: Draws, observed: Observed, by: str) -> xr.DataArray:
     return by_draw(values, draws, "log_likelihood", **{OBS: row_labels(records)[kept]})
 
 
-def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
+def reweighed(terms: xr.DataArray, counts: Array) -> Any:
+    """ArviZ's leave-one-out score from terms (chain, draw, entry), each of which the likelihood has so many times."""
     import arviz_stats  # slow to import
 
+    # A term that no parameter affects needs no reweighting, but smoothing its weights would divide by zero.
+    terms = terms + 1e-12 * xr.DataArray(np.random.default_rng(0).random(terms.shape[:2]), dims=(CHAIN, DRAW))
+    total = terms.dot(xr.DataArray(counts, dims=terms.dims[2:]))
+    efficiency = float(arviz_stats.ess(total, method="mean")) / total.size
+    tree = xr.DataTree.from_dict(
+        {"posterior": total.to_dataset(name="total"), "log_likelihood": terms.to_dataset(name="y")}
+    )
+    return arviz_stats.loo(tree, pointwise=True, reff=min(efficiency, 1.0))
+
+
+def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
     if not thinned:
         units = observed.records.n_rows if by == "row" else len(observed.records.lengths)
         draws = draws.thin(max(MOST_TERMS // units, 400))
@@ -147,14 +159,7 @@ def loo(draws: Draws, observed: Observed, by: str, thinned: bool) -> Any:
     terms = pointwise(draws, observed, by)
     counts = np.bincount(entries.term)
     terms = terms * entries.share[np.cumsum(counts) - 1]
-    # A term that no parameter affects needs no reweighting, but smoothing its weights would divide by zero.
-    terms = terms + 1e-12 * xr.DataArray(np.random.default_rng(0).random(draws.shape), dims=(CHAIN, DRAW))
-    total = terms.dot(xr.DataArray(counts, dims=terms.dims[2:]))
-    efficiency = float(arviz_stats.ess(total, method="mean")) / len(draws)
-    tree = xr.DataTree.from_dict(
-        {"posterior": total.to_dataset(name="total"), "log_likelihood": terms.to_dataset(name="y")}
-    )
-    result = arviz_stats.loo(tree, pointwise=True, reff=min(efficiency, 1.0))
+    result = reweighed(terms, counts)
     if observed.weights is not None:  # the copies of a term have one score, which was worked out once
         fitted = logsumexp(terms.values, axis=(0, 1)) - np.log(len(draws))
         result.elpd_i, result.pareto_k = result.elpd_i[entries.term], result.pareto_k[entries.term]

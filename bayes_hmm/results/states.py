@@ -78,6 +78,11 @@ def named(path: Array, states: pd.Index) -> Array:
 def log_likelihood(draws: Draws, observed: Observed) -> xr.DataArray:
     weights = sequence_weights(observed)
     values = draws.stack(lambda d: weights * d.hidden.loglik(d.log_emission), observed, "Log-likelihoods")
+    return by_sequence(values, draws, observed)
+
+
+def by_sequence(values: Floats, draws: Draws, observed: Observed) -> xr.DataArray:
+    """Log-likelihoods (chain, draw, sequence) with their labels."""
     result = by_draw(values, draws, "log_likelihood", sequence=observed.records.sequences)
     return with_sequence_parts(result, observed.records)
 

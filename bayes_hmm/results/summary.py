@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.arrays import CHAIN, DRAW, MODE, Floats
+from bayes_hmm.results import mixing
 
 _FEWEST_DRAWS = 4
 
@@ -34,8 +35,6 @@ def flatten(posterior: xr.Dataset) -> tuple[list[str], Floats]:
 
 def convergence(posterior: xr.Dataset, *, mcse: bool = False) -> pd.DataFrame:
     """Bulk and tail ESS and rank-normalised R-hat, for the entries that vary between draws."""
-    import arviz_stats  # slow to import
-
     labels, values = flatten(posterior)
     with np.errstate(invalid="ignore"):
         varies = np.ptp(values, axis=(0, 1)) > 1e-14 * np.abs(values).max(axis=(0, 1))
@@ -43,25 +42,18 @@ def convergence(posterior: xr.Dataset, *, mcse: bool = False) -> pd.DataFrame:
     columns = ["ess_bulk", "ess_tail", "r_hat", *["mcse_median"] * mcse]
     if values.shape[1] < _FEWEST_DRAWS or not varies.any():
         return pd.DataFrame(np.nan, index, columns)
-    draws = xr.DataArray(values[..., varies], dims=(CHAIN, DRAW, "entry"), name="entry_draws")
-    if len(values) == 1:  # ArviZ gives no R-hat for one chain, though its halves can still disagree
-        half = values.shape[1] // 2
-        halves = xr.concat([draws[:, :half], draws[:, half : 2 * half]], CHAIN)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        results = [
-            arviz_stats.ess(draws, method="bulk"),
-            arviz_stats.ess(draws, method="tail", prob=(0.05, 0.95)),
-            arviz_stats.rhat(draws if len(values) > 1 else halves),
-            *([arviz_stats.mcse(draws, method="median")] if mcse else []),
-        ]
-    return pd.DataFrame(np.column_stack(results), index, columns)
+
+    def measures(x: Floats) -> Floats:
+        bulk, r_hat = mixing.bulk_and_r_hat(x).T
+        return np.column_stack([bulk, mixing.tail(x), r_hat, *([mixing.median_error(x)] if mcse else [])])
+
+    return pd.DataFrame(mixing.by_entry(measures, values if varies.all() else values[..., varies]), index, columns)
 
 
-def largest_r_hat(points: Floats) -> float:
-    """Over the coordinates of points (chain, draw, size)."""
-    import arviz_stats  # slow to import
-
-    return float(arviz_stats.rhat(xr.DataArray(points, dims=(CHAIN, DRAW, "entry"), name="points")).max())
+def worst_mixing(points: Floats) -> tuple[float, float]:
+    """The least bulk ESS and the largest R-hat among the coordinates of points (chain, draw, size)."""
+    bulk, r_hat = mixing.by_entry(mixing.bulk_and_r_hat, points).T
+    return float(np.nanmin(bulk)), float(np.nanmax(r_hat))
 
 
 def interval_levels(ci_prob: float) -> list[float]:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import bayes_hmm as bh
-from bayes_hmm.emissions.multivariate import Correlation
+from bayes_hmm.parameters.correlation import Correlation
 from tests.support.conformance import CASES
 
 CHAIN = dict(initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]])

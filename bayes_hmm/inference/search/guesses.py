@@ -50,8 +50,8 @@ class StreamGuesser:
         if self._predictor.design is not None:
             index = inputs[f"{name}_row"][self._rows]
             terms.append(inputs[f"{name}_x"].T[index])
-            for weights in (p for p in self._predictor.parameters if p.penalised and p.name.endswith("_z")):
-                block = weights.name.removesuffix("_z")
+            for own in (own for own in self._predictor.blocks if own.is_intercept or not own.grouping):
+                block, weights = own.name, own.z
                 x, before = inputs[f"{block}_x"].T[index], 1 + sum(part.shape[1] for part in (*terms, *bases))
                 self._blocks.append((block, len(groups) if x.ndim == 1 else slice(before, before + x.shape[1])))
                 groups += [(x, weights.shape[-1])] if x.ndim == 1 else []

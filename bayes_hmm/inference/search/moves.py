@@ -109,12 +109,11 @@ class Moves:
         """A group can be stuck by itself, with its states exchanged or shifted. Given the population, groups are
         independent, so each takes the best of the effects that it has in any peak and in any order of the states.
         """
-        blocks: dict[str, list[tuple[Predictor, str]]] = {}
+        blocks: dict[tuple[str, ...], list[tuple[Predictor, str]]] = {}
         for predictor in (p for stream in self._target.bound.streams for p in stream.predictors.values()):
             if predictor.design is not None and predictor.base.dims[:1] == (STATE,):
-                names = [p.name.removesuffix("_z") for p in predictor.parameters if p.dims[-1].endswith("_level")]
-                for column, name in zip(predictor.design.formula.groups, names, strict=True):
-                    blocks.setdefault(column, []).append((predictor, name))
+                for block in (block for block in predictor.blocks if block.is_intercept):
+                    blocks.setdefault(block.grouping, []).append((predictor, block.name))
         best, inputs = self._target.constrain(self._x), self._target.observed.inputs
         orders = [np.arange(self._symmetry.n_states), *self._orders()[:_MOST_ORDERS]]
         donors = [self._target.constrain(x) for x in self._points[:_MOST_DONORS]] if blocks else []

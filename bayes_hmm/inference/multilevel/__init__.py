@@ -1,0 +1,1 @@
+"""Fitting models with groups, whose effects are independent of each other given the population."""

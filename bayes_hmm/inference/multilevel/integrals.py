@@ -1,0 +1,128 @@
+"""Some groups' effects given their own rows, for each draw of the population: drawn, or integrated out.
+
+Both are importance sampling from the mixture at each unit's modes, which is found once and follows the draws.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logsumexp
+
+from bayes_hmm.arrays import Bools, Floats
+from bayes_hmm.binding.base import Observed
+from bayes_hmm.binding.parts import BoundParts
+from bayes_hmm.inference.multilevel.approximation import effects_of
+from bayes_hmm.inference.multilevel.layout import Layout, Precision
+from bayes_hmm.inference.multilevel.unit_modes import Offer, Proposal, UnitModes, unit_density
+from bayes_hmm.inference.target import Target
+from bayes_hmm.parameters.blocks import is_standard
+from bayes_hmm.parameters.layers import Layer
+from bayes_hmm.results.draws import Draws, check_size
+from bayes_hmm.running import each, one_blas_thread
+
+_CANDIDATES, _FIRST_CANDIDATES, _BATCH = 4, 100, 100
+_LEAST_SAMPLES, _SAMPLES_IN_ALL = 16, 4000
+_FARTHEST = 30.0
+"""In place of an infinite coordinate, such as the log odds of a probability that is fixed at 0."""
+
+
+@dataclass(frozen=True)
+class UnitIntegrals:
+    """The levels that `local` marks are integrated out. Their values in `draws` play no part unless it is said."""
+
+    draws: Draws
+    observed: Observed
+    local: Mapping[Layer, Bools]
+
+    @cached_property
+    def layout(self) -> Layout:
+        bound = self.draws.bound
+        assert isinstance(bound, BoundParts)
+        for name in (
+            b.z.name for layer in bound.layers for b in layer.blocks if not is_standard(bound.priors[b.z.name])
+        ):
+            raise ValueError(
+                f"The effects of groups can be integrated out only under the standard normal prior of {name}."
+            )
+        layout = Layout(Target(bound, self.observed), self.local, partial=True)
+        check_size(64 * layout.n_units * layout.sizes[0] * (layout.sizes[0] + len(layout.top.index)), "These groups")
+        return layout
+
+    def _point(self, number: int) -> Floats:
+        x = self.layout.target.unconstrain(self.draws[number])
+        return self.layout.centred(np.nan_to_num(x, posinf=_FARTHEST, neginf=-_FARTHEST))
+
+    @cached_property
+    @one_blas_thread
+    def _modes(self) -> UnitModes:
+        with np.errstate(all="ignore"):
+            points = [self._point(number) for number in np.unique(np.linspace(0, len(self.draws) - 1, 50).astype(int))]
+            # The points' own mean could lie between two modes of the posterior, so the one nearest to it is taken.
+            population = np.array(points)[:, self.layout.top.index[:, 0]]
+            away = (population - np.median(population, axis=0)) / (population.std(axis=0) + 1e-300)
+            point = points[int(np.argmin((away**2).sum(axis=1)))]
+            return UnitModes.find(self.layout, point, [effects_of(self.layout, point)], np.random.default_rng(0))
+
+    def _log_weights(self, point: Floats, prior: Precision, proposal: Proposal, effects: Floats) -> Floats:
+        height = unit_density(self.layout, point, prior, effects)[0]
+        return height + prior.log_det / 2 - proposal.log_density(effects)  # type: ignore[no-any-return]
+
+    def drawn(self, seed: int = 0) -> Draws:
+        """The draws, with those levels' effects drawn given their rows.
+
+        The choice from each draw's candidates includes the choice of the draw before, moved with the population. So
+        the draws form a Markov chain, and a few candidates are enough.
+        """
+        layout, modes, units = self.layout, self._modes, np.arange(self.layout.n_units)
+
+        def batch(first: int) -> list[Floats]:
+            rng, found, offers = np.random.default_rng([seed, first]), [], list[Offer]()
+            with np.errstate(all="ignore"):
+                for number in range(first, min(first + _BATCH, len(self.draws))):
+                    prior = layout.unit_precision(point := self._point(number))
+                    proposal = modes.proposal(point, prior)
+                    offers += [proposal.offer(rng) for _ in range(_CANDIDATES if offers else _FIRST_CANDIDATES)]
+                    weights = np.array([self._log_weights(point, prior, proposal, proposal.at(o)) for o in offers])
+                    best = (weights + rng.gumbel(size=weights.shape)).argmax(axis=0)
+                    ranks, noises = map(np.array, zip(*offers, strict=True))
+                    offers = [Offer(ranks[best, units], noises[best, :, units].T)]
+                    found.append(layout.standardised(layout.with_effects(point, proposal.at(offers[0]))))
+            return found
+
+        batches = each(batch, range(0, len(self.draws), _BATCH), "Learning new groups", threads=layout.target.is_heavy)
+        x, values = np.concatenate(list(batches)).reshape(*self.draws.shape, -1), dict(self.draws.values)
+        for layer, chosen in self.local.items():
+            for name, z in layer.arrays(x[..., layout.coordinates(layer)]).items():
+                values[name] = np.ascontiguousarray(np.where(chosen, z, values[name]))
+        return Draws(self.draws.bound, values, self.draws.coords)
+
+    def log_likelihoods(self) -> tuple[Floats, Floats]:
+        """Two estimates (chain, draw, sequence), which sum over a unit's sequences to its integrated log-likelihood.
+
+        The first is unbiased for the likelihood. The second counts the draw's own effects among the samples, so if
+        those come from the posterior, it is unbiased for the reciprocal, which leaving a unit out needs. Each sequence
+        has its log-likelihood at its unit's heaviest mode, and its share by rows of what integrating changes.
+        """
+        layout, modes, unit = self.layout, self._modes, self.layout.unit_of_sequence
+        count, lengths = max(_LEAST_SAMPLES, _SAMPLES_IN_ALL // len(self.draws)), self.observed.records.lengths
+        share = lengths / np.bincount(unit + 1, lengths)[unit + 1]
+        centre = Offer(np.zeros(layout.n_units, dtype=np.int64), np.zeros(layout.units.index.shape))
+
+        def both(number: int) -> Floats:
+            with np.errstate(all="ignore"):
+                rng, prior = np.random.default_rng(number), layout.unit_precision(point := self._point(number))
+                proposal = modes.proposal(point, prior)
+                heaviest = layout.with_effects(point, proposal.at(centre))
+                own = layout.target.by_sequence(layout.standardised(heaviest))[2]
+                samples = [layout.padded(point, prior, rng), *(proposal.at(proposal.offer(rng)) for _ in range(count))]
+                weights = np.array([self._log_weights(point, prior, proposal, effects) for effects in samples])
+                totals = [logsumexp(some, axis=0) - np.log(len(some)) for some in (weights[1:], weights)]
+                own = np.where(np.isnan(own), -np.inf, own)
+                gains = np.array(totals) - np.bincount(unit + 1, own, layout.n_units + 1)[1:]
+                return own + share * np.pad(np.where(np.isfinite(gains), gains, 0.0), ((0, 0), (1, 0)))[:, unit + 1]  # type: ignore[no-any-return]
+
+        found = list(each(both, range(len(self.draws)), "Integrating out effects", threads=layout.target.is_heavy))
+        fresh, with_own = np.moveaxis(np.array(found), 1, 0).reshape(2, *self.draws.shape, -1)
+        return fresh, with_own

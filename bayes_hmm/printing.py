@@ -8,6 +8,7 @@ from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.data.labels import factorize, merges
 from bayes_hmm.emissions.categorical import Labels
 from bayes_hmm.errors import DataError
+from bayes_hmm.parameters.cutpoints import Cutpoints
 from bayes_hmm.specification import Specification
 
 _UNITLESS = ("Sticky", "Dirichlet", "Beta", "VonMises", "LKJ")
@@ -47,7 +48,8 @@ def describe(model: Specification, data: Any) -> str:
         unitless |= p.label in on_hidden_scale
         scaled = data is None and p.label not in (model.priors or {}) and not unitless
         shape = ", ".join(f"{dim}: {size}" for dim, size in zip(p.dims, p.shape, strict=True))
-        rows[p.label] = f"({shape})", f"{p.prior.family}, scaled to the data" if scaled else repr(p.prior)
+        prior = f"{p.prior.family}, scaled to the data" if scaled else repr(p.prior)
+        rows[p.label] = f"({shape})", f"{prior} on the gaps" if isinstance(p, Cutpoints) else prior
     widths = max(map(len, rows), default=0), max((len(shape) for shape, _ in rows.values()), default=0)
     lines += [f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  ~ {prior}" for name, (shape, prior) in rows.items()]
     order = model.order_by or ("the first emission's location" if model.emissions else "their mean dwell")

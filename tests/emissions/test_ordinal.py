@@ -108,6 +108,7 @@ def test_a_prior_of_the_cutpoints_is_on_their_gaps(diary):
     model = bh.HMM(2, {"y": bh.Ordinal()}, priors={"y_cutpoints": pm.Normal.dist([1, 2, 3], 0.01)})
     cutpoints = model.sample_prior(diary, draws=20, random_seed=0).posterior.y_cutpoints
     np.testing.assert_allclose(cutpoints.mean(("chain", "draw")), [-2, -1, 1, 4], atol=0.02)
+    assert "sigma=0.01) on the gaps" in model.describe(diary)
     with pytest.raises(ValueError, match="3 gaps"):
         bh.HMM(2, {"y": bh.Ordinal()}, priors={"y_cutpoints": pm.Normal.dist(np.arange(4), 1)}).sample_prior(diary)
 

@@ -1,4 +1,4 @@
-"""Simulation-based calibration of an HMM, an HSMM and a CTHMM, and of a wrong likelihood that must fail."""
+"""Simulation-based calibration of each kind of model, of two multilevel ones, and of a wrong one that must fail."""
 
 import argparse
 import sys
@@ -25,6 +25,10 @@ RATES = {"generator": pm.LogNormal.dist(np.log(0.2), 0.5)}
 HMM = bh.HMM(2, EMISSIONS, priors=COMMON | STICKY)
 HSMM = bh.HSMM(2, EMISSIONS, dwell=bh.dwell.NegativeBinomial(), priors=COMMON | DWELLS)
 CTHMM = bh.CTHMM(2, EMISSIONS, time="t", sequence="id", priors=COMMON | RATES)
+SPREADS = {"y_mu_id_sd": pm.HalfNormal.dist(0.7), "transition_id_sd": pm.HalfNormal.dist(0.7)}
+MULTILEVEL = bh.HMM(
+    2, {"y": bh.Normal(mu="~ (1 | id)")}, transitions="~ (1 | id)", sequence="id", priors=COMMON | STICKY | SPREADS
+)
 
 SERIES = pd.DataFrame({"y": np.arange(100.0)})
 VISITS = SERIES.assign(
@@ -35,6 +39,8 @@ CASES: dict[str, dict[str, Any]] = {
     "hsmm": {"model": HSMM, "like": SERIES},
     "cthmm": {"model": CTHMM, "like": VISITS},
     "wrong": {"model": HMM, "like": SERIES, "simulate_from": replace(HMM, emissions={"y": bh.StudentT(nu=5)})},
+    "few_rows": {"model": MULTILEVEL, "like": pd.DataFrame({"id": np.arange(100) // 4, "y": np.arange(100.0)})},
+    "many_rows": {"model": MULTILEVEL, "like": pd.DataFrame({"id": np.arange(800) // 160, "y": np.arange(800.0)})},
 }
 FIT_OPTIONS = {"chains": 2, "draws": 250, "tune": 200, "starts": 8}
 

@@ -31,7 +31,8 @@ def _run(x: Floats, options: SamplerOptions, misplaced: Floats, misscaled: Float
 def around_peak(target: Target, mode: Laplace, options: SamplerOptions, rng: np.random.Generator) -> Run:
     """The mean gradient over the approximation moves its centre from the mode towards the mean.
 
-    Under the posterior itself that gradient averages 0, and its product with each coordinate averages -1.
+    Under the posterior itself that gradient averages 0, and its product with each coordinate averages -1. A skewed
+    posterior falls too fast on one side and too slowly on the other, so widths are off by about that whole ratio.
     """
     z = rng.standard_normal((_PAIRS, target.size))
     z = np.concatenate([z, -z]) / np.sqrt((z**2).mean(axis=0))
@@ -39,10 +40,8 @@ def around_peak(target: Target, mode: Laplace, options: SamplerOptions, rng: np.
     heights, slopes = map(np.array, zip(*map(density, z), strict=True))
     bend = np.where(np.isfinite(heights).all(), -(z * slopes).mean(axis=0).clip(max=-1e-9), np.inf)
     shift = slopes.mean(axis=0) / bend
-    drawn = shift.clip(-1, 1) + rng.standard_normal((options.chains * options.draws, target.size)) / np.sqrt(
-        bend.clip(1, 4)
-    )
-    return _run(mode.peak.x + drawn @ mode.axes, options, shift / 2, np.sqrt(bend))
+    drawn = shift.clip(-1, 1) + rng.standard_normal((options.chains * options.draws, target.size))
+    return _run(mode.peak.x + drawn @ mode.axes, options, shift / 2, bend)
 
 
 def with_effects_integrated(start: Integrated, options: SamplerOptions, rng: np.random.Generator) -> Run:

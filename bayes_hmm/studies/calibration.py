@@ -117,14 +117,16 @@ class Calibration:
 
 
 def _quantities(model: Model, bound: BoundParts, observed: Observed, values: Values) -> dict[str, Floats]:
-    """What no relabelling changes: the log-likelihood, the first parameter sorted, and the dwell times in its order."""
+    """What no relabelling changes: the log-likelihood, the first parameter sorted, and in its order the dwell times
+    and the spreads of effects.
+    """
     posterior = posterior_dataset(bound, values)
     fit = model.fit_class(model, bound, observed, {"posterior": posterior}, "prior")
     quantities = {"log_likelihood": fit.log_likelihood().values.sum(axis=-1).ravel()}
     by_state = {name: np.concatenate(v.values) for name, v in posterior.items() if v.dims[2:] == (STATE,)}
     for name, key in list(by_state.items())[:1]:
         order = np.argsort(key, axis=1, kind="stable")[:, : np.sum(~np.isnan(key[0]))]  # an exact state has no mean
-        for shown in (n for n in by_state if n in (name, "dwell_mean")):
+        for shown in (n for n in by_state if n in (name, "dwell_mean") or str(n).endswith("_sd")):
             columns = np.take_along_axis(by_state[shown], order, axis=1).T
             quantities |= {f"{shown}[{k}]": column for k, column in enumerate(columns)}
     return quantities

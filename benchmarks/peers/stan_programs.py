@@ -88,4 +88,49 @@ model {
 }
 """
 
+# Two states, with our default priors. The last two rows of the effects are those of the moves.
+_MULTILEVEL = """
+data { int G; int T; int D; int centred; %(data)s }
+parameters { vector<lower=0, upper=1>[2] leave; vector<lower=0>[D] spread; matrix[D, G] raw; %(parameters)s }
+transformed parameters { matrix[D, G] effect = centred ? raw : diag_pre_multiply(spread, raw); }
+model {
+  leave ~ beta(0.5, 1);
+  for (g in 1:G) {
+    vector[2] p = inv_logit(logit(leave) + effect[(D - 1):D, g]);
+    matrix[2, 2] P = [[1 - p[1], p[1]], [p[2], 1 - p[2]]];
+    raw[:, g] ~ normal(0, centred ? spread : ones_vector(D));
+    %(group)s
+  }
+  %(priors)s
+}
+"""
+
+# The emissions are worked out once for each pattern of the four channels' codes.
+COUPLES = _MULTILEVEL % {
+    "data": "int M; matrix[10, M] codes; array[G, T] int pattern;",
+    "parameters": "array[2, 2] simplex[3] voice; array[2, 2] simplex[2] look;",
+    "group": """matrix[2, 10] log_p;
+    for (who in 1:2) for (k in 1:2) {
+      int at = 10 * (who - 1), column = 5 * (who - 1);
+      log_p[k, (column + 1):(column + 3)] = log_softmax(log(voice[who, k]) + segment(effect[:, g], at + 3 * k - 2, 3))';
+      log_p[k, (column + 4):(column + 5)] = log_softmax(log(look[who, k]) + segment(effect[:, g], at + 2 * k + 5, 2))';
+    }
+    matrix[2, M] table = log_p * codes;
+    target += hmm_marginal(table[:, pattern[g]], P, [p[2], p[1]]' / sum(p));""",
+    "priors": "spread ~ std_normal();",
+}
+
+DIARIES = _MULTILEVEL % {
+    "data": "array[G, 3] row_vector[T] y; vector[3] centre; vector[3] reach; vector[D] unit;",
+    "parameters": "simplex[2] initial; array[3] vector[2] mu; array[3] vector<lower=0>[2] sigma;",
+    "group": """matrix[2, T] log_emission = rep_matrix(0, 2, T);
+    for (i in 1:3) for (k in 1:2)
+      log_emission[k] -= square(y[g, i] - (mu[i, k] + effect[2 * i + k - 2, g])) * (0.5 / square(sigma[i, k]))
+        + log(sigma[i, k]);
+    target += hmm_marginal(log_emission, P, initial);""",
+    "priors": """spread ~ normal(0, unit);
+  for (i in 1:3) { mu[i] ~ normal(centre[i], reach[i]); sigma[i] ~ normal(0, reach[i]); }""",
+}
+
 PROGRAMS = {"gradient": GRADIENT, "gaussian": GAUSSIAN, "poisson": POISSON, "cav": CAV}
+PROGRAMS |= {"couples": COUPLES, "diaries": DIARIES}

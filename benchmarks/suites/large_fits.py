@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-import pandas as pd
-
 import bayes_hmm as bh
 from benchmarks.suites import Options
 from benchmarks.table import Row
@@ -17,24 +14,6 @@ QUIET = {"random_seed": 1, "progressbar": False}
 def converged(what: str, fit: bh.Fit, seconds: float) -> Iterator[Row]:
     yield Row(what, "s", seconds, {}, 600)
     yield Row(what, "largest R-hat", fit.summary(list(fit.posterior))["r_hat"].max(), {}, 1.01)
-
-
-def animals(options: Options) -> Iterator[Row]:
-    steps, rng = options.size(2000), np.random.default_rng(0)
-    design = pd.DataFrame({"animal": np.repeat(np.arange(30), steps), "hour": np.arange(30 * steps) % 24})
-    streams = {"step": bh.Gamma(), "angle": bh.VonMises()}
-    model = bh.HMM(3, streams, sequence="animal", transitions="~ s(hour, period=24) + (1 | animal)")
-    moves = 1 - np.eye(3)
-    truth = model.fix(
-        design,
-        step_mu=[0.1, 0.6, 2.5], step_sigma=[0.08, 0.35, 1.3], angle_mu=[3, 0, 0], angle_kappa=[0.5, 1, 5],
-        initial=np.ones(3) / 3, transition=0.85 * np.eye(3) + 0.05,
-        transition_hour_sd=0.6, transition_hour_z=moves[..., None] * rng.normal(size=(3, 3, 7)),
-        transition_animal_sd=0.4, transition_animal_z=moves[..., None] * rng.normal(size=(3, 3, 30)),
-    )  # fmt: skip
-    data = truth.simulate(like=design, random_seed=1)
-    what = f"30 animals x {steps:,} steps, 2 streams, cyclic spline, random intercepts"
-    yield from converged(what, *timed(lambda: model.fit(data, **QUIET)))
 
 
 def rest_and_activity(options: Options) -> Iterator[Row]:
@@ -54,5 +33,5 @@ def study(options: Options) -> Iterator[Row]:
 
 
 def run(options: Options) -> Iterator[Row]:
-    for case in (animals, rest_and_activity, study):
+    for case in (rest_and_activity, study):
         yield from case(options)

@@ -112,7 +112,7 @@ class Chain:
         duration = self.rng.uniform(1, self._tuning.duration) * _DURATION
         n_steps = min(int(np.ceil(duration / self.step[0])), _MOST_STEPS)
         first, step = (np.full(1, height), (axes @ slope)[:, None]), np.minimum(self.step, duration / n_steps)
-        path = trajectory(density, np.zeros((len(origin), 1)), first, step, n_steps, self.rng)
+        path = trajectory(density, np.zeros((len(origin), 1)), first, step, n_steps, self.rng, confirm=True)
         self._frame, place, self._found = last if path.accepted[0] else (frame, here, self._found)
         self.point, self.effects, self.trace["units"] = place.point, place.effects, here.units
         self.statistics = {

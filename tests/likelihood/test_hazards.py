@@ -212,3 +212,11 @@ def test_the_tail_that_keeps_the_mean_has_the_values_and_slopes_of_its_graph():
     up, down = (function(logits + sign * steps[0], means + sign * steps[1])[0] for sign in (1, -1))
     change = sum((slope * step).sum() for slope, step in zip(slopes, steps, strict=True))
     assert change == pytest.approx((weights * (up - down)).sum() / 2, rel=1e-6)
+
+
+def test_jax_keeps_the_mean_too():
+    mu, at = pt.dvector(shape=(2,)), np.array([2.0, 9.0])
+    table = hazards.keeping_mean(hazards.negative_binomial(np.arange(12), mu, 3.0), np.array([5, 12]), 1 + mu)
+    graph = [mu], [table, pt.grad(pt.sin(table).sum(), mu)]
+    for ours, jax in zip(interpreted(*graph)(at), pytensor.function(*graph, mode="JAX")(at), strict=True):
+        np.testing.assert_allclose(ours, jax, rtol=1e-8)

@@ -49,6 +49,7 @@ from bayes_hmm.own_models import from_pymc
 from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.results.contrasts import Contrast, tabulate
 from bayes_hmm.results.effects import Effects
+from bayes_hmm.results.groups import GroupResults
 from bayes_hmm.results.online import OnlineFilter
 from bayes_hmm.results.scores import FutureScore
 from bayes_hmm.results.switching import Relabelling, agreement, relabel_draws
@@ -61,7 +62,7 @@ __all__ = [  # noqa: RUF022
     "MvNormal", "Multinomial", "ZeroInflated", "Hurdle", "ZeroOneInflated", "Censored", "Custom", "Emission",
     "Fit", "SemiMarkovFit", "ContinuousFit", "load", "pool",
     "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "TransitionCheck",
-    "Residuals", "Effects", "FutureScore", "OnlineFilter",
+    "Residuals", "Effects", "GroupResults", "FutureScore", "OnlineFilter",
     "Contrast", "tabulate", "steps_and_angles",
     "HiddenMarkov", "HiddenSemiMarkov", "ContinuousHiddenMarkov", "from_pymc",
     "relabel_draws", "agreement", "Relabelling",

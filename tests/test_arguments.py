@@ -28,6 +28,14 @@ def fitted(method):
     return fixed()._with_groups(fixed()._groups, method)
 
 
+@cache
+def grouped():
+    model = bh.HMM(STATES, {"y": bh.Poisson()}, sequence="id", transitions="~ x + (1 | id)")
+    data = DATA.assign(id=list("aaabbb"), x=np.arange(6) % 2, y=1)
+    values = {"transition_coef": 0, "transition_id_sd": 1, "transition_id_z": 0}
+    return model.fix(data, initial=[0.5, 0.5], transition=MATRIX, y_mu=[1, 2], **values)
+
+
 def each(names, values):
     return dict.fromkeys(names.split(), values)
 
@@ -93,6 +101,7 @@ WRONG = {
     "times": [True, {"a": 1}, ["a"]],
     "durations": [*TIMES, "1h"],
     "quantiles": [*TIMES, 0, [5, 95]],
+    "percentiles": [*TIMES, 50, [0.1, 0.9], [10, 10], [50, 100]],
     "values": [[], [[1]], {"a": 1}],
     "rows": [True, 1.5, "a", [], [99], [True] * 6],
     "number": [True, -1, "a", [0], 9],
@@ -158,6 +167,8 @@ def extras(name):
 def method_of(kind, name):
     if kind in OTHERS:
         return getattr(OTHERS[kind][1](), name)
+    if name in ("by_group", "dwell_variation"):
+        return getattr(grouped(), name)
     method = next((method for method, names in METHODS.items() if name in names), None)
     return getattr(fitted(method) if method else fixed("covariates" if name in COVARIATES else kind), name)
 
@@ -184,10 +195,12 @@ OTHERS = {
     "Model": (Model, plain),
     "Symmetry": (bh.relabel.Symmetry, lambda: bh.relabel.Symmetry.full(2)),
     "Effects": (Effects, lambda: fixed("covariates").effects("x")),
+    "GroupResults": (bh.GroupResults, lambda: grouped().by_group()),
     "Residuals": (Residuals, lambda: fixed().residuals()),
 }
 MADE_BY_THE_PACKAGE = ("Fit", "SemiMarkovFit", "ContinuousFit", "DataError", "FitWarning", "Study", "Calibration")
 MADE_BY_THE_PACKAGE += ("Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects")
+MADE_BY_THE_PACKAGE += ("GroupResults",)
 MADE_BY_THE_PACKAGE += ("Contrast", "TransitionCheck", "FutureScore", "OnlineFilter", "Relabelling")
 BASE_CLASSES = ("Emission", "DwellLaw")
 PUBLIC = public()

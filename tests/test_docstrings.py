@@ -14,7 +14,7 @@ import bayes_hmm as bh
 MODULES = (bh, bh.datasets, bh.dwell, bh.likelihood, bh.likelihood.hazards, bh.plots, bh.relabel, bh.studies)
 FAMILIES = (bh.Emission, bh.dwell.DwellLaw)
 RESULTS = (bh.Diagnosis, bh.Finding, bh.DurationCheck, bh.ObservationCheck, bh.Residuals, bh.Effects, bh.FutureScore)
-RESULTS += (bh.Contrast, bh.TransitionCheck, bh.Relabelling, bh.studies.Study, bh.studies.Calibration)
+RESULTS += (bh.GroupResults, bh.Contrast, bh.TransitionCheck, bh.Relabelling, bh.studies.Study, bh.studies.Calibration)
 MADE_BY_THE_PACKAGE = (*RESULTS, bh.Fit, bh.OnlineFilter, Exception)
 
 

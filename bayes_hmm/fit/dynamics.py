@@ -26,7 +26,7 @@ from bayes_hmm.results.units import Unit
 
 _LEVELS = numbers("a number or a list of numbers, strictly between 0 and 1", lambda levels: (levels > 0) & (levels < 1))
 _VALUES = Rule("a value of the covariate", is_label) | list_of("a list of values", is_label)
-_ONE_EACH = instance("a dict of values by covariate", Mapping, pd.Series)
+ONE_EACH = instance("a dict of values by covariate", Mapping, pd.Series)
 
 
 class Describing(FitBase):
@@ -169,7 +169,7 @@ class Describing(FitBase):
         """
         return dwell.dwell_survival(self._draws(draws), path, at, over, by)
 
-    @checked(covariate=COLUMN, values=_VALUES, at=_ONE_EACH, unit=LENGTH_OF_TIME, step=POSITIVE_NUMBER, **RULES)
+    @checked(covariate=COLUMN, values=_VALUES, at=ONE_EACH, unit=LENGTH_OF_TIME, step=POSITIVE_NUMBER, **RULES)
     def effects(
         self,
         covariate: str,

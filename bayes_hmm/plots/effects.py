@@ -22,7 +22,7 @@ MAX_PANELS = 36
 _TITLES = {"stationary": "long-run share", "dwell_mean": "mean dwell", "generator": "rate"}
 
 
-def _panels(bands: xr.Dataset) -> Iterator[tuple[str, xr.DataArray]]:
+def panels_of(bands: xr.Dataset) -> Iterator[tuple[str, xr.DataArray]]:
     """Each panel's title and its curves (quantile, at, state), or (quantile, at) if the states share one."""
     for name, array in bands.items():
         if FROM_STATE in array.dims:  # staying would dwarf the moves, and a move that is ruled out says nothing
@@ -56,7 +56,7 @@ def plot_effects(
 
     States have their colours. In a panel of moves, the colour is the destination's. `notes` go below the panels.
     """
-    panels = list(_panels(bands))
+    panels = list(panels_of(bands))
     if not 1 <= len(panels) <= MAX_PANELS:
         raise ValueError(f"A figure takes from 1 to {MAX_PANELS} panels, not {len(panels)}. Choose with var_names.")
     own = axes is None

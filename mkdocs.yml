@@ -68,6 +68,7 @@ nav:
       - docs/own-models.md
   - After the fit:
       - docs/populations.md
+      - docs/results-by-group.md
       - docs/checking.md
       - docs/label-switching.md
       - docs/saving.md

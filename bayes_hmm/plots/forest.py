@@ -69,7 +69,7 @@ def plot_forest(
     """`bands` are (median, low, high) by group and then any other dimensions. `typical` is alike, without groups."""
     group = next(iter(bands.values())).dims[1]
     labels = bands[group].values
-    parts = [bands.drop_vars(group), typical[list(bands)].expand_dims(group, axis=1)]
+    parts = [bands.drop_vars([group]), typical[list(bands)].expand_dims(group, axis=1)]
     panels = list(_forests(xr.concat(parts, group)))
     if not 1 <= len(panels) <= MAX_PANELS:
         raise ValueError(f"A figure takes from 1 to {MAX_PANELS} panels, not {len(panels)}. Choose with var_names.")

@@ -117,7 +117,8 @@ def _naming_columns(bound: BoundParts, by: Any) -> list[Hashable]:
                 f"by must name groups of the model's formulas or its sequences, {known}, not {name!r}. To compare "
                 "the values of a covariate, use effects or contrast."
             )
-        columns += min((grouping for grouping in groupings if grouping[-1] == name), key=len, default=(name,))
+        own = sorted((grouping for grouping in groupings if grouping[-1] == name), key=len)
+        columns += own[0] if own else [name]
     return list(dict.fromkeys(columns))
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import expit, logit
+from scipy.special import exp1, expit, logit
 
 import bayes_hmm as bh
 from tests.support import quadrature as exact
@@ -204,3 +204,36 @@ def test_what_cannot_be_given_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_rising_clock_starts_at_each_groups_own_age():
+    """The Gompertz distribution's mean has a closed form."""
+    data = people().assign(age=lambda d: 2.0 * d["id"] + d["t"])
+    options = {"sequence": "id", "time": "t", "transitions": "~ age + (1 | id)"}
+    own = {"generator_coef": moves([0.1, 0.1])[..., None], "generator_id_sd": moves(SD)}
+    values = COMMON | own | {"generator": moves(LEAVE), "generator_id_z": moves(effects(6))}
+    fit = bh.CTHMM(2, {"y": bh.Poisson()}, clocks=["age"], **options).fix(data, **values)
+
+    def mean(shift):
+        return np.exp(start := LEAVE * np.exp(shift) / 0.1) * exp1(start) / 0.1
+
+    found = fit.by_group()
+    assert_allclose(found.draws["dwell_mean"][0, 0], mean(0.2 * np.arange(6)[:, None] + effects(6).T * SD), rtol=1e-4)
+    assert "stationary" not in found.draws
+    expected = mean(0.5 - Z90[:, None] * SD).T
+    assert_allclose(fit.dwell_variation(at={"age": 5})["dwell_mean"][0, 0], expected, rtol=1e-3)
+    frozen = bh.CTHMM(2, {"y": bh.Poisson()}, **options).fix(data, **values)
+    assert list(frozen.by_group().draws) == ["generator"]
+    with pytest.raises(ValueError, match="would freeze 'age'"):
+        frozen.dwell_variation()
+
+
+def test_a_curve_for_each_group():
+    """The groups are then many enough to stand for their population."""
+    data = people(3000, 3).assign(x=lambda d: (d["id"] + d["t"]) % 7)
+    model = bh.CTHMM(2, {"y": bh.Poisson()}, sequence="id", time="t", transitions="~ s(x, df=5, by=id)")
+    fit = model.sample_prior(data, draws=1, random_seed=1)
+    each = fit.by_group(at={"x": 1}).draws["dwell_mean"][0, 0]
+    expected = np.log(np.percentile(each, [10, 50, 90], axis=0).T)
+    found = np.log(fit.dwell_variation(at={"x": 1})["dwell_mean"][0, 0])
+    assert (abs(found - expected) < 0.05 * np.ptp(expected, axis=1, keepdims=True)).all()

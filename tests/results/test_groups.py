@@ -230,7 +230,7 @@ def test_a_rising_clock_starts_at_each_groups_own_age():
 
 def test_a_curve_for_each_group():
     """The groups are then many enough to stand for their population."""
-    data = people(3000, 3).assign(x=lambda d: (d["id"] + d["t"]) % 7)
+    data = people(3000, 3).assign(x=np.random.default_rng(0).integers(7, size=9000))
     model = bh.CTHMM(2, {"y": bh.Poisson()}, sequence="id", time="t", transitions="~ s(x, df=5, by=id)")
     fit = model.sample_prior(data, draws=1, random_seed=1)
     each = fit.by_group(at={"x": 1}).draws["dwell_mean"][0, 0]

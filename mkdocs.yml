@@ -62,6 +62,7 @@ nav:
       - docs/movement.md
       - docs/emissions.md
       - docs/covariates.md
+      - docs/multilevel.md
       - docs/priors.md
       - docs/durations.md
       - docs/continuous-time.md

@@ -200,7 +200,7 @@ class Model(Specification, Preformatted):
         """Find the maximum-likelihood estimate, by climbing from many starting points.
 
         Priors play no part, except that a spread stays above its floor, so that no state shrinks onto one value.
-        Splines and random intercepts need `fit`.
+        Splines and group effects need `fit`.
 
         Parameters
         ----------

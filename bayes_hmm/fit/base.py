@@ -139,8 +139,9 @@ class FitBase:
     def modes(self) -> pd.DataFrame:
         """A data frame with a row for each mode that was sampled, or for each distinct optimum.
 
-        After `fit` it has each mode's `mass`, which is its share of the probability, and its `log_posterior`. After
-        `fit_mle` it has the `log_likelihood`. `starts` counts the starts of the search that reached each.
+        After `fit` it has each mode's `mass`, which is its share of the probability, and its `log_posterior`, with any
+        group effects integrated out. After `fit_mle` it has the `log_likelihood`. `starts` counts the starts of the
+        search that reached each.
         """
         return self._groups.get("modes", xr.Dataset(coords={MODE: []})).to_dataframe()
 

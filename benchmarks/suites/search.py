@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 import bayes_hmm as bh
-from bayes_hmm.inference.optimise import Laplace, climb
+from bayes_hmm.inference.optimise import Laplace, Peak, climb
+from bayes_hmm.inference.multilevel.approximation import integrate
+from bayes_hmm.inference.multilevel.peaks import multilevel_layout
 from bayes_hmm.inference.target import Target
 from benchmarks import problems
 from benchmarks.suites import Options
@@ -41,7 +43,12 @@ def shortfall(name: str, seed: int) -> float:
 
 
 def height_from(truth: bh.Fit, target: Target) -> float:
-    """The top that the posterior leads to from the truth, by climbs that measure the curvature afresh."""
+    """The top that the posterior leads to from the truth, by climbs that measure the curvature afresh.
+
+    With groups, it is the top with their effects integrated out.
+    """
+    if layout := multilevel_layout(target, approximate=False):
+        return integrate(layout, Peak(target.start(as_sampled(truth, target)), 0), np.random.default_rng(0)).height
     peak = climb(target, target.start(as_sampled(truth, target)))
     for _ in range(3):
         peak = climb(target, peak.x, axes=Laplace.at(target, peak).axes, tolerance=1e-6)

@@ -7,6 +7,7 @@ remain in a coordinate's centre, in standard deviations, and `misscaled` the lar
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.multilevel.approximation import Integrated
@@ -16,8 +17,8 @@ from bayes_hmm.inference.nuts import Run, SamplerOptions
 from bayes_hmm.inference.optimise import Laplace
 from bayes_hmm.inference.target import Target
 
-_PAIRS = 100
-_CHAINS, _WARM_UP, _SWEEPS = 2, 20, 110
+_PAIRS, _END = 100, 1.6
+_CHAINS, _WARM_UP, _SWEEPS = 2, 60, 270
 
 
 def _run(x: Floats, options: SamplerOptions, misplaced: Floats, misscaled: Floats) -> Run:
@@ -49,14 +50,15 @@ def with_effects_integrated(start: Integrated, options: SamplerOptions, rng: np.
     Laplace's method gets wrong where there are many groups with few rows, and supplies the spreads and the units.
     """
     sampler = Sampler(start, replace(options, chains=_CHAINS, tune=_WARM_UP), rng)
-    sampler.tune()
+    sampler.tune(refit=False)
     seen, n = sampler.traced(_SWEEPS), len(start.frame.spreads)
     points, forces = (seen[name].reshape(_CHAINS * _SWEEPS, -1) for name in ("population", "force"))
     # The force averages 0, so what it explains of the run's own error can be taken out.
     gain = ((points - points.mean(axis=0)) * forces).mean(axis=0) / forces.var(axis=0)
     cleared = (points - gain * forces).reshape(_CHAINS, _SWEEPS, -1)
-    centre, sd = cleared.mean(axis=(0, 1)), points.std(axis=0)
-    spreads = sampler.tuning.fold.backward(points[:, :n] + (centre - points.mean(axis=0))[:n])
+    points = points + cleared.mean(axis=(0, 1)) - points.mean(axis=0)
+    low, centre, high = np.quantile(points, special.ndtr([-_END, 0, _END]), axis=0)
+    spreads, sd = sampler.tuning.fold.backward(points[:, :n]), (high - low) / (2 * _END)
     units, x = seen["units"].reshape(len(points), *start.layout.units.index.shape), []
     turns = np.sort(
         rng.permutation(np.arange(max(total := options.chains * options.draws, len(points))))[:total] % len(points)
@@ -65,7 +67,5 @@ def with_effects_integrated(start: Integrated, options: SamplerOptions, rng: np.
         frame = Frame(start.quadratic, spreads[number])
         tops = centre[n:] + sd[n:] * rng.standard_normal((count, len(sd) - n))
         x += [start.layout.standardised(frame.place(top, units[number]).point) for top in tops]
-    skew = (np.median(points, axis=0) - points.mean(axis=0))[n:] / sd[n:]
-    apart = np.ptp(cleared.mean(axis=1), axis=0) / sd / 3
-    middle = np.subtract(*np.quantile(points[:, n:], [0.84, 0.16], axis=0)) / 2
-    return _run(rng.permutation(np.array(x)), options, np.append(skew, apart), sd[n:] / middle)
+    apart, sides = np.ptp(cleared.mean(axis=1), axis=0) / sd / 3, np.array([centre - low, high - centre]) / (_END * sd)
+    return _run(rng.permutation(np.array(x)), options, apart, sides[:, n:])

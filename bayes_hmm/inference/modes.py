@@ -134,10 +134,15 @@ def _sample_by_units(
     sampler.tune()
     mode = _relabelled(target, start, symmetry, sampler.run(options.draws))
     for doubling in range(_DOUBLINGS if _is_long(options) and not mode.run.interrupted else 0):
-        ess, r_hat = worst_mixing(mode.x)
+        ess, r_hat, slowest = worst_mixing(mode.x)
         if r_hat > _HOPELESS or (r_hat < R_HAT_AIM - _R_HAT_MARGIN and ess > 1.1 * ESS_PER_CHAIN * options.chains):
             break
-        say(f"The worst R-hat is {r_hat:.3f} and the least ESS {ess:.0f}: sampling for as long again.", options.shown)
+        name = next(p.label for p in target.bound.free if slowest in target.places[p.name])
+        say(
+            f"The worst R-hat is {r_hat:.3f}, and the least ESS is {ess:.0f}, in {name}: sampling for as long again "
+            f"({doubling + 1} of at most {_DOUBLINGS} times). Ctrl-C keeps the draws so far.",
+            options.shown,
+        )
         try:
             if (more := sampler.run(options.draws, 2**doubling)).interrupted:
                 raise KeyboardInterrupt

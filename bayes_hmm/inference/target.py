@@ -17,6 +17,7 @@ from bayes_hmm.parameters.base import UNIT
 from bayes_hmm.parameters.layers import Layer
 from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
 from bayes_hmm.relabel.permutations import permute_entries
+from bayes_hmm.running import say
 
 
 class Target:
@@ -28,13 +29,17 @@ class Target:
         self._stops = np.cumsum([p.size for p in bound.free])
         self.size = int(self._stops[-1])
 
+    def compiled(self, shown: bool | None = False) -> Density:
+        def make() -> Density:
+            say("Compiling the model. That can take a minute the first time, and the result is kept.", bool(shown))
+            shapes = [p.compiled_shape for p in self.bound.free]
+            return Density(self.bound.build(self.observed, correlated=False), self._data, shapes)
+
+        return self.bound.compiled(("density", *self._data), make)
+
     @cached_property
     def _density(self) -> Density:
-        shapes = [p.compiled_shape for p in self.bound.free]
-        key = "density", *self._data
-        return self.bound.compiled(
-            key, lambda: Density(self.bound.build(self.observed, correlated=False), self._data, shapes)
-        )
+        return self.compiled()
 
     @cached_property
     def _prepared(self) -> list[Array]:

@@ -73,11 +73,6 @@ class Correlation(Parameter):
     def start(self, guess: Floats | None) -> Floats:
         return np.zeros(self.size) if guess is None else self.unconstrain(np.broadcast_to(guess, self.shape))
 
-    def slope(self, u: Floats, weights: Floats) -> Floats:
-        """The gradient of sum(weights * value), by a complex step."""
-        moved = self._matrices(np.tanh((u + 1e-20j * np.eye(len(u))) / 2), np)
-        return moved.imag.reshape(len(u), -1) @ weights.ravel() * 1e20  # type: ignore[no-any-return]
-
     def factor(self, value: Floats) -> Floats:
         """The Cholesky factors, with the identity where the parameter does not apply."""
         return np.linalg.cholesky(np.where(np.isnan(value), np.eye(self.shape[-1]), value))

@@ -50,10 +50,10 @@ def convergence(posterior: xr.Dataset, *, mcse: bool = False) -> pd.DataFrame:
     return pd.DataFrame(mixing.by_entry(measures, values if varies.all() else values[..., varies]), index, columns)
 
 
-def worst_mixing(points: Floats) -> tuple[float, float]:
-    """The least bulk ESS and the largest R-hat among the coordinates of points (chain, draw, size)."""
+def worst_mixing(points: Floats) -> tuple[float, float, int]:
+    """For points (chain, draw, size): the least bulk ESS, the largest R-hat, and the coordinate of that ESS."""
     bulk, r_hat = mixing.by_entry(mixing.bulk_and_r_hat, points).T
-    return float(np.nanmin(bulk)), float(np.nanmax(r_hat))
+    return float(np.nanmin(bulk)), float(np.nanmax(r_hat)), int(np.nanargmin(bulk))
 
 
 def interval_levels(ci_prob: float) -> list[float]:

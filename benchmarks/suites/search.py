@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 import bayes_hmm as bh
-from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.multilevel.approximation import integrate
 from bayes_hmm.inference.multilevel.peaks import multilevel_layout
+from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.target import Target
 from benchmarks import problems
 from benchmarks.suites import Options

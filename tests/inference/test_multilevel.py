@@ -3,15 +3,18 @@
 import arviz as az
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import special, stats
 
 import bayes_hmm as bh
 from bayes_hmm.inference.multilevel import algebra
 from bayes_hmm.inference.multilevel.hamiltonian import trajectory
 from bayes_hmm.inference.multilevel.layout import cheapest_layout
+from bayes_hmm.kernels.multilevel.stacks import roots_with
 from tests.support import quadrature as exact
 
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -83,6 +86,20 @@ def test_the_normal_approximation_of_a_pooled_model_is_near_or_says_that_it_is_p
         model.fit({"count": rng.poisson(5, 300)}, method="laplace", **QUIET)
 
 
+def test_the_normal_approximation_of_a_spline_integrates_its_weights_out():
+    """One state with a known sd is a linear model, so the posterior of the spline's sd is known on a grid."""
+    rng, hour = np.random.default_rng(0), np.arange(240.0) % 24
+    data = pd.DataFrame({"hour": hour, "y": np.sin(hour / 24 * 4 * np.pi) + rng.normal(size=240)})
+    priors = {"y_mu": pm.Normal.dist(0, 1), "y_mu_hour_sd": pm.HalfNormal.dist(5)}
+    model = bh.HMM(1, {"y": bh.Normal(mu="~ s(hour, period=24)", sigma=1)}, priors=priors)
+    quick = model.fit(data, method="laplace", **QUIET)
+    basis, grid = quick._bound.designs["y_mu"].bases[0](hour), np.linspace(0.05, 12, 60)
+    logs = [stats.multivariate_normal.logpdf(data["y"], cov=np.eye(240) + 1 + sd**2 * basis @ basis.T) for sd in grid]
+    levels = special.softmax(logs + stats.halfnorm.logpdf(grid, scale=5)).cumsum()
+    expected = np.interp([0.2, 0.5, 0.8], levels, grid + 0.1)
+    assert_allclose(quick.posterior["y_mu_hour_sd"].quantile([0.2, 0.5, 0.8]), expected, rtol=0.12)
+
+
 def test_loo_by_group_integrates_the_effects_out(fit):
     score = fit.loo("id", draws=4000)
     assert score.elpd_i.indexes["id"].tolist() == [f"p{n}" for n in range(9)]
@@ -111,7 +128,7 @@ def test_a_seed_repeats_and_the_limit_on_parameters_leaves_out_group_effects():
         crossed.fit(many.assign(other=(np.arange(12_000) + 1) // 2))
 
 
-@given(st.integers(0, 2**32), st.integers(1, 6), st.sampled_from([1, 3, 8, 13]))
+@given(st.integers(0, 2**32), st.integers(1, 6), st.sampled_from([8, 13, 24]))
 def test_stacks_of_matrices_agree_with_numpy(seed, size, n):
     rng = np.random.default_rng(seed)
     a, b = rng.normal(size=(size, size + 1, n)), rng.normal(size=(5, size, n))
@@ -119,9 +136,9 @@ def test_stacks_of_matrices_agree_with_numpy(seed, size, n):
     assert_allclose(algebra.product(a, b, True, True), np.einsum("kiu,jku->iju", a, b), atol=1e-12)
     matrices = np.einsum("iku,jku->iju", a, a) + np.eye(size)[..., None]
     expected = np.linalg.inv(np.linalg.cholesky(matrices.transpose(2, 0, 1))).transpose(1, 2, 0)
+    assert_allclose(algebra.inverse_root(matrices[..., 0]), expected[..., 0], atol=1e-10)
     matrices[..., 0] *= -1
-    with np.errstate(invalid="ignore"):
-        found = algebra.inverse_root(matrices)
+    found = roots_with(matrices - np.eye(size)[..., None], np.eye(size))[0]
     assert_allclose(found[..., 1:], expected[..., 1:], atol=1e-10)
     assert np.isnan(found[0, 0, 0])
 

@@ -134,12 +134,12 @@ class Chain:
             return after, scales * times(frame.root, slope)
 
         self.trace["unit_force"] = force
-        small = np.partition(self.unit_steps, slow := len(self.unit_steps) // 10)[slow]
+        small = np.partition(self.unit_steps[: layout.n_units], slow := layout.n_units // 10)[slow]
         n_steps = min(int(np.ceil(_DURATION / small)), _MOST_UNIT_STEPS)
         step = np.minimum(self.unit_steps, _DURATION / n_steps)
         path = trajectory(density, 0 * start, (before, scales * force), step, n_steps, self.rng)
         self.effects = np.where(path.accepted, end, start)
-        self.statistics |= {"group_acceptance_rate": path.chance.mean(), "group_n_steps": n_steps}
+        self.statistics |= {"group_acceptance_rate": path.chance[: layout.n_units].mean(), "group_n_steps": n_steps}
         return path.chance, np.where(path.accepted, after, before)
 
     def _jump(self, modes: UnitModes, heights: Floats, jumps: int) -> None:

@@ -47,7 +47,7 @@ class UnitIntegrals:
                 f"The effects of groups can be integrated out only under the standard normal prior of {name}."
             )
         layout = Layout(Target(bound, self.observed), self.local, partial=True)
-        check_size(64 * layout.n_units * layout.sizes[0] * (layout.sizes[0] + len(layout.top.index)), "These groups")
+        check_size(64 * layout.width * layout.sizes[0] * (layout.sizes[0] + len(layout.top.index)), "These groups")
         return layout
 
     def _point(self, number: int) -> Floats:
@@ -75,7 +75,7 @@ class UnitIntegrals:
         The choice from each draw's candidates includes the choice of the draw before, moved with the population. So
         the draws form a Markov chain, and a few candidates are enough.
         """
-        layout, modes, units = self.layout, self._modes, np.arange(self.layout.n_units)
+        layout, modes, units = self.layout, self._modes, np.arange(self.layout.width)
 
         def batch(first: int) -> list[Floats]:
             rng, found, offers = np.random.default_rng([seed, first]), [], list[Offer]()
@@ -108,7 +108,7 @@ class UnitIntegrals:
         layout, modes, unit = self.layout, self._modes, self.layout.unit_of_sequence
         count, lengths = max(_LEAST_SAMPLES, _SAMPLES_IN_ALL // len(self.draws)), self.observed.records.lengths
         share = lengths / np.bincount(unit + 1, lengths)[unit + 1]
-        centre = Offer(np.zeros(layout.n_units, dtype=np.int64), np.zeros(layout.units.index.shape))
+        centre = Offer(np.zeros(layout.width, dtype=np.int64), np.zeros(layout.units.index.shape))
 
         def both(number: int) -> Floats:
             with np.errstate(all="ignore"):
@@ -120,7 +120,7 @@ class UnitIntegrals:
                 weights = np.array([self._log_weights(point, prior, proposal, effects) for effects in samples])
                 totals = [logsumexp(some, axis=0) - np.log(len(some)) for some in (weights[1:], weights)]
                 own = np.where(np.isnan(own), -np.inf, own)
-                gains = np.array(totals) - np.bincount(unit + 1, own, layout.n_units + 1)[1:]
+                gains = np.array(totals) - np.bincount(unit + 1, own, layout.width + 1)[1:]
                 return own + share * np.pad(np.where(np.isfinite(gains), gains, 0.0), ((0, 0), (1, 0)))[:, unit + 1]  # type: ignore[no-any-return]
 
         found = list(each(both, range(len(self.draws)), "Integrating out effects", threads=layout.target.is_heavy))

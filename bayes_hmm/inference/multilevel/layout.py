@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.special import expit
 
 from bayes_hmm.arrays import Bools, Floats, Ints
 from bayes_hmm.inference.multilevel.algebra import inverse_root
 from bayes_hmm.inference.target import Target
+from bayes_hmm.kernels.multilevel import priors
+from bayes_hmm.kernels.multilevel.stacks import LANES
 from bayes_hmm.parameters.layers import Layer
 
 _MOST_GROUPINGS_COMBINED = 6
@@ -39,25 +40,31 @@ class Precision(NamedTuple):
     log_det: float
     sd: Floats
 
+    @property
+    def spread(self) -> Floats:
+        """This times standard normal numbers gives effects from the prior."""
+        return inverse_root(self.matrix).T
+
 
 @dataclass(frozen=True)
 class Tier:
     """`index` (rows, units) has the coordinates of each unit. Those that pad a small unit point past the last one.
 
-    `owner` is the place of each row's sd among the spreads, or -1. Each span has a layer, and the rows (levels, size)
-    of its levels.
+    `owner` is the place of each row's sd among the spreads, or -1. `sets` lists the correlation matrices among the
+    rows, as `kernels.multilevel.priors` takes them.
     """
 
     index: Ints
     owner: Ints
-    spans: Sequence[tuple[Layer, Ints]]
+    sets: Ints
 
 
 class Layout:
     """`local` marks, for some layers, the levels that go into units. All other coordinates but the spreads are `top`.
 
     A `partial` layout serves to move the units alone, and its top leaves out the levels that no row has.
-    A centred point has one spare coordinate at its end, for padding.
+    A centred point has one spare coordinate at its end, for padding. Arrays by unit have `width` columns, of
+    which those past `n_units` are all padding.
     """
 
     def __init__(self, target: Target, local: Mapping[Layer, Bools], *, partial: bool = False) -> None:
@@ -79,6 +86,7 @@ class Layout:
             self.owner[places[block.z.name]] = np.repeat(self._among[sd.name], each)
             self.usual[places[block.z.name]] = np.repeat(sd.per_slot(block.unit), each)
         self.n_units, self.unit_of_sequence, self._unit_of_level = units_of(target, local)
+        self.width = max(self.n_units, LANES)
 
     def coordinates(self, layer: Layer) -> Ints:
         """(size, levels)."""
@@ -86,20 +94,20 @@ class Layout:
 
     @cached_property
     def units(self) -> Tier:
-        index, owner, spans = [np.zeros((0, self.n_units), dtype=np.int64)], [np.zeros(0, dtype=np.int64)], []
+        index, owner, spans = [np.zeros((0, self.width), dtype=np.int64)], [np.zeros(0, dtype=np.int64)], []
         for layer, unit in self._unit_of_level.items():
             levels = np.flatnonzero(unit >= 0)
             levels = levels[np.argsort(unit[levels], kind="stable")]
             rank = np.arange(len(levels)) - np.searchsorted(unit[levels], unit[levels])
             own, coordinates = (
-                np.full((rank.max(initial=-1) + 1, layer.size, self.n_units), self.size),
+                np.full((rank.max(initial=-1) + 1, layer.size, self.width), self.size),
                 self.coordinates(layer),
             )
             own[rank, :, unit[levels]] = coordinates[:, levels].T
             spans.append((layer, sum(map(len, index)) + np.arange(len(own) * layer.size).reshape(own.shape[:2])))
-            index.append(own.reshape(len(own) * layer.size, self.n_units))
+            index.append(own.reshape(len(own) * layer.size, self.width))
             owner.append(np.tile(self.owner[coordinates[:, 0]], len(own)))
-        return Tier(np.concatenate(index), np.concatenate(owner), spans)
+        return Tier(np.concatenate(index), np.concatenate(owner), self._sets(spans))
 
     @cached_property
     def top(self) -> Tier:
@@ -111,62 +119,39 @@ class Layout:
                 own = own[(used | (not self._partial)) & (self._unit_of_level.get(layer, np.array(-1)) < 0)]
             spans.append((layer, sum(map(len, index)) + np.arange(own.size).reshape(own.shape)))
             index.append(own.ravel())
-        return Tier(np.concatenate(index)[:, None], self.owner[np.concatenate(index)], spans)
+        return Tier(np.concatenate(index)[:, None], self.owner[np.concatenate(index)], self._sets(spans))
+
+    def _sets(self, spans: Sequence[tuple[Layer, Ints]]) -> Ints:
+        """From each layer's rows (levels, size) in a tier."""
+        sets = []
+        for layer, rows in spans:
+            for corr, numbers, joined in layer.sets:
+                firsts = self._among[corr.name][corr.slots.reshape(-1, *corr.shape[-2:])[numbers, 1, 0]]
+                sets += [
+                    [len(own), first, *level[own]] for level in rows for first, own in zip(firsts, joined, strict=True)
+                ]
+        return np.array([number for listed in sets for number in listed], dtype=np.int64)
 
     def sds(self, spreads: Floats) -> tuple[Floats, Floats]:
         """The standard deviations, followed by a 1 for whatever has none, and the slopes of their logarithms."""
-        u, sd, gain = spreads[: len(self._lower)], np.ones(len(spreads) + 1), np.zeros(len(spreads))
-        above = rate = np.exp(u)
-        if (capped := np.isfinite(self._upper)).any():
-            above = np.where(capped, (self._upper - self._lower) * expit(u), above)
-            rate = above * np.where(capped, expit(-u), 1.0)
-        sd[: len(u)] = self._lower + above
-        gain[: len(u)] = rate / sd[: len(u)]
-        return sd, gain
+        return priors.standard_deviations(spreads, self._lower, self._upper)
 
-    def correlations(self, spreads: Floats) -> dict[str, Floats]:
-        return {p.name: p.constrain(spreads[self._among[p.name]]) for p in self._correlations}
-
-    def precision(self, tier: Tier, sd: Floats, correlations: Mapping[str, Floats]) -> Precision:
-        sd, matrix = sd[tier.owner], np.diag(1.0 * (tier.owner >= 0))
-        log_det = -2 * np.log(sd).sum()
-        for layer, rows in tier.spans:
-            if layer.sets and len(rows):
-                root = inverse_root(layer.correlation(correlations)[..., None])[..., 0]
-                matrix[rows[:, :, None], rows[:, None]] = root.T @ root
-                log_det += 2 * len(rows) * np.log(root.diagonal()).sum()
-        return Precision(matrix / sd / sd[:, None], log_det, sd)
+    def precision(self, tier: Tier, spreads: Floats, sd: Floats) -> Precision:
+        return Precision(*priors.precision(spreads, sd, tier.owner, tier.sets), sd[tier.owner])
 
     def unit_precision(self, point: Floats) -> Precision:
-        return self.precision(self.units, self.sds(spreads := point[self.spreads])[0], self.correlations(spreads))
-
-    def spread_slope(self, tier: Tier, precision: Precision, bar: Floats, spreads: Floats, gain: Floats) -> Floats:
-        """The gradient in the spreads of sum(bar * precision) + units * log_det / 2, for a symmetric `bar`."""
-        n_units, matrix = tier.index.shape[1], precision.matrix
-        by_row = -2 * (bar * matrix).sum(axis=1) - n_units
-        slope = np.bincount(tier.owner + 1, by_row, len(spreads) + 1)[1:] * gain
-        for layer, rows in tier.spans:
-            if layer.sets and len(rows):
-                sd, own = precision.sd[rows[0]], matrix[np.ix_(rows[0], rows[0])]
-                total = bar[rows[:, :, None], rows[:, None]].sum(axis=0)
-                by_entry = -(own @ total @ own + n_units * len(rows) * own / 2) * sd * sd[:, None]
-                for corr, numbers, joined in layer.sets:
-                    at = self._among[corr.name]
-                    weights = np.zeros(corr.shape).reshape(-1, *corr.shape[-2:])
-                    weights[numbers] = by_entry[joined[:, :, None], joined[:, None]]
-                    slope[at] += corr.slope(spreads[at], weights.reshape(corr.shape))
-        return slope  # type: ignore[no-any-return]
+        return self.precision(self.units, spreads := point[self.spreads], self.sds(spreads)[0])
 
     def centred(self, x: Floats) -> Floats:
         return np.append(x, 0.0) * self.sds(x[self.spreads])[0][self.owner]  # type: ignore[no-any-return]
 
     def log_prior(self, x: Floats) -> float:
         """Of the standardised effects at a point in the model's own coordinates, less a power of 2 pi."""
-        total, correlations = 0.0, self.correlations(x[self.spreads])
+        total, correlations = 0.0, {p.name: p.constrain(x[self._places[p.name]]) for p in self._correlations}
         for layer in self.target.bound.layers:
             z = x[self.coordinates(layer)]
             if layer.sets:
-                root = inverse_root(layer.correlation(correlations)[..., None])[..., 0]
+                root = inverse_root(layer.correlation(correlations))
                 z, total = root @ z, total + layer.n_levels * np.log(root.diagonal()).sum()
             total -= np.vdot(z, z) / 2
         return total
@@ -177,23 +162,14 @@ class Layout:
     def evaluate(self, point: Floats) -> Evaluation:
         """Where one unit's likelihood is not finite, the others' still count."""
         sd, gain = self.sds(point[self.spreads])
-        scale, slope, effect = sd[self.owner], np.zeros(len(point)), self._is_effect
-        x = point / scale
-        height, slope[:-1], sequences = self.target.by_sequence(x[:-1])
-        z = x * effect
-        slope += z
-        slope[self.spreads] -= np.bincount(self.owner + 1, slope * z, len(sd))[1:] * gain
-        by_unit = np.bincount(self.unit_of_sequence + 1, sequences, self.n_units + 1)[1:]
-        return Evaluation(height + z @ z / 2, slope / scale, by_unit)
-
-    @cached_property
-    def _is_effect(self) -> Floats:
-        return (self.owner >= 0).astype(float)
+        height, slope, sequences = self.target.by_sequence(x := (point / sd.take(self.owner))[:-1])
+        extra, slope = priors.centre_slope(x, sd, gain, self.owner, self.spreads, slope)
+        return Evaluation(height + extra, slope, np.bincount(self.unit_of_sequence + 1, sequences, self.width + 1)[1:])
 
     def padded(self, point: Floats, prior: Precision, rng: np.random.Generator) -> Floats:
         """The units' effects at a point, with padding drawn from the prior."""
         index = self.units.index
-        drawn = inverse_root(prior.matrix[..., None])[..., 0].T @ rng.standard_normal(index.shape)
+        drawn = prior.spread @ rng.standard_normal(index.shape)
         return np.where(index < self.size, point[index], drawn)
 
     def with_effects(self, point: Floats, effects: Floats) -> Floats:

@@ -77,12 +77,13 @@ class Sampler:
             finally:
                 stop.set()
 
-    def tune(self) -> None:
+    def tune(self, *, refit: bool = True) -> None:
+        """Unless it may `refit` the quadratic, it learns only the steps and the axes."""
         tune, chains = self._options.tune, self._chains
         ends = np.rint(tune * np.array([0, *_WINDOWS])).astype(int)
         with self._working("Tuning", tune) as repeat:
             for stage, length in enumerate(np.diff(ends)):
-                window = _Window(self.tuning, chains, length, self._options.target_accept, stage < 3)
+                window = _Window(self.tuning, chains, length, self._options.target_accept, refit and stage < 3)
                 repeat(window.sweep, length)
                 if length >= _FEWEST_TO_LEARN and stage < len(_WINDOWS) - 1:
                     with np.errstate(all="ignore"):

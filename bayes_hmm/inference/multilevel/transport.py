@@ -8,14 +8,16 @@ coordinates alone, so a poor one costs speed and not accuracy.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import lapack
 
 from bayes_hmm.arrays import Floats
-from bayes_hmm.inference.multilevel.algebra import clipped, inverse_root, log_determinants, product, times
+from bayes_hmm.inference.multilevel.algebra import clipped, inverse_root, product, times
 from bayes_hmm.inference.multilevel.layout import Evaluation, Layout
+from bayes_hmm.kernels.multilevel.priors import add_precision_slope
+from bayes_hmm.kernels.multilevel.stacks import roots_with, summed_sandwiches, through_root
 
 PROBE = 1e-6
 """The step of a difference of gradients, as a share of a change that one row would notice."""
@@ -87,7 +89,7 @@ class Quadratic:
         total, sizes = border.sum(axis=2), np.outer(scale, scale)
         shared = total @ (np.linalg.pinv(blocks.sum(axis=2) * sizes, 1e-7, hermitian=True) * sizes)
         units, rest = clipped(blocks, scale), border - np.tensordot(shared, blocks, 1)
-        root = inverse_root(units + np.diag(_DOUBT / scale**2)[..., None])
+        root = roots_with(units, np.diag(_DOUBT / scale**2))[0]
         own = product(product(rest, root, False, True), root)
         trade = own + shared[..., None]
         border = product(trade, units)
@@ -117,13 +119,13 @@ class Frame:
 
     def __init__(self, quadratic: Quadratic, spreads: Floats) -> None:
         self.quadratic, self.spreads, self.layout = quadratic, spreads, (layout := quadratic.layout)
-        (sd, self._gain), correlations = layout.sds(spreads), layout.correlations(spreads)
-        self.prior, self._top_prior = (layout.precision(tier, sd, correlations) for tier in (layout.units, layout.top))
-        self.root = inverse_root(quadratic.units + self.prior.matrix[..., None])
+        self._sd, self._gain = layout.sds(spreads)
+        self.prior, self._top_prior = (layout.precision(tier, spreads, self._sd) for tier in (layout.units, layout.top))
+        self.root, self._log_volumes = roots_with(quadratic.units, self.prior.matrix)
         self._pull = product(quadratic.pull, self.root, False, True)
         self._flat = flat = self._pull.reshape(len(self._pull), -1)
         explained = flat[:-1] @ flat.T
-        self._top_root = inverse_root((quadratic.top + self._top_prior.matrix - explained[:, :-1])[..., None])[..., 0]
+        self._top_root = inverse_root(quadratic.top + self._top_prior.matrix - explained[:, :-1])
         self._top_mean = self._top_root @ (quadratic.top_pull + explained[:, -1])
 
     def _means(self, t: Floats) -> Floats:
@@ -140,46 +142,38 @@ class Frame:
         """The inverse of `place`."""
         t = point[self.layout.top.index[:, 0]] - self.quadratic.origin
         whole = times(self.quadratic.units, effects) + self.prior.matrix @ effects
-        top = np.linalg.solve(self._top_root.T, t) - self._top_mean
+        top = lapack.dtrtrs(self._top_root, t, lower=True, trans=1)[0] - self._top_mean
         return Place(point, effects, top, times(self.root, whole) - self._means(t))
-
-    def _log_prior(self, point: Floats, b: Floats) -> float:
-        """Of all effects."""
-        t = point[self.layout.top.index[:, 0]]
-        squares = t @ self._top_prior.matrix @ t + np.vdot(b, self.prior.matrix @ b)
-        return float(self._top_prior.log_det + self.layout.n_units * self.prior.log_det - squares) / 2
 
     @property
     def top_covariance(self) -> Floats:
         return self._top_root.T @ self._top_root
 
-    @cached_property
-    def log_volume(self) -> float:
-        return float(log_determinants(self.root).sum() + np.log(self._top_root.diagonal()).sum())
-
     def density(self, place: Place, found: Evaluation) -> tuple[float, Floats]:
         """The log posterior of the standard coordinates, and its gradient in the spreads and then in the top ones."""
         layout, at, b = self.layout, self.layout.top.index[:, 0], place.effects
-        t, root, top_root = place.point[at] - self.quadratic.origin, self.root, self._top_root
-        w = times(root, found.slope[layout.units.index] - self.prior.matrix @ b)
-        top_w = top_root @ (found.slope[at] - self._top_prior.matrix @ t + self._flat[:-1] @ w.ravel())
-        bar = (
-            -top_root.T @ _through_root(place.top[:, None], top_w[:, None], self._top_mean[:, None])[..., 0] @ top_root
+        t, top_root, squares = place.point[at] - self.quadratic.origin, self._top_root, b @ b.T
+        top_pulled, w = (
+            self._top_prior.matrix @ t,
+            times(self.root, found.slope[layout.units.index] - self.prior.matrix @ b),
         )
+        top_w, inner = (
+            top_root @ (found.slope[at] - top_pulled + self._flat[:-1] @ w.ravel()),
+            np.zeros((len(t), len(t), 1)),
+        )
+        through_root(place.top[:, None], top_w[:, None], self._top_mean[:, None], inner)
+        top_bar = top_root.T @ inner[..., 0] @ top_root
         # The border passes what the top's precision and pull are owed down to each unit's precision.
-        passed = np.column_stack([-bar, top_w @ top_root]) @ self._flat
-        inner = _through_root(place.units, w, self._means(t))
-        inner += product(self._pull[:-1], passed.reshape(self._pull[:-1].shape), True)
-        bars = -np.tensordot(root, product(inner, root), ([0, 2], [0, 2])) - b @ b.T / 2, bar - np.outer(t, t) / 2
-        slope = found.slope[layout.spreads]
-        for tier, prior, own in zip((layout.units, layout.top), (self.prior, self._top_prior), bars, strict=True):
-            slope = slope + layout.spread_slope(tier, prior, (own + own.T) / 2, self.spreads, self._gain)
-        return found.height + self._log_prior(place.point, b) + self.log_volume, np.concatenate([slope, top_w])
-
-
-def _through_root(z: Floats, w: Floats, mean: Floats) -> Floats:
-    """M such that -R'MR is the gradient in a precision, of log|R| and of a function of R'(mean + z) whose gradient in
-    z is w. Here R is its `inverse_root`, and `mean` is R times a constant.
-    """
-    half = np.eye(len(z))[..., None] / 2
-    return z[:, None] * w * (np.tri(len(z))[..., None] - half) + half + w[:, None] * mean  # type: ignore[no-any-return]
+        passed = np.concatenate([top_bar, (top_w @ top_root)[:, None]], axis=1) @ self._flat
+        inner = product(self._pull[:-1], passed.reshape(self._pull[:-1].shape), True)
+        through_root(place.units, w, self._means(t), inner)
+        slope = np.concatenate([found.slope[layout.spreads], top_w])
+        for tier, prior, bar in (
+            (layout.units, self.prior, -summed_sandwiches(self.root, inner) - squares / 2),
+            (layout.top, self._top_prior, (top_bar + top_bar.T + t[:, None] * t) / -2),
+        ):
+            spreads = self.spreads, self._sd, self._gain
+            add_precision_slope(*spreads, tier.owner, tier.sets, prior.matrix, bar, tier.index.shape[1], slope)
+        log_dets = self._top_prior.log_det + layout.width * self.prior.log_det
+        log_prior = (log_dets - t @ top_pulled - np.vdot(squares, self.prior.matrix)) / 2
+        return found.height + log_prior + self._log_volumes.sum() + np.log(top_root.diagonal()).sum(), slope

@@ -15,16 +15,18 @@ from scipy import special
 
 from bayes_hmm.arrays import STATE, STATE_DIMS, Bools, Floats, Ints
 from bayes_hmm.chains.base import log
-from bayes_hmm.inference.multilevel.algebra import clipped, inverse_root, log_determinants, times
+from bayes_hmm.inference.multilevel.algebra import clipped, times
 from bayes_hmm.inference.multilevel.layout import Layout, Precision
 from bayes_hmm.inference.multilevel.transport import Curvature, effect_scale, unit_curvature
+from bayes_hmm.kernels.multilevel import mixtures
+from bayes_hmm.kernels.multilevel.stacks import roots_with
 from bayes_hmm.relabel import permute_array
 
 _ITERATIONS, _CONVERGED, _LONGEST_STEP = 30, 0.005, 2.0
 _MOST_MODES, _SAME, _NEGLIGIBLE = 5, 1.0, 9.0
 """Two climbs within this squared distance found one mode. One whose log mass is so far below the best is dropped."""
 _MOST_SWAPS, _RANDOM_STARTS, _FAR = 6, 8, 8.0
-_FROM_PRIOR, _DEGREES = 0.05, 12.0
+_FROM_PRIOR = 0.05
 
 
 def unit_density(layout: Layout, point: Floats, prior: Precision, effects: Floats) -> tuple[Floats, Floats]:
@@ -39,8 +41,8 @@ def climb_units(
 ) -> tuple[Floats, Floats]:
     """The tops that each unit reaches by BFGS from these effects, and their heights. Only `moving` rows may move."""
     prior = layout.unit_precision(point)
-    root = inverse_root(curvature + prior.matrix[..., None]) * (1 if moving is None else moving[:, None])
-    inverse, share = np.einsum("kiu,kju->iju", root, root), np.ones(layout.n_units)
+    root = roots_with(curvature, prior.matrix)[0] * (1 if moving is None else moving[:, None])
+    inverse, share = np.einsum("kiu,kju->iju", root, root), np.ones(layout.width)
     height, slope = unit_density(layout, point, prior, effects)
     for _ in range(_ITERATIONS):
         way = np.nan_to_num(times(inverse, slope), posinf=0, neginf=0)
@@ -109,7 +111,7 @@ class _Bowl(NamedTuple):
         curvature = clipped(blocks * kept * kept[:, None], effect_scale(layout, point))
         effects, whole = effects * kept, curvature + prior.matrix[..., None]
         mass = (
-            found.units - (effects * (prior.matrix @ effects)).sum(axis=0) / 2 + log_determinants(inverse_root(whole))
+            found.units - (effects * (prior.matrix @ effects)).sum(axis=0) / 2 + roots_with(curvature, prior.matrix)[1]
         )
         return cls(effects, times(whole, effects), curvature, border * kept, np.where(np.isfinite(mass), mass, -np.inf))
 
@@ -139,8 +141,7 @@ class UnitModes:
 
         slope = layout.evaluate(first := layout.with_effects(point, visited[0])).slope
         curvature = clipped(unit_curvature(layout, first, slope), effect_scale(layout, point))
-        spread = inverse_root(prior.matrix[..., None])[..., 0].T
-        starts = [1.3 * spread @ rng.standard_normal(index.shape) for _ in range(_RANDOM_STARTS // 2)]
+        starts = [1.3 * prior.spread @ rng.standard_normal(index.shape) for _ in range(_RANDOM_STARTS // 2)]
         starts = [*visited, 0 * visited[0], *starts, *(-start for start in starts)]
         tops = [climb_units(layout, point, start, curvature) for start in starts]
         best, bowls = highest(np.array([height for _, height in tops])), []
@@ -192,9 +193,15 @@ class UnitModes:
     def proposal(self, point: Floats, prior: Precision) -> "Proposal":
         """For a population at `point`, which each mode follows to first order."""
         (pull, curvature, border, shares), top = self._side_by_side, self.layout.top.index[:, 0]
-        precision = curvature + prior.matrix[..., None]
-        root, pull = inverse_root(precision), pull - np.tensordot((point - self.point)[top], border, 1)
-        return Proposal(times(root, times(root, pull), True), root, precision, shares)
+        (root, logs), pull = (
+            roots_with(curvature, prior.matrix),
+            pull - np.tensordot((point - self.point)[top], border, 1),
+        )
+        half, degrees = len(pull) / 2, mixtures.DEGREES / 2
+        constant = special.gammaln(degrees + half) - special.gammaln(degrees) - half * np.log(degrees)
+        levels = log(shares) - logs.reshape(shares.shape) + constant
+        means = times(root, times(root, pull), True)
+        return Proposal(means, root, curvature + prior.matrix[..., None], levels, np.cumsum(shares, axis=0)[:-1])
 
 
 class Offer(NamedTuple):
@@ -204,29 +211,27 @@ class Offer(NamedTuple):
     noise: Floats
 
 
-class Proposal:
-    """For each unit, a mixture of t distributions: one at each of its modes, and one like the prior."""
+class Proposal(NamedTuple):
+    """For each unit, a mixture of t distributions: one at each of its modes, and one like the prior.
 
-    def __init__(self, means: Floats, roots: Floats, precisions: Floats, shares: Floats) -> None:
-        """`shares` is (ranks, units), and the others have those two axes flattened into their last."""
-        self._means, self._roots, self._precisions, self._ends = means, roots, precisions, np.cumsum(shares, axis=0)
-        half = len(means) / 2
-        constant = special.gammaln(_DEGREES / 2 + half) - special.gammaln(_DEGREES / 2) - half * np.log(_DEGREES / 2)
-        self._levels = log(shares) - log_determinants(roots).reshape(shares.shape) + constant
+    The arrays are as in `kernels.multilevel.mixtures`. `ends` has the running sums of the shares, but for the last.
+    """
+
+    means: Floats
+    roots: Floats
+    precisions: Floats
+    levels: Floats
+    ends: Floats
 
     def offer(self, rng: np.random.Generator) -> Offer:
-        n_units = self._ends.shape[1]
-        noise = rng.standard_normal((len(self._means), n_units)) / np.sqrt(rng.chisquare(_DEGREES, n_units) / _DEGREES)
-        return Offer((rng.random(n_units) > self._ends[:-1]).sum(axis=0), noise)
+        width, degrees = self.ends.shape[1], mixtures.DEGREES
+        noise = rng.standard_normal((len(self.means), width)) / np.sqrt(rng.chisquare(degrees, width) / degrees)
+        return Offer((rng.random(width) > self.ends).sum(axis=0), noise)
 
     def at(self, offer: Offer) -> Floats:
         """The effects that are offered."""
-        chosen = offer.rank * len(offer.rank) + np.arange(len(offer.rank))
-        return self._means.take(chosen, axis=1) + times(self._roots.take(chosen, axis=2), offer.noise, True)
+        return mixtures.placed(self.means, self.roots, *offer)
 
     def log_density(self, effects: Floats) -> Floats:
         """Without the power of 2 pi that the prior's density lacks too."""
-        away = np.tile(effects, len(self._levels)) - self._means
-        squares = (away * times(self._precisions, away)).sum(axis=0).reshape(self._levels.shape)
-        terms = self._levels - (_DEGREES + len(effects)) / 2 * np.log1p(squares / _DEGREES)
-        return (top := terms.max(axis=0)) + np.log(np.exp(terms - top).sum(axis=0))  # type: ignore[no-any-return]
+        return mixtures.log_density(effects, self.means, self.precisions, self.levels)

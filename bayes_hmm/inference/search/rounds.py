@@ -41,6 +41,8 @@ def search(
     Without a number of `starts`, further rounds of them follow while only a few have reached the highest peak.
     """
     hunt = _Search(target, race, climber, rng)
+    target.compiled(shown)
+    target.density()  # prepared once, before there are threads
     count = starts or (default_starts(len(target.bound.states)) if hunt.starts.has_hidden_states else _AGREEING)
     for done in range(0, count * (_MOST_ROUNDS if starts is None else 1), count):
         hunt.start(range(done, done + count), None if done and shown else shown)
@@ -59,7 +61,6 @@ class _Search:
         self._summit: Summit | None = None
         self._first = self.starts.start(0, rng)
         target.smooth(self._first)  # data that no path can explain are refused here, by their row
-        target.density()  # compiled once, before there are threads
 
     @property
     def highest(self) -> float:

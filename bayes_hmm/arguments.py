@@ -4,6 +4,7 @@ import datetime
 import inspect
 import os
 import reprlib
+from annotationlib import Format
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ class Rule:
     forms: str
     holds: Callable[[Any], Any]
 
-    def __or__(self, other: "Rule") -> "Rule":
+    def __or__(self, other: Rule) -> Rule:
         return Rule(f"{self.forms}, or {other.forms}", lambda value: self.holds(value) or other.holds(value))
 
     def check(self, name: str, value: Any) -> None:
@@ -189,7 +190,7 @@ def checked[F: Callable[..., Any]](**own: Rule) -> Callable[[F], F]:
     """
 
     def decorate(function: Any) -> Any:
-        signature = inspect.signature(function)
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
         parameters = [p for p in signature.parameters.values() if p.name != "self"]
         rules = {p.name: rule for p in parameters if (rule := own.get(p.name, SHARED.get(p.name)))}
         optional = {p.name for p in parameters if p.default is None or str(p.annotation).endswith("| None")}

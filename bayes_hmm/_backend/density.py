@@ -110,7 +110,7 @@ class Density:
 
     def bind(
         self, prepared: list[Array], prior_weight: float, affine: tuple[Floats, Floats] | None, n_terms: int = 0
-    ) -> "DensityOnData":
+    ) -> DensityOnData:
         return DensityOnData(self.function, _with_settings(prepared, prior_weight, affine), n_terms)
 
 

@@ -93,8 +93,8 @@ class Lowered(SymbolicOp):
 
     routine: ClassVar[Any]
     gufunc_signature: ClassVar[str]
-    gradient: ClassVar[type["Lowered"] | None] = None
-    slopes: ClassVar[type["Lowered"] | None] = None
+    gradient: ClassVar[type[Lowered] | None] = None
+    slopes: ClassVar[type[Lowered] | None] = None
     n_differentiable: ClassVar[int] = 0
 
     @classmethod

@@ -32,7 +32,7 @@ class Recorded(NamedTuple):
     def first(self) -> Bools:
         return np.diff(self.sequence, prepend=-1) != 0  # type: ignore[no-any-return]
 
-    def take(self, rows: Ints | Bools) -> "Recorded":
+    def take(self, rows: Ints | Bools) -> Recorded:
         return Recorded(*(part[rows] for part in self))  # type: ignore[arg-type]
 
 

@@ -56,17 +56,17 @@ class ConstantDynamics:
         return self.matrix / self.dwell.mean[..., None] if self.name == "jump" else self.matrix
 
     @classmethod
-    def of_transition(cls, transition: Floats) -> "ConstantDynamics":
+    def of_transition(cls, transition: Floats) -> ConstantDynamics:
         leave = _leaving(transition)
         logit = log(leave) - log(np.diagonal(transition, axis1=-2, axis2=-1))
         return cls("transition", transition, DiscreteDwell(logit[..., None]))
 
     @classmethod
-    def of_generator(cls, generator: Floats) -> "ConstantDynamics":
+    def of_generator(cls, generator: Floats) -> ConstantDynamics:
         return cls("generator", generator, ExponentialDwell(_leaving(generator)))
 
     @classmethod
-    def of_episodes(cls, jump: Floats, logit_hazard: Floats) -> "ConstantDynamics":
+    def of_episodes(cls, jump: Floats, logit_hazard: Floats) -> ConstantDynamics:
         return cls("jump", jump, DiscreteDwell(logit_hazard))
 
     def stationary(self) -> Floats:

@@ -57,11 +57,11 @@ class ContinuousChain(SteppedChain):
         return log_step_matrices(self.generator, gaps, entries, jumps, steps, self.lengths, step_of_row, every)[0]
 
     @cached_property
-    def _without_exact(self) -> "ContinuousChain":
+    def _without_exact(self) -> ContinuousChain:
         return replace(self, exact=NO_EXACT)
 
     @property
-    def _visits(self) -> "ContinuousChain":
+    def _visits(self) -> ContinuousChain:
         """This chain as if no row were exact."""
         return self._without_exact if self.exact.any() else self
 

@@ -30,7 +30,7 @@ class Windows:
     moves: list[Floats]
 
     @classmethod
-    def of(cls, chain: HiddenChain, log_emission: Floats, span: int) -> "Windows":
+    def of(cls, chain: HiddenChain, log_emission: Floats, span: int) -> Windows:
         """Windows of `span` rows."""
         n_rows, n_states = log_emission.shape
         ends = np.repeat(np.cumsum(chain.lengths) - 1, chain.lengths)

@@ -191,12 +191,12 @@ def check_durations(
                     "A replicated record cannot be decoded, since a value was rounded to the edge of its support or an "
                     "episode was cut where the model has it end. Pass your own rule as decoder=."
                 ) from None
-        return list(map(runs_of, paths, (observed, replicate)))
+        return list(map(runs_of, paths, (observed, replicate), strict=True))
 
     pairs = replicates(draws, observed, n, decode, "Checking durations", seed)
     measured = [
         _measure([runs for pair in some for runs in pair], len(labels), edges, statistics)
-        for some in batched(pairs, 1 + _ROWS_AT_ONCE // observed.records.n_rows)
+        for some in batched(pairs, 1 + _ROWS_AT_ONCE // observed.records.n_rows, strict=False)
     ]
     parts = [np.concatenate(part) for part in zip(*measured, strict=True)]
     (real, *real_counts), (replicated, *replicated_counts) = ([part[side::2] for part in parts] for side in (0, 1))

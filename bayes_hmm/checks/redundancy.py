@@ -71,7 +71,7 @@ def _advice(draws: Draws, observed: Observed) -> str:
     """A spare state is one too many only if the others explain the data. If they do not, it had work to do."""
     try:
         found = residuals(draws.thin(8), observed, 0)
-    except (ValueError, NotImplementedError):  # these emissions, or these weights, have no residuals
+    except ValueError, NotImplementedError:  # these emissions, or these weights, have no residuals
         return "Fit again with more starts. If no higher mode turns up, these data do not need the state."
     for column, z in found.values.items():
         z, lag_1 = z.dropna(), found.autocorrelation.loc[1, column]

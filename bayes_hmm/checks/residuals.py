@@ -40,7 +40,7 @@ class Residuals:
     autocorrelation: pd.DataFrame
     _pairs: pd.DataFrame
 
-    def plot(self, axes: Any = None) -> "Figure":
+    def plot(self, axes: Any = None) -> "Figure":  # noqa: UP037
         """Draw a QQ plot and the autocorrelations of each column, with pointwise 95% bands.
 
         Parameters

@@ -31,7 +31,7 @@ class _Readings:
     sequence: Ints
 
     @classmethod
-    def of(cls, name: str, records: Records, clocks: Clocks) -> "_Readings":
+    def of(cls, name: str, records: Records, clocks: Clocks) -> _Readings:
         seen = ~np.isnan(values := records.arrange(numbers(records.column(name)), np.nan))
         return cls(values[seen], clocks.elapsed(records)[seen], records.sequence_of_row[seen])
 

@@ -59,7 +59,7 @@ def _day(text: str, day_first: bool) -> str:
                 return date.fromisocalendar(y, week, *(weekday or [1])).isoformat()
             case "Yj", [y, d] if (day := date(y, 1, 1) + timedelta(d - 1)).year == y:
                 return day.isoformat()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         pass
     return ""
 

@@ -199,7 +199,7 @@ class Design:
         """For each grouping: each row's level, which is NaN where the data give none, and the unseen levels."""
         return self._grouped(*self._covariates(records, np.zeros(records.n_rows, dtype=bool)))
 
-    def including(self, records: Records) -> "Design":
+    def including(self, records: Records) -> Design:
         """This design, knowing also the groups that are new in these records."""
         covariates, unseen = self._covariates(records, np.zeros(records.n_rows, dtype=bool))
         wider, new = copy(self), self._grouped(covariates, unseen)[1]

@@ -77,7 +77,7 @@ class Factor:
     offset: bool = False
 
     @classmethod
-    def of_column(cls, name: str) -> "Factor":
+    def of_column(cls, name: str) -> Factor:
         return cls(f"`{name}`", ast.Name(f"`{name}`"), (name,))
 
     @property
@@ -149,7 +149,7 @@ class Formula:
         read = {name for factor in self.factors for name in factor.columns}
         return tuple(dict.fromkeys(name for grouping in self.groupings for name in grouping if name not in read))
 
-    def __or__(self, other: "Formula") -> "Formula":
+    def __or__(self, other: Formula) -> Formula:
         splines, effects, columns = (
             tuple(dict.fromkeys(getattr(self, name) + getattr(other, name)))
             for name in ("splines", "effects", "columns")

@@ -56,7 +56,7 @@ class Paths:
     labels: Array | None = None
 
     @classmethod
-    def none(cls) -> "Paths":
+    def none(cls) -> Paths:
         return cls(pd.DataFrame(index=[0]), np.zeros(1), np.zeros(1), np.zeros((1, 1), dtype=np.int64))
 
     @property

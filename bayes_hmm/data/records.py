@@ -76,7 +76,7 @@ class Records:
         """`order`, spelled out if all rows are in order."""
         return np.arange(self.n_rows) if self.order is None else self.order
 
-    def after(self, history: "Records") -> Bools:
+    def after(self, history: Records) -> Bools:
         """The rows that come after `history`, which these records continue."""
         return self.age >= history.lengths[self.sequence_of_row]
 

@@ -43,7 +43,7 @@ class _Coding:
             if self.factor.degree is None and isinstance(values, pd.Categorical):
                 return values
             return np.asarray(values, bool if self.factor.categorical and np.asarray(values).dtype == bool else float)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             raise DataError(
                 f"{self.factor.name} cannot be computed. A column of text, a categorical and a column inside C() can "
                 "only be compared by == or !=, and numbers only with numbers. Compute it as a column of its own."

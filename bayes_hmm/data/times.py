@@ -113,7 +113,7 @@ class Grid:
     size: float
 
     @classmethod
-    def of(cls, step: Any) -> "Grid":
+    def of(cls, step: Any) -> Grid:
         grid = cls("number", float(step)) if is_plain_number(step) else cls("seconds", duration(step) / _SECOND)
         if not 0 < grid.size < np.inf:
             raise ValueError(f"step must be positive, not {step!r}.")

@@ -228,14 +228,14 @@ class Emission(ParametricFamily):
     def cdf(self, y: Tensor, **parameters: Tensor) -> Tensor:
         try:
             return pt.exp(pm.logcdf(*self._aligned(y, parameters)))
-        except (NotImplementedError, TypeError):  # the second, where PyMC's takes only one value at a time
+        except NotImplementedError, TypeError:  # the second, where PyMC's takes only one value at a time
             raise NotImplementedError(f"PyMC has no cdf for {self!r}, so it has no pseudo-residuals.") from None
 
     def log_tails(self, y: Tensor, **parameters: Tensor) -> tuple[Tensor, Tensor]:
         """log P(Y <= y) and log P(Y > y), for a y that the family can emit."""
         try:
             return pm.logcdf(*self._aligned(y, parameters)), pm.logccdf(*self._aligned(y, parameters))
-        except (AttributeError, NotImplementedError, TypeError):
+        except AttributeError, NotImplementedError, TypeError:
             raise NotImplementedError(f"PyMC has no cdf for {self!r}.") from None
 
     def draw(self, **parameters: Tensor) -> Tensor:

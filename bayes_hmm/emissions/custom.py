@@ -106,7 +106,7 @@ class Custom(Emission):
 
         try:
             return constants(7) == constants(7.25)
-        except (AttributeError, IndexError, TypeError, ValueError):  # a user's function that needs arrays
+        except AttributeError, IndexError, TypeError, ValueError:  # a user's function that needs arrays
             return False
 
     def arguments(self) -> dict[str, Any]:

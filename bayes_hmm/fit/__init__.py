@@ -105,7 +105,7 @@ class Fit(Decoding, Contrasting, Grouping, Predicting, Checking, Scoring, Labels
         over: Any = None,
         draws: int | None = None,
         random_seed: Seed = 0,
-    ) -> "Figure":
+    ) -> "Figure":  # noqa: UP037
         """Draw an overview of the fit in one figure. `bh.plots` draws the same panels on your own axes.
 
         Parameters

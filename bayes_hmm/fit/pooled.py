@@ -46,7 +46,7 @@ def _across_imputations(name: str, method: Any) -> Callable[..., Any]:
     """A method of a pooled fit. Unless it is given data, each draw meets its own imputation, or else it is refused."""
 
     @wraps(method)
-    def call(self: "PooledFit", *args: Any, **keywords: Any) -> Any:
+    def call(self: PooledFit, *args: Any, **keywords: Any) -> Any:
         try:
             return method(self, *args, **keywords)
         except _NoSingleData:

@@ -41,7 +41,7 @@ class _Quadratic:
     curvatures: Floats
 
     @classmethod
-    def at(cls, target: Target, x: Floats, axes: Floats, steps: Floats) -> "_Quadratic":
+    def at(cls, target: Target, x: Floats, axes: Floats, steps: Floats) -> _Quadratic:
         density = target.density(0.0, (x, axes))
 
         def bend(move: Floats) -> Floats:

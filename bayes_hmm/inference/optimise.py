@@ -149,7 +149,7 @@ class Laplace:
 
     @classmethod
     @one_blas_thread
-    def at(cls, target: Target, peak: Peak) -> "Laplace":
+    def at(cls, target: Target, peak: Peak) -> Laplace:
         """From differences of the gradient, taken in two passes so that the second has steps of the right size."""
         steps, identity = target.steps, np.eye(target.size)
         for attempt in range(2):

@@ -253,7 +253,7 @@ class Parameter:
             raise ValueError(f"{self.label} must be the same for the moves that share their coefficients.")
         return np.where(self.slots < 0, self.fill, value)
 
-    def held_at(self, given: Any) -> "Parameter":
+    def held_at(self, given: Any) -> Parameter:
         """The parameter with every entry fixed."""
         return Parameter(self.name, self.dims, np.full(self.shape, -1), self.prior, self.support, self.check(given))
 

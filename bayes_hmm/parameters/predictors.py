@@ -188,7 +188,7 @@ class Predictor:
         self.parameters += [block.sd, block.z]
         return block
 
-    def including(self, records: Records) -> "Predictor":
+    def including(self, records: Records) -> Predictor:
         """This predictor, knowing also the groups that are new in these records."""
         if self.design is None or not self.design.group_levels:
             return self

@@ -92,7 +92,7 @@ class Prior:
 
     @classmethod
     @in_double
-    def of(cls, given: Any) -> "Prior":
+    def of(cls, given: Any) -> Prior:
         """Read a PyMC distribution as a prior.
 
         Parameters

@@ -83,7 +83,7 @@ class Sample:
         return float(np.quantile(gaps, 0.05, method="lower")) / 4 if len(gaps) > 1 else self.spread / 100
 
     @property
-    def logs(self) -> "Sample":
+    def logs(self) -> Sample:
         return Sample(np.log(self.y[self.y > 0]) if (self.y > 0).any() else np.zeros(1))
 
 

@@ -18,7 +18,7 @@ _MOST_POINTS, _MOST_BARS = 2000, 80
 
 def plot_residuals(
     values: pd.DataFrame, autocorrelation: pd.DataFrame, pairs: pd.DataFrame, axes: Any = None
-) -> "Figure":
+) -> "Figure":  # noqa: UP037
     """For each column, on a row of two axes: a normal QQ plot, and the autocorrelation of so many `pairs` by lag."""
     grid, [colour] = grid_of(axes, values.shape[1], 2, squarish=True), state_colours(1)
     for (name, column), (left, right) in zip(values.items(), grid, strict=True):
@@ -50,7 +50,7 @@ def _plot_autocorrelation(ax: Any, correlations: pd.Series, pairs: pd.Series, co
     ax.margins(x=0.02)
 
 
-def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":
+def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":  # noqa: UP037
     """Each quantity's `ecdf` of ranks less the uniform's, within the simultaneous band from `lower` to `upper`."""
     n = curves.sizes["quantity"]
     shape = (-(-n // 3), min(n, 3)) if axes is None else (1, max(n, np.size(axes)))
@@ -64,7 +64,7 @@ def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":
     return figure_of(grid[0])
 
 
-def plot_study(results: xr.Dataset, axes: Any = None) -> "Figure":
+def plot_study(results: xr.Dataset, axes: Any = None) -> "Figure":  # noqa: UP037
     """Each variable (truth, length, algorithm) against the truths: a row of axes a length, and a line a method."""
     grid = grid_of(axes, results.sizes["length"], len(results.data_vars), squarish=True)
     for i, row in enumerate(grid):

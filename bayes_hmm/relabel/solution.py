@@ -19,7 +19,7 @@ class Solution(NamedTuple):
     cost: Floats
 
     @classmethod
-    def in_one_step(cls, permutations: Ints, cost: Floats) -> "Solution":
+    def in_one_step(cls, permutations: Ints, cost: Floats) -> Solution:
         return cls(permutations, total_cost(cost, permutations).sum(keepdims=True), cost)
 
     def ambiguity(self, symmetry: Symmetry) -> Floats:

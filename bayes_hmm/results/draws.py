@@ -51,7 +51,7 @@ class Draws:
     coords: Mapping[str, Array]
 
     @classmethod
-    def of(cls, bound: BoundModel, posterior: xr.Dataset) -> "Draws":
+    def of(cls, bound: BoundModel, posterior: xr.Dataset) -> Draws:
         values = {name: np.require(posterior[name].values, requirements=["C", "W"]) for name in bound.variables}
         return cls(bound, values, {dim: posterior[dim].values for dim in (CHAIN, DRAW)})
 
@@ -62,7 +62,7 @@ class Draws:
     def __len__(self) -> int:
         return self.shape[0] * self.shape[1]
 
-    def thin(self, draws: int | None) -> "Draws":
+    def thin(self, draws: int | None) -> Draws:
         """At most that many draws in all, evenly spaced within each chain."""
         if draws is None or draws >= len(self):
             return self

@@ -42,7 +42,8 @@ def forecast(draws: Draws, observed: Observed, steps: int | None, future: Any, s
         return [states[asked], *(values[column][rows.ravel()] for column in bound.emitted)]
 
     probability, *drawn = zip(*draws.map(ahead, extended, "Forecasting", seed), strict=True)
-    paths, *emitted = zip(*map(emit, range(len(draws)), *drawn), strict=True)  # mostly Python, so threads would clash
+    # Emitting is mostly Python, so threads would clash.
+    paths, *emitted = zip(*map(emit, range(len(draws)), *drawn, strict=True), strict=True)
     coords = {SEQUENCE: observed.records.sequences, STEP: np.arange(1, rows.shape[1] + 1)}
     shape = (*draws.shape, *rows.shape)
     variables = [

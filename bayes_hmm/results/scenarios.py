@@ -63,7 +63,7 @@ class Scenarios:
     """The column whose values label a dimension."""
 
     @classmethod
-    def of_rows(cls, rows: pd.DataFrame, clocks: Mapping[str, Clock]) -> "Scenarios":
+    def of_rows(cls, rows: pd.DataFrame, clocks: Mapping[str, Clock]) -> Scenarios:
         """Each row as a group of its own, with no path."""
         weights, on_path = sparse.eye_array(len(rows), format="csc"), np.zeros(len(rows), dtype=np.int64)
         return cls(rows.reset_index(drop=True), weights, {}, Paths.none(), on_path, clocks)

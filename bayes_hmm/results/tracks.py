@@ -141,7 +141,7 @@ class TimeOnward(Onward):
         return min(_LONGEST, _MOST_TURNS * self.scenarios.quickest_turn)
 
     @cached_property
-    def _pieces(self) -> "RatePieces":
+    def _pieces(self) -> RatePieces:
         return RatePieces.until(self.bound, self.scenarios, self.size, self.values, self.asked)
 
     @property

@@ -88,7 +88,7 @@ class Calibration:
         """
         return bool(self.table["inside"].all())
 
-    def plot(self, axes: Any = None) -> "Figure":
+    def plot(self, axes: Any = None) -> "Figure":  # noqa: UP037
         """Draw the cumulative distribution of each quantity's ranks, minus the uniform one, within the band.
 
         Parameters

@@ -90,7 +90,7 @@ class Study:
         return self._averages(parameter).to_dataframe()
 
     @checked(parameter=PARAMETER)
-    def plot(self, parameter: str | None = None, axes: Any = None) -> "Figure":
+    def plot(self, parameter: str | None = None, axes: Any = None) -> "Figure":  # noqa: UP037
         """Draw `table` against the truths.
 
         Parameters
@@ -141,7 +141,7 @@ class _Cell:
     key: str
 
     @classmethod
-    def of(cls, truth: Fit, length: Any, by: str | None) -> "_Cell":
+    def of(cls, truth: Fit, length: Any, by: str | None) -> _Cell:
         counted = isinstance(length, int | np.integer | list | tuple | np.ndarray)
         design = {"n": length} if counted else {"like": truth.model._reader().frame(length)}
         return cls(truth, design, _ordering_key(truth, by))
@@ -310,7 +310,7 @@ def label_switching(
         own = [outcome for number, outcome in outcomes.items() if number % len(cells) == i]
         tables.append(_scores(cell.truth, own, job.methods).assign(failures=replicates - len(own)))
     order = list(dict.fromkeys(name for table in tables for name in table["parameter"].values))
-    grid = [list(row) for row in itertools.batched(tables, len(lengths))]
+    grid = [list(row) for row in itertools.batched(tables, len(lengths), strict=True)]
     results = xr.combine_nested(grid, ["truth", "length"], join="outer").sel(parameter=order)
     results["coverage"].attrs["nominal"] = ci_prob
     return Study(results.assign_coords(truth=list(named), length=[c.rows for c in cells[: len(lengths)]]), errors)

@@ -1,7 +1,7 @@
 """The install checks for a release: `python3 run.py pytest tests/install/matrix.py`, on Linux or macOS.
 
 They take many minutes, so the file's name keeps them out of other runs. The git installs take the last commit.
-uv must find Python 3.12 and 3.13. Under root, the read-only test runs as `nobody`, who must be able to run that 3.12.
+uv must find the project's Python. Under root, the read-only test runs as `nobody`, who must be able to run it.
 """
 
 import os
@@ -25,7 +25,8 @@ print(numpy.array_equal(bh.load("fit.nc").smooth(), fit.smooth()))
 """
 
 
-def find_python(version):
+def find_python():
+    version = (ROOT / ".python-version").read_text(encoding="utf-8").strip()
     return call(UV, "python", "find", "--system", "--no-project", version).stdout.strip()
 
 
@@ -40,10 +41,9 @@ def shared_graphs(tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 @pytest.mark.parametrize("installer", ["uv", "pip"])
-@pytest.mark.parametrize("version", ["3.12", "3.13"])
-def test_the_example_runs(version, installer, source, wheel, folder, shared_graphs):
+def test_the_example_runs(installer, source, wheel, folder, shared_graphs):
     requirement = wheel if source == "wheel" else f"git+{ROOT.as_uri()}"
-    python = install(folder, find_python(version), requirement, installer=installer)
+    python = install(folder, find_python(), requirement, installer=installer)
     print(call(UV, "pip", "freeze", "--python", python).stdout)
     call(UV, "pip", "check", "--python", python)
     run_example(python, folder, PYTENSOR_FLAGS=shared_graphs, PATH=os.environ["PATH"])
@@ -51,21 +51,20 @@ def test_the_example_runs(version, installer, source, wheel, folder, shared_grap
 
 def test_the_oldest_versions_that_we_allow_work(wheel, folder):
     oldest = ["--resolution", "lowest-direct", "--requirements", ROOT / "pyproject.toml"]
-    python = install(folder, find_python("3.12"), *oldest, wheel, "polars>=1.30")
+    python = install(folder, find_python(), *oldest, wheel, "polars>=1.30")
     print(call(UV, "pip", "freeze", "--python", python).stdout)
     run_example(python, folder)
     assert run(python, SAVED_FORMULA, folder) == "True\n"
 
 
-@pytest.mark.parametrize("version", ["3.12", "3.13"])
-def test_the_extras_install(version, wheel, folder):
-    python = install(folder, find_python(version), f"{wheel}[jax,dask]")
+def test_the_extras_install(wheel, folder):
+    python = install(folder, find_python(), f"{wheel}[jax,dask]")
     assert run(python, "import bayes_hmm, dask.distributed, numpyro", folder) == ""
 
 
 @pytest.mark.parametrize("home", ["writable", "read-only"])
 def test_a_read_only_install_compiles_once_and_elsewhere(home, wheel, folder):
-    python = install(folder, find_python("3.12"), "--compile-bytecode", wheel)
+    python = install(folder, find_python(), "--compile-bytecode", wheel)
     for path, _, _ in (folder / "venv").walk():
         path.chmod(0o555)  # folders only: the files may be links into uv's cache
     (work := folder / "work").mkdir()
@@ -90,7 +89,7 @@ def test_a_read_only_install_compiles_once_and_elsewhere(home, wheel, folder):
 
 def test_processes_share_a_cold_cache(wheel, folder):
     """Two of each model start at once. The maxima are those in Zucchini, MacDonald and Langrock."""
-    python = install(folder, find_python("3.13"), "--compile-bytecode", wheel)
+    python = install(folder, find_python(), "--compile-bytecode", wheel)
     maxima = {2: -341.8787, 3: -328.5275}
 
     def check(states):

@@ -26,7 +26,7 @@ class Fold:
     knees: Floats
 
     @classmethod
-    def around(cls, layout: Layout, spreads: Floats) -> "Fold":
+    def around(cls, layout: Layout, spreads: Floats) -> Fold:
         """For these draws (draws, spreads)."""
         is_sd = np.isin(np.arange(spreads.shape[1]), layout.owner)
         return cls(np.where(is_sd, 0.7 * np.exp(spreads).mean(axis=0), np.nan))

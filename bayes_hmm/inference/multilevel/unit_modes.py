@@ -190,7 +190,7 @@ class UnitModes:
         shares = (1 - _FROM_PRIOR) * np.nan_to_num(special.softmax(self.bowls.log_mass / 3, axis=0))
         return joined[0], joined[1], joined[2], np.vstack([shares, 1 - shares.sum(axis=0)])
 
-    def proposal(self, point: Floats, prior: Precision) -> "Proposal":
+    def proposal(self, point: Floats, prior: Precision) -> Proposal:
         """For a population at `point`, which each mode follows to first order."""
         (pull, curvature, border, shares), top = self._side_by_side, self.layout.top.index[:, 0]
         (root, logs), pull = (

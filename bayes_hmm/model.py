@@ -168,7 +168,8 @@ class Model(Specification, Preformatted):
         if method == "laplace" and (tune, target_accept) != (SamplerOptions.tune, SamplerOptions.target_accept):
             raise ValueError("tune and target_accept are for method='mcmc', and not for 'laplace'.")
         settings = SamplerOptions(draws, tune, chains, target_accept, progressbar, method == "laplace")
-        return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))
+        with silenced(progressbar is False):
+            return self._checked(self._posterior(data, settings, starts, np.random.default_rng(random_seed)))
 
     @one_blas_thread
     def _posterior(self, data: Any, settings: SamplerOptions, starts: int | None, rng: np.random.Generator) -> Fit:

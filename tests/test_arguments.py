@@ -121,7 +121,7 @@ WRONG = {
 PROJECTIONS = ("transition_probabilities", "time_in_states", "jump_counts", "first_passage", "life_expectancy")
 PROJECTIONS += ("contrast",)
 COVARIATES = ("contrast", "effects", "odds_ratios")
-METHODS = {"mle": ("bootstrap", "information_criteria"), "posterior": ("loo", "prior_sensitivity")}
+METHODS = {"mle": ("bootstrap", "information_criteria"), "posterior": ("loo", "kfold", "prior_sensitivity")}
 ARRAYS = {"initial": [0.5, 0.5], "transition": MATRIX, "generator": [[-1.0, 1], [1, -1]], "jump": [[0.0, 1], [1, 0]]}
 ARRAYS |= {"logit_hazard": np.zeros((2, 3)), "log_emission": np.zeros((6, 2)), "times": np.arange(6.0)}
 ARRAYS |= dict.fromkeys(("mu", "sigma", "alpha", "beta", "mean"), 2.0) | {"x": np.arange(3), "logits": np.zeros((2, 3))}
@@ -225,6 +225,7 @@ SPECIAL = {
     ("HMM.dwell_survival", "path"): [True, 3, None],
     ("HMM.simulate", "n"): [True, 0, -1, 2.5, "3", NAN],
     ("HMM.time_budget", "by"): [True, NAN, {"a": 1}, "nonsense", [["x"]], ["x", "x"]],
+    ("HMM.kfold", "k"): [True, 1, 2.5, "3"],
     ("HMM.relabel", "by"): [True, 3, {"a": 1}],
     **{(f"bayes_hmm.{name}", "n"): [True, -1, 2.5, [2]] for name in ("Binomial", "BetaBinomial", "Multinomial")},
     **{("bayes_hmm.Censored", side): [True, NAN, [1], "~ x", 2.5] for side in ("lower", "upper")},

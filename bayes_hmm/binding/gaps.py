@@ -91,20 +91,16 @@ class BoundGaps(BoundParts):
         return unseen_moves(possible, observed.dating, self.dynamics.pattern, observed.records.age == 0)
 
     def inputs(self, observed: Any) -> dict[str, Array]:
-        """Paths that are wholly known, and possible, get the inputs of their simpler likelihood too.
-
-        That is one sum over all sequences, so it does not serve a model with groups.
-        """
+        """Paths that are wholly known, and possible, get the inputs of their simpler likelihood too."""
         inputs, moves = super().inputs(observed), self.dynamics.pattern
-        if self.known is None or self.has_groups:
-            return inputs
-        if ((possible := np.isfinite(inputs["known_log"])).sum(axis=1) != 1).any():
+        if self.known is None or ((possible := np.isfinite(inputs["known_log"])).sum(axis=1) != 1).any():
             return inputs
         path, later, jumps = possible.argmax(axis=1), observed.records.age > 0, observed.dating.jumps
         as_dated = np.where(jumps, moves[np.roll(path, 1), path], np.roll(path, 1) == path)[later].all()
         if not as_dated or not moves.any() or self.unseen_moves(observed).any():
             return inputs
-        return inputs | contiguous(path_inputs(inputs, self.dynamics, observed.records, path, row_weights(observed)))
+        known = path, row_weights(observed), self.has_groups
+        return inputs | contiguous(path_inputs(inputs, self.dynamics, observed.records, *known))
 
     def is_fitted_exactly(self, observed: Observed) -> bool:
         return not self.is_approximate or GAIN in self.inputs(observed)

@@ -16,23 +16,27 @@ from bayes_hmm.data.mesh import levels
 from bayes_hmm.data.records import Records
 from bayes_hmm.dynamics.continuous import ContinuousDynamics
 from bayes_hmm.kernels.continuous.spells import LANES
-from bayes_hmm.likelihood.spells import SpellsLoglik
+from bayes_hmm.likelihood.spells import SpellsLoglik, spell_terms
 from bayes_hmm.parameters.predictors import Predictor
 
-EXPOSURE, GAIN = "path_exposure", "path_gain"
+EXPOSURE, GAIN, SEQUENCES = "path_exposure", "path_gain", "path_sequences"
 _EARLY, _LATE = 0.1, 0.83
 """The shares of a gap at which the terms are compared with those half way. At an end, one may be infinite."""
 
 
 def path_inputs(
-    inputs: Mapping[str, Array], dynamics: ContinuousDynamics, records: Records, path: Ints, weights: Floats
-) -> dict[str, Array]:
-    """For each allowed move at each row of a design: the time at risk of it, and how often it was made."""
-    at_risk = _by_gap(inputs["ages"], dynamics, records, path, weights)
-    return (at_risk or _by_point(inputs, dynamics.pattern, path, weights)) | {
-        "path_states": path,
-        "path_weights": weights,
-    }
+    inputs: Mapping[str, Array], dynamics: ContinuousDynamics, records: Records, path: Ints, weights: Floats,
+    by_sequence: bool,
+) -> dict[str, Array]:  # fmt: skip
+    """For each allowed move at each row of a design: the time at risk of it, and how often it was made.
+
+    For a likelihood `by_sequence`, sequences share no row of the design, and `SEQUENCES` says whose each one is.
+    """
+    owners = records.sequence_of_row
+    found = _by_gap(inputs["ages"], dynamics, records, path, weights)
+    found = found or _by_point(inputs, dynamics.pattern, path, weights, owners if by_sequence else None)
+    found |= {"path_states": path, "path_weights": weights, "path_sequence_of_row": owners}
+    return {name: value for name, value in found.items() if by_sequence or not name.startswith("path_sequence")}
 
 
 def _by_gap(
@@ -59,11 +63,14 @@ def _by_gap(
     origins, ends = np.nonzero(dynamics.pattern)
     at_risk = counted * (path[rows] == origins[:, None])
     counts = at_risk * (path[rows + 1] == ends[:, None])
+    found[SEQUENCES] = records.sequence_of_row[rows]
     return found | {EXPOSURE: at_risk * gaps, "path_moves": counts} if GAIN in found else None
 
 
-def _by_point(inputs: Mapping[str, Array], moves: Bools, path: Ints, weights: Floats) -> dict[str, Array]:
-    """At the distinct rows of the chain's own design."""
+def _by_point(
+    inputs: Mapping[str, Array], moves: Bools, path: Ints, weights: Floats, owners: Ints | None
+) -> dict[str, Array]:
+    """At the distinct rows of the chain's own design, or at their pairs with the `owners` of the data's rows."""
     n_rows, last = len(path), np.cumsum(inputs["lengths"]) - 1
     if "piece_rows" in inputs:
         times, index, lasts = inputs["piece_times"], inputs["piece_index"], np.cumsum(inputs["piece_lengths"]) - 1
@@ -74,14 +81,17 @@ def _by_point(inputs: Mapping[str, Array], moves: Bools, path: Ints, weights: Fl
         point = inputs.get("generator_row", np.zeros(n_rows, dtype=np.int64))
     lengths = np.diff(times, append=0)
     lengths[lasts] = 0
-    n_points = next(
-        (x.shape[-1] for name, x in inputs.items() if name.startswith("generator_") and name.endswith("_x")), 1
-    )
+    design = {name: x for name, x in inputs.items() if name.startswith("generator_") and name.endswith("_x")}
+    n_points, found = next((x.shape[-1] for x in design.values()), 1), dict[str, Array]()
+    if owners is not None:
+        pairs, point = np.unique(owners[row] * n_points + point, return_inverse=True)
+        found = {f"path_{name}": x[..., pairs % n_points] for name, x in design.items()}
+        found[SEQUENCES], n_points = pairs // n_points, len(pairs)
     exposure, counts = np.zeros((len(moves), n_points)), np.zeros((*moves.shape, n_points))
     np.add.at(exposure, (path[row], point), lengths * weights[row])
     left = np.setdiff1d(np.flatnonzero(np.diff(path)), last)
     np.add.at(counts, (path[left], path[left + 1], point[np.searchsorted(row, left, side="right") - 1]), weights[left])
-    return {EXPOSURE: exposure[np.nonzero(moves)[0]], "path_moves": counts[moves]}
+    return found | {EXPOSURE: exposure[np.nonzero(moves)[0]], "path_moves": counts[moves]}
 
 
 def path_loglik(
@@ -91,7 +101,7 @@ def path_loglik(
     initial: Tensor,
     log_emission: Tensor,
 ) -> Any:
-    """`initial` is (1 or sequences, states)."""
+    """`initial` is (1 or sequences, states). The result is one sum, unless the inputs were made by sequence."""
     moves = np.flatnonzero(predictor.base.affected)  # PyTensor rewrites two indices along a diagonal wrongly
     own = {
         p.name: values[p.name].reshape((predictor.base.affected.size, *p.shape[2:]))[moves]
@@ -101,8 +111,12 @@ def path_loglik(
     log_rates = predictor.add_terms(pt.log(own[predictor.base.name])[:, None], own, design, pt)
     states, weights, starts = data["path_states"], data["path_weights"], data["starts"]
     first = initial[pt.minimum(pt.arange(starts.shape[0]), initial.shape[0] - 1), states[starts]]
-    seen = (weights * log_emission[pt.arange(states.shape[0]), states]).sum() + (weights[starts] * pt.log(first)).sum()
+    seen, first = weights * log_emission[pt.arange(states.shape[0]), states], weights[starts] * pt.log(first)
     if GAIN in data:
-        gain = own["generator_coef"] @ data[GAIN]
-        return seen + SpellsLoglik.apply(log_rates, gain, data[EXPOSURE], data["path_moves"]).sum()
-    return seen + (data["path_moves"] * log_rates - data[EXPOSURE] * pt.exp(log_rates)).sum()
+        spells = log_rates, own["generator_coef"] @ data[GAIN], data[EXPOSURE], data["path_moves"]
+        moved = spell_terms(*spells) if SEQUENCES in data else SpellsLoglik.apply(*spells)
+    else:
+        moved = data["path_moves"] * log_rates - data[EXPOSURE] * pt.exp(log_rates)
+    if SEQUENCES not in data:
+        return seen.sum() + first.sum() + moved.sum()
+    return first[data["path_sequence_of_row"]].inc(seen)[data[SEQUENCES]].inc(moved.sum(axis=0))

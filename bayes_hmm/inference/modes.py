@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from bayes_hmm.arrays import CHAIN, DRAW, Array, Floats, Ints
+from bayes_hmm.arrays import CHAIN, DRAW, STATE, Array, Floats, Ints
+from bayes_hmm.binding.base import Values
 from bayes_hmm.checks.convergence import ESS_PER_CHAIN, R_HAT_AIM, R_HAT_FAILED, TOLERATED_DIVERGENCES
 from bayes_hmm.inference.approximate import around_peak, with_effects_integrated
 from bayes_hmm.inference.multilevel.approximation import Integrated
@@ -118,7 +119,27 @@ def _sample(
         run = with_effects_integrated(laplace, options, rng)
     else:
         run = around_peak(target, laplace, options, rng)
+    return _as_labelled(laplace, symmetry, run)
+
+
+def _as_labelled(laplace: Approximation, symmetry: Symmetry, run: Run) -> Mode:
     return Mode(laplace, run, np.tile(np.arange(symmetry.n_states), (*run.x.shape[:2], 1)), run.x)
+
+
+def _stay_apart(target: Target, values: Values, peak: Values) -> bool:
+    """Whether every two states have an emission's parameter whose ranges, over the draws and the peak, are far apart.
+
+    No labels have switched then, and relabelling, which costs a pass a draw, would change nothing.
+    """
+    apart = np.eye(len(target.bound.states), dtype=bool)
+    for base in (predictor.base for stream in target.bound.streams for predictor in stream.predictors.values()):
+        if base.size and base.dims[:1] == (STATE,):
+            seen = np.concatenate(
+                [own[base.name].reshape(-1, len(apart), base.slots[0].size) for own in (values, peak)]
+            )
+            low, high = seen.min(axis=0), seen.max(axis=0)
+            apart |= (low[:, None] - high > np.minimum((high - low)[:, None], high - low)).any(axis=-1)
+    return bool((apart | apart.T).all())
 
 
 def _is_long(options: SamplerOptions) -> bool:
@@ -204,6 +225,8 @@ def _relabelled(target: Target, laplace: Approximation, symmetry: Symmetry, run:
         target.constrain(run.x),
         {CHAIN: np.arange(len(run.x)), DRAW: np.arange(run.x.shape[1])},
     )
+    if isinstance(laplace, Integrated) and _stay_apart(target, draws.values, target.constrain(laplace.x)):
+        return _as_labelled(laplace, symmetry, run)
     permutations = stephens_permutations(draws, target.observed, symmetry, target.smooth(laplace.peak.x))
     moved = (permutations != np.arange(symmetry.n_states)).any(axis=-1, keepdims=True)
     return Mode(laplace, run, permutations, np.where(moved, target.permute(run.x, permutations), run.x))

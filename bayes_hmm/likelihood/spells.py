@@ -6,6 +6,14 @@ from bayes_hmm._backend.lowering import Lowered, Tensor
 from bayes_hmm.kernels.continuous import spells
 
 
+def spell_terms(middle: Tensor, gain: Tensor, exposure: Tensor, counts: Tensor) -> Tensor:
+    """The log-likelihood of each move in each spell."""
+    small = abs(gain) < 1e-3
+    z = pt.switch(small, 1.0, gain)
+    mean = pt.switch(small, 1 + gain**2 / 6 + gain**4 / 120, pt.sinh(z) / z)
+    return counts * (middle + gain) - exposure * pt.exp(middle) * mean
+
+
 class _SpellsGradient(Lowered):
     routine = staticmethod(spells.value_and_gradient)
     gufunc_signature = "(m,n),(a,b),(c,d),(e,f),(w)->(m),(m,n),(a,b)"
@@ -23,7 +31,4 @@ class SpellsLoglik(Lowered):
     n_differentiable = 2
 
     def build_inner_graph(self, middle: Tensor, gain: Tensor, exposure: Tensor, counts: Tensor) -> list[Tensor]:
-        small = abs(gain) < 1e-3
-        z = pt.switch(small, 1.0, gain)
-        mean = pt.switch(small, 1 + gain**2 / 6 + gain**4 / 120, pt.sinh(z) / z)
-        return [(counts * (middle + gain) - exposure * pt.exp(middle) * mean).sum(axis=1)]
+        return [spell_terms(middle, gain, exposure, counts).sum(axis=1)]

@@ -44,6 +44,15 @@ def test_straight_log_rates_give_the_chains_likelihood_with_no_mesh(formula):
     assert target.density(0.0)(x)[0] == pytest.approx(chain.loglik(log_emission) @ target.observed.weights, abs=1e-7)
 
 
+@pytest.mark.parametrize("formula", ["~ I(age / 10) + (1 | w)", "~ I(age > 70) + (1 | w)"])
+def test_with_groups_each_sequence_has_the_chains_likelihood(formula):
+    target = ageing(formula)._target(cohort())
+    assert EXPOSURE in target.bound.inputs(target.observed)
+    draw = target.constrain(x := target.start({}) + np.random.default_rng(1).normal(0, 0.1, target.size))
+    chain, log_emission = target.bound.evaluate(draw, target.bound.resolved([draw], target.observed, 1e-8))
+    assert_allclose(target.by_sequence(x)[2], chain.loglik(log_emission) * target.observed.weights, atol=1e-7)
+
+
 @pytest.mark.parametrize("formula", ["~ log(age)", "~ age + I(age > 70)", "~ s(age)", "~ age + I(age ** 2)"])
 def test_log_rates_that_bend_or_jump_keep_the_mesh(formula):
     target = ageing(formula)._target(cohort())

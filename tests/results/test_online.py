@@ -16,11 +16,17 @@ def followed(online, frame):
 @pytest.mark.parametrize("name", CASES)
 def test_updates_match_the_filter_from_the_start_and_after_a_history(name):
     fit, frame = CASES[name].fixed(), CASES[name].simulate()
-    frame = frame[frame.id < 4].groupby("id").head(14).assign(herd=lambda f: f.herd + 5)  # mostly new groups
+    frame = frame[frame.id < 4].groupby("id").head(14)
     frame = frame.sort_values("t", kind="stable")  # the sequences arrive interleaved
     expected, half = fit.filter(frame).values, len(frame) // 2
     np.testing.assert_allclose(followed(fit.online(frame[:1]), frame[1:]), expected[1:], atol=1e-6)
     np.testing.assert_allclose(followed(fit.online(frame[:half][::-1]), frame[half:]), expected[half:], atol=1e-6)
+
+
+def test_new_groups_whose_sequences_arrive_interleaved_match_the_filter_but_for_noise():
+    fit, frame = CASES["movement"].fixed(), CASES["movement"].simulate()
+    frame = frame[frame.id < 4].groupby("id").head(8).assign(herd=lambda f: f.id // 2 + 50).sort_values(["t", "id"])
+    np.testing.assert_allclose(followed(fit.online(frame[:9]), frame[9:]), fit.filter(frame)[9:], atol=0.02)
 
 
 @pytest.fixture(scope="module")

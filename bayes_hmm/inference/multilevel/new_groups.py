@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -85,11 +86,13 @@ class NewGroups:
     def filtered(self) -> Floats:
         """(rows, states), each given the rows of its unit so far. It is NaN in sequences that have no new group.
 
-        A unit's sequences follow each other in the order of their first times, and then of their labels.
+        A unit's rows are in order of time. If there is no time column, or it has numbers beside several sequence
+        columns and so counts within each day or trial, its sequences follow each other.
         """
         records, unit, observed = self.data.records, self.unit_of_row, self.unlearned.observed
-        began = np.zeros(len(records.lengths)) if records.times is None else records.times.iloc[records.starts].rank()
-        order = np.lexsort((np.asarray(began)[records.sequence_of_row], unit))
+        times, several = records.times, len(cast(BoundParts, self.given.bound).reader.ids) > 1
+        timed = times is not None and (times.dtype.kind == "M" or not several)
+        order = np.lexsort((times.rank(method="min").ffill() if times is not None and timed else 0 * unit, unit))
         order = order[unit[order] >= 0]
         rank = np.full(records.n_rows, -1)
         rank[order] = pd.Series(unit[order]).groupby(unit[order]).cumcount()

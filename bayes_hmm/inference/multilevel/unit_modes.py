@@ -23,8 +23,11 @@ from bayes_hmm.kernels.multilevel.stacks import roots_with
 from bayes_hmm.relabel import permute_array
 
 _ITERATIONS, _CONVERGED, _LONGEST_STEP = 30, 0.005, 2.0
-_MOST_MODES, _SAME, _NEGLIGIBLE = 5, 1.0, 9.0
-"""Two climbs within this squared distance found one mode. One whose log mass is so far below the best is dropped."""
+_MOST_MODES, _SAME, _NEGLIGIBLE = 5, 3.0, 18.0
+"""Two climbs within this squared distance found one mode. One whose log mass is so far below the best is dropped.
+
+That is far, since the mass changes with the population, and a chain is slow to leave a mode that is not listed.
+"""
 _MOST_SWAPS, _RANDOM_STARTS, _FAR = 6, 8, 8.0
 _FROM_PRIOR = 0.05
 

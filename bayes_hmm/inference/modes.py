@@ -25,7 +25,7 @@ from bayes_hmm.running import say
 _MOST_MODES = 8
 _WORTH_SAMPLING = 0.01
 """The share of the mass by the normal approximation, which is rough, so this is well below what matters."""
-_WORTH_KEEPING = 0.02
+_WORTH_KEEPING, _WORTH_APPROXIMATING = 0.02, 0.2
 _FEWEST_PROLONGED = 500
 _STEPS_IF_NORMAL = 16
 _LONGEST_RETRIED = (100, 30)
@@ -90,7 +90,7 @@ def sample_modes(
     modes: list[Mode] = []
     interrupted = False
     for candidate, share in zip(candidates, softmax([c.log_mass for c in candidates]), strict=True):
-        if interrupted or (modes and share < _WORTH_SAMPLING):
+        if interrupted or (modes and share < (_WORTH_APPROXIMATING if options.approximate else _WORTH_SAMPLING)):
             break
         try:
             if any(_visits(mode, candidate, target, symmetry) for mode in modes):

@@ -19,7 +19,7 @@ from bayes_hmm.inference.multilevel.peaks import integrated_peaks, multilevel_la
 from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.posterior import sample_peaks
-from bayes_hmm.inference.search.rounds import CONTENDING, search
+from bayes_hmm.inference.search.rounds import CONTENDING, default_starts, search
 from bayes_hmm.inference.target import HeldSpreads, Target
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.running import each, say
@@ -86,6 +86,7 @@ def _peaks(
 ) -> list[Peak]:  # fmt: skip
     if (layout := multilevel_layout(target, approximate)) is None:
         return search(target, starts, rng, race=race, shown=shown)
+    starts = starts or (default_starts(len(target.bound.states)) if approximate else None)
     joint = search(HeldSpreads(target.bound, target.observed), starts, rng, race=race, shown=shown)
     return integrated_peaks(layout, joint, rng, shown)
 

@@ -163,7 +163,10 @@ class Target:
 
 
 class HeldSpreads(Target):
-    """For the search: every spline and group effect has one moderate sd, so that peaks can be compared."""
+    """For the search: every sd of effects is held, so that peaks can be compared.
+
+    That of groups is moderate. That of a common curve is large, since a curve that is too smooth leads to other peaks.
+    """
 
     @cached_property
     def held(self) -> Bools:
@@ -172,9 +175,11 @@ class HeldSpreads(Target):
 
     def start(self, guess: dict[str, Any]) -> Floats:
         blocks = [block for layer in self.bound.layers for block in layer.blocks]
-        moderate = {block.sd.name: block.unit / 2 for block in blocks}
+        moderate = {block.sd.name: block.unit * (0.5 if block.grouping else 2.5) for block in blocks}
         for block in (block for block in blocks if block.z.name in guess):
-            moderate[block.z.name] = block.weights(guess | {block.sd.name: guess[block.sd.name] / (block.unit / 2)})
+            moderate[block.z.name] = block.weights(
+                guess | {block.sd.name: guess[block.sd.name] / moderate[block.sd.name]}
+            )
         return super().start(guess | moderate)
 
 

@@ -77,9 +77,9 @@ def _at_level(x: Floats, level: float) -> Floats:
 def bulk_and_r_hat(x: Floats) -> Floats:
     """(entries, 2). A single chain's halves count as two chains for R-hat, since they can still disagree."""
     scores = _normalised(halves := _halves(x))
-    compared = halves if x.shape[1] > 1 else _halves(halves)
+    compared = halves if x.shape[1] > 1 or halves.shape[2] < 4 else _halves(halves)
     folded = _normalised(np.abs(compared - np.median(compared, axis=(1, 2), keepdims=True)))
-    r_hat = np.fmax(_spread_ratio(scores if x.shape[1] > 1 else _normalised(compared)), _spread_ratio(folded))
+    r_hat = np.fmax(_spread_ratio(scores if compared is halves else _normalised(compared)), _spread_ratio(folded))
     return np.column_stack([_effective(scores), r_hat])
 
 

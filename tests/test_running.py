@@ -10,7 +10,7 @@ import pytest
 
 import bayes_hmm as bh
 from bayes_hmm import running
-from bayes_hmm.inference import modes
+from bayes_hmm.inference import runs
 
 
 @pytest.fixture
@@ -80,12 +80,12 @@ def test_a_terminal_gets_a_bar_with_the_time_left(clock, capsys, monkeypatch):
 
 @pytest.mark.parametrize("shown", [True, False])
 def test_a_repeated_run_says_why_unless_progress_is_off(clock, capsys, monkeypatch, shown):
-    def diverging_at_first(target, mode, options, *args, run_nuts=modes.run_nuts, **kwargs):
+    def diverging_at_first(target, mode, options, *args, run_nuts=runs.run_nuts, **kwargs):
         run = run_nuts(target, mode, options, *args, **kwargs)
         diverging = np.full(run.x.shape[:2], options.target_accept < 0.9)
         return replace(run, statistics=run.statistics | {"diverging": diverging})
 
-    monkeypatch.setattr(modes, "run_nuts", diverging_at_first)
+    monkeypatch.setattr(runs, "run_nuts", diverging_at_first)
     monkeypatch.setattr(clock, "monotonic", iter(range(0, 10**9, 20)).__next__)  # every phase proves slow
     bh.HMM(2, {"count": bh.Poisson()}).fit(bh.datasets.earthquakes(), random_seed=1, progressbar=shown)
     log = capsys.readouterr().err

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayes_hmm.arguments import LABELS, TIMES, Rule, checked, is_label, one_of
+from bayes_hmm.arguments import LABELS, LENGTH_OF_TIME, POSITIVE_NUMBER, TIMES, Rule, checked, is_label, one_of
 from bayes_hmm.arrays import FROM_STATE, STATE
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.display import STARTING
@@ -19,7 +19,7 @@ _OPTIONS = {
     **dict.fromkeys(("transition_probabilities", "time_in_states", "jump_counts"), ("times", "start")),
     "life_expectancy": ("start",),
     "first_passage": ("target", "times", "start"),
-    "dwell_times": (),
+    "dwell_times": ("unit", "step"),
     "stationary": (),
 }
 
@@ -27,12 +27,12 @@ _OPTIONS = {
 class Contrasting(Projecting):
     @checked(
         quantity=one_of(*_OPTIONS), times=TIMES, target=LABELS, between=one_of(*GROUPINGS),
-        reference=Rule("the label of one group", is_label), **RULES,
+        reference=Rule("the label of one group", is_label), unit=LENGTH_OF_TIME, step=POSITIVE_NUMBER, **RULES,
     )  # fmt: skip
     def contrast(
         self, quantity: str, times: Any = None, *, target: Any = None, start: Any = None, at: Any = None,
         path: Any = None, over: Any = None, by: Any = None, between: str | None = None, reference: Any = None,
-        ci_prob: float = 0.89, draws: int | None = None,
+        unit: Any = None, step: float | None = None, ci_prob: float = 0.89, draws: int | None = None,
     ) -> Contrast:  # fmt: skip
         """Compare a result between groups: each group's value, and its difference and ratio against a reference.
 
@@ -68,6 +68,10 @@ class Contrasting(Projecting):
             default, the first in this list.
         reference : label, optional
             The group with which the others are compared. By default, the first.
+        unit : length of time, optional
+            The unit of "dwell_times", such as "hours", or "time" for the unit of a numeric time column.
+        step : float, optional
+            The length of one step in your own unit, for "dwell_times" of data without a time column.
         ci_prob : float, default 0.89
             The probability within the equal-tailed interval.
         draws : int, optional
@@ -92,11 +96,11 @@ class Contrasting(Projecting):
         0          10
         1       16.49      6.487    1.649
         """
-        options = {"times": times, "target": target, "start": start}
+        options = {"times": times, "target": target, "start": start, "unit": unit, "step": step}
         unused = [name for name, value in options.items() if value is not None and name not in _OPTIONS[quantity]]
         for name in unused + ["path"] * (quantity == "stationary" and path is not None):
             raise ValueError(f"{name} does not apply to {quantity}. Leave it out.")
-        for name in (name for name in _OPTIONS[quantity][:1] if name != "start" and options[name] is None):
+        for name in (name for name in _OPTIONS[quantity][:1] if name in ("times", "target") and options[name] is None):
             raise ValueError(f"To compare {quantity}, give {name}=.")
         value, title = self._compared(quantity, options, draws, at=at, path=path, over=over, by=by)
         return contrast(self._from_moving_states(value, target), title, between, reference, ci_prob)

@@ -18,7 +18,7 @@ from bayes_hmm.inference.optimise import Laplace
 from bayes_hmm.inference.target import Target
 
 _PAIRS, _END = 100, 1.6
-_CHAINS, _WARM_UP, _SWEEPS = 2, 50, 240
+_CHAINS, _WARM_UP, _SWEEPS = 2, 50, 210
 
 
 def _run(x: Floats, options: SamplerOptions, misplaced: Floats, misscaled: Floats) -> Run:

@@ -18,7 +18,7 @@ from bayes_hmm.errors import DataError
 from bayes_hmm.parameters.base import REAL, Parameter
 from bayes_hmm.parameters.blocks import Block, Link, Slope, correlation_by_entry
 from bayes_hmm.parameters.priors import Prior
-from bayes_hmm.parameters.roles import is_wild
+from bayes_hmm.parameters.scaling import standardising, without_wild_rows
 from bayes_hmm.parameters.simplex import Simplex
 
 
@@ -86,7 +86,7 @@ class Predictor:
             formula |= other.formula
         records = context.records or _placeholder(formula)
         self.design = design = Design(formula, records, np.ones(records.n_rows, bool) if needed is None else needed)
-        self._tame = design.fitted if context.wild_in_centres else _without_wild_rows(design.fitted)
+        self._tame = design.fitted if context.wild_in_centres else without_wild_rows(design.fitted)
         self._means = self._tame.mean(axis=0)
         self._centre = self._means * centred
         if self._has_typical and not centred and design.terms and name != "initial":
@@ -154,7 +154,7 @@ class Predictor:
         if context.given is None:
             free = np.ix_(~design.offsets, ~design.offsets)
             mix = all(len(a) == len(effects) for a, offset in zip(acting, design.offsets, strict=True) if not offset)
-            basis[free] = _standardising(design, self._tame, mix)
+            basis[free] = standardising(design, self._tame, mix)
         scale = self._unit[..., None] * np.diag(basis).reshape(*[1] * len(self.base.shape), -1)
         prior = Prior("Normal", {"mu": 0.0, "sigma": scale})
         if np.any(basis != np.diag(np.diag(basis))):
@@ -304,42 +304,3 @@ def _placeholder(formula: Formula) -> Records:
         raise DataError("Splines, groups and categories take their bases and levels from data: pass data=.")
     values = np.random.default_rng(0).uniform(1, 2, (100, len(formula.columns)))
     return read_records(pd.DataFrame(values, columns=formula.columns), formula.columns)
-
-
-def _without_wild_rows(terms: Floats) -> Floats:
-    """The rows in which no term is wild, unless the others are needed to tell the terms apart."""
-    wild = np.any([np.zeros(len(terms), dtype=bool), *map(is_wild, terms.T)], axis=0)
-    if not wild.any() or wild.mean() > 0.5:
-        return terms
-    x = terms[~wild] - terms[~wild].mean(axis=0)
-    spread = x.std(axis=0)
-    return terms[~wild] if spread.all() and np.linalg.matrix_rank(x / spread, 1e-6) == len(spread) else terms
-
-
-def _standardising(design: Design, terms: Floats, mix: bool) -> Floats:
-    """B such that `terms` @ B.T have unit size, whatever the covariates' units and zeros.
-
-    With `mix`, a term such as x:z or x**2 is first cleared of the earlier terms in the same columns.
-    Offsets are left out.
-    """
-    kept = np.flatnonzero(~design.offsets)
-    names, sources = ([own[t] for t in kept] for own in (design.terms, design.sources))
-    terms, reads = terms[:, kept], [design.term_columns[t] for t in kept]
-    x = terms - terms.mean(axis=0)
-    spread = x.std(axis=0)
-    sizes = np.abs(terms).max(axis=0)
-    r = np.abs(np.diag(np.linalg.qr(x / np.where(spread > 0, spread, 1), mode="r"))) / len(x) ** 0.5
-    for term, name in enumerate(names):
-        if spread[term] <= 1e-13 * sizes[term] or term >= len(r) or r[term] < 1e-9:
-            raise DataError(
-                f"The term {name} is constant, or follows from the terms before it. Remove it from the formula."
-            )
-    basis = np.eye(len(spread))
-    for term, (source, columns) in enumerate(zip(sources, reads, strict=True)):
-        earlier = [t for t in range(term) if mix and reads[t] <= columns and sources[t] != source]
-        if earlier:
-            basis[term, earlier] = -np.linalg.lstsq(x[:, earlier] / spread[earlier], x[:, term])[0] / spread[earlier]
-        cleared = x @ basis[term]
-        two_valued = not earlier and len(np.unique(cleared)) == 2
-        basis[term] /= np.ptp(cleared) / 1.5 if two_valued else cleared.std()
-    return basis

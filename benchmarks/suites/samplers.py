@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 import bayes_hmm as bh
-from bayes_hmm.inference.modes import _relabelled, distinct_modes
+from bayes_hmm.inference.modes import distinct_modes
 from bayes_hmm.inference.nuts import SamplerOptions, run_nuts
+from bayes_hmm.inference.runs import relabelled
 from bayes_hmm.inference.search.rounds import search
 from benchmarks import workloads
 from benchmarks.posteriors import smallest_ess
@@ -32,12 +33,9 @@ CHOICES: dict[str, tuple[dict[str, Any], bool]] = {
 
 def cases() -> dict[str, tuple[Any, pd.DataFrame]]:
     timed_rows, times = workloads.continuous(3, 2000)
-    y = workloads.hmm(2, 200, sequences=15).y.ravel()
-    groups = pd.DataFrame({"y": y, "id": np.arange(len(y)) // 200, "hour": np.arange(len(y)) % 24})
     return {
         "earthquakes": (bh.HMM(3, {"count": bh.Poisson()}), bh.datasets.earthquakes()),
         "4 states": (bh.HMM(4, NORMAL), pd.DataFrame({"y": workloads.hmm(4, 5000).y[0]})),
-        "group effects": (bh.HMM(2, NORMAL, transitions="~ hour + (1 | id)", sequence="id"), groups),
         "HSMM": (bh.HSMM(3, NORMAL), pd.DataFrame({"y": workloads.semi_markov(3, 2000, 40).y[0]})),
         "CTHMM": (bh.CTHMM(3, NORMAL, time="t"), pd.DataFrame({"y": timed_rows.y[0], "t": times})),
     }
@@ -53,6 +51,6 @@ def run(options: Options) -> Iterator[str]:
         for choice, (changes, whiten) in CHOICES.items():
             sample = partial(run_nuts, target, mode, replace(SamplerOptions(), **changes), rng, whiten=whiten)
             runs = [timed(sample) for _ in range(1 if options.quick else 3)]
-            rates = [smallest_ess([_relabelled(target, mode, symmetry, run).x]) / seconds for run, seconds in runs]
+            rates = [smallest_ess([relabelled(target, mode, symmetry, run).x]) / seconds for run, seconds in runs]
             columns[name][choice] = float(np.median(rates))
     yield grid("ESS a second", columns)

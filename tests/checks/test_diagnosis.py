@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 import bayes_hmm as bh
 from bayes_hmm.checks.convergence import run_findings
-from bayes_hmm.inference import modes
+from bayes_hmm.inference.nuts import run_nuts
 from tests.support.normal import QUIET, SAMPLES, THREE, TWO, quietly, simulate
 
 
@@ -60,14 +60,14 @@ def runs(monkeypatch):
     """Spoils the sampler's runs in turn with the given functions, and lists the settings that each was asked for."""
 
     def install(*spoilers):
-        asked, run_nuts = [], modes.run_nuts
+        asked = []
 
         def spoiled(target, laplace, settings, rng, **options):
             asked.append(settings)
             run = run_nuts(target, laplace, settings, rng, **options)
             return spoilers[len(asked) - 1](run) if len(asked) <= len(spoilers) else run
 
-        monkeypatch.setattr(modes, "run_nuts", spoiled)
+        monkeypatch.setattr("bayes_hmm.inference.runs.run_nuts", spoiled)
         return asked
 
     return install

@@ -73,6 +73,13 @@ def test_dwell_times_and_long_run_shares(quantity, expected):
     assert_allclose(table["difference", "estimate"].xs(10, level="x"), other - expected)
 
 
+def test_dwell_times_take_a_unit_and_nothing_else_does():
+    table = fixed("covariates").contrast("dwell_times", at={"x": [0, 10]}, step=0.5).table
+    assert_allclose(table["value", "estimate"].xs(0, level="x"), [5, 2.5])
+    with pytest.raises(ValueError, match="step does not apply"):
+        fixed("covariates").contrast("stationary", at={"x": [0, 10]}, step=0.5)
+
+
 def test_an_absorbing_state_has_no_dwell_time_to_compare():
     table = survival().contrast("dwell_times", over=PEOPLE, by="ward").table
     assert table.index.tolist() == [("alive", "$a$"), ("alive", "b")]

@@ -15,9 +15,9 @@ from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.inference.multilevel.approximation import effects_of
 from bayes_hmm.inference.multilevel.layout import Layout, Precision
+from bayes_hmm.inference.multilevel.peaks import require_standard
 from bayes_hmm.inference.multilevel.unit_modes import Offer, Proposal, UnitModes, unit_density
 from bayes_hmm.inference.target import Target
-from bayes_hmm.parameters.blocks import is_standard
 from bayes_hmm.parameters.layers import Layer
 from bayes_hmm.results.draws import Draws, check_size
 from bayes_hmm.running import each, one_blas_thread
@@ -40,12 +40,7 @@ class UnitIntegrals:
     def layout(self) -> Layout:
         bound = self.draws.bound
         assert isinstance(bound, BoundParts)
-        for name in (
-            b.z.name for layer in bound.layers for b in layer.blocks if not is_standard(bound.priors[b.z.name])
-        ):
-            raise ValueError(
-                f"The effects of groups can be integrated out only under the standard normal prior of {name}."
-            )
+        require_standard(bound, "Integrating out the effects of groups")
         layout = Layout(Target(bound, self.observed), self.local, partial=True)
         check_size(64 * layout.width * layout.sizes[0] * (layout.sizes[0] + len(layout.top.index)), "These groups")
         return layout
@@ -69,7 +64,7 @@ class UnitIntegrals:
         height = unit_density(self.layout, point, prior, effects)[0]
         return height + prior.log_det / 2 - proposal.log_density(effects)  # type: ignore[no-any-return]
 
-    def drawn(self, seed: int = 0) -> Draws:
+    def drawn(self) -> Draws:
         """The draws, with those levels' effects drawn given their rows.
 
         The choice from each draw's candidates includes the choice of the draw before, moved with the population. So
@@ -78,7 +73,7 @@ class UnitIntegrals:
         layout, modes, units = self.layout, self._modes, np.arange(self.layout.width)
 
         def batch(first: int) -> list[Floats]:
-            rng, found, offers = np.random.default_rng([seed, first]), [], list[Offer]()
+            rng, found, offers = np.random.default_rng(first), [], list[Offer]()
             with np.errstate(all="ignore"):
                 for number in range(first, min(first + _BATCH, len(self.draws))):
                     prior = layout.unit_precision(point := self._point(number))

@@ -99,10 +99,8 @@ class Layout:
             levels = np.flatnonzero(unit >= 0)
             levels = levels[np.argsort(unit[levels], kind="stable")]
             rank = np.arange(len(levels)) - np.searchsorted(unit[levels], unit[levels])
-            own, coordinates = (
-                np.full((rank.max(initial=-1) + 1, layer.size, self.width), self.size),
-                self.coordinates(layer),
-            )
+            coordinates = self.coordinates(layer)
+            own = np.full((rank.max(initial=-1) + 1, layer.size, self.width), self.size)
             own[rank, :, unit[levels]] = coordinates[:, levels].T
             spans.append((layer, sum(map(len, index)) + np.arange(len(own) * layer.size).reshape(own.shape[:2])))
             index.append(own.reshape(len(own) * layer.size, self.width))

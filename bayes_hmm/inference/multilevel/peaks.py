@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_hmm.arrays import Floats
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.inference.multilevel.approximation import Integrated, integrate
 from bayes_hmm.inference.multilevel.layout import Layout, cheapest_layout
 from bayes_hmm.inference.optimise import Peak
@@ -18,14 +19,21 @@ _MOST_PEAKS, _ROWS_THAT_DIFFER, _NEAR = 3, 0.1, 20.0
 _LIGHT_WORK, _FEW_PARAMETERS = 3e7, 1000
 
 
+def _with_own_prior(bound: BoundParts) -> list[str]:
+    return [b.z.name for layer in bound.layers for b in layer.blocks if not is_standard(bound.priors[b.z.name])]
+
+
+def require_standard(bound: BoundParts, what: str) -> None:
+    if odd := _with_own_prior(bound):
+        raise ValueError(f"{what} needs the default prior of {odd[0]}, which is standard normal.")
+
+
 def multilevel_layout(target: Target, approximate: bool) -> Layout | None:
     """None if NUTS on all coordinates at once serves: where there are no units, or few that are tangled."""
     bound = target.bound
-    odd = [b.z.name for layer in bound.layers for b in layer.blocks if not is_standard(bound.priors[b.z.name])]
-    needed = approximate or any(layer.sets for layer in bound.layers)
-    if odd and needed:
-        raise ValueError(f"Correlated effects and method='laplace' need the standard normal prior of {odd[0]}.")
-    if odd or not bound.layers:
+    if needed := approximate or any(layer.sets for layer in bound.layers):
+        require_standard(bound, "method='laplace'" if approximate else "Correlating effects")
+    if _with_own_prior(bound) or not bound.layers:
         return None
     layout = cheapest_layout(target)
     return (

@@ -179,10 +179,8 @@ class _Window:
                 else tuning.scales
             )
             return replace(tuning, axes=axes, duration=duration, scales=np.nan_to_num(scales, nan=1.0).clip(0.3, 3))
-        point, curvature = (
-            self._seen("point").mean(axis=0),
-            Curvature.mean([c for own in self._curvatures for c in own]),
-        )
+        point = self._seen("point").mean(axis=0)
+        curvature = Curvature.mean([c for own in self._curvatures for c in own])
         quadratic, modes = Quadratic.through(layout, curvature, point, self._seen("slope").mean(axis=0)), tuning.modes
         if rng is not None and modes:
             modes = UnitModes.find(layout, point, [*(chain.effects for chain in self._chains[:4]), *modes.effects], rng)

@@ -150,9 +150,8 @@ class UnitModes:
         best, bowls = highest(np.array([height for _, height in tops])), []
         further = list(_exchanged(layout, layout.with_effects(point, best), rng))
         states = _emitting_states(layout)
-        for state in np.unique(states[states >= 0])[
-            : _MOST_SWAPS if states.max() > states[states >= 0].min(initial=99) else 0
-        ]:
+        emitting = np.unique(states[states >= 0])[:_MOST_SWAPS]
+        for state in emitting if len(emitting) > 1 else ():
             flat = (states >= 0) & (states != state)
             far = np.where(flat[:, None], _FAR * prior.sd[:, None] * rng.choice([-1, 1], index.shape), best)
             bowls.append(_Bowl.at(layout, point, climb_units(layout, point, far, curvature, ~flat)[0], flat))
@@ -164,16 +163,14 @@ class UnitModes:
             bowl = _Bowl.at(layout, point, effects := highest(heights))
             bowls.append(bowl._replace(log_mass=np.where(np.isfinite(heights).any(axis=0), bowl.log_mass, -np.inf)))
             whole = bowl.curvature + prior.matrix[..., None]
-            heights[
-                np.array([((end - effects) * times(whole, end - effects)).sum(axis=0) for end, _ in tops]) < _SAME
-            ] = -np.inf
+            away = [end - effects for end, _ in tops]
+            heights[np.array([(way * times(whole, way)).sum(axis=0) for way in away]) < _SAME] = -np.inf
             if not np.isfinite(heights).any():
                 break
         every = _Bowl(*map(np.array, zip(*bowls, strict=True)))
         every.log_mass[~(every.log_mass > every.log_mass.max(axis=0) - _NEGLIGIBLE)] = -np.inf
-        order = np.argsort(-every.log_mass, axis=0, kind="stable")[
-            : max(np.isfinite(every.log_mass).sum(axis=0).max(), 1)
-        ]
+        n_ranks = max(np.isfinite(every.log_mass).sum(axis=0).max(), 1)
+        order = np.argsort(-every.log_mass, axis=0, kind="stable")[:n_ranks]
         return cls(layout, point, _Bowl(*(np.take_along_axis(x, order[:, *[None] * (x.ndim - 2)], 0) for x in every)))
 
     @property

@@ -104,7 +104,7 @@ def path_loglik(
     """`initial` is (1 or sequences, states). The result is one sum, unless the inputs were made by sequence."""
     moves = np.flatnonzero(predictor.base.affected)  # PyTensor rewrites two indices along a diagonal wrongly
     own = {
-        p.name: values[p.name].reshape((predictor.base.affected.size, *p.shape[2:]))[moves]
+        p.name: values[p.name].reshape((predictor.base.affected.size, *tuple(values[p.name].shape)[2:]))[moves]
         for p in predictor.parameters
     }
     design = {name: data.get(f"path_{name}", x) for name, x in data.items()}

@@ -18,13 +18,14 @@ from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.predictors import identifier
 from bayes_hmm.results import scores, states
 from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.groups import naming_columns
 from bayes_hmm.running import each
 
 SCORED_DRAWS = 1000
 
 
 def groups_of_sequences(bound: BoundParts, observed: Observed, by: Hashable) -> tuple[Ints, pd.Index]:
-    """Each sequence's group, and the groups' labels, named for a dimension."""
+    """Each sequence's group, and the groups' labels, named for a dimension. Nested ones are told apart."""
     records = observed.records
     if observed.weights is not None:
         raise DataError("Whole groups cannot be left out where sequences have weights. Use loo('sequence').")
@@ -33,7 +34,14 @@ def groups_of_sequences(bound: BoundParts, observed: Observed, by: Hashable) -> 
     columns = [name for name in bound.reader.columns(records) if name in (*bound.reader.ids, *bound.reader.covariates)]
     if by not in columns:
         raise ValueError(f"by must be 'sequence', or a sequence or formula column of the model, {columns}, not {by!r}.")
+    nested = naming_columns(bound, by) if any(by in layer.grouping for layer in bound.layers) else [by]
     codes, labels = factorize(records.column(by), ids=True)
+    for name in reversed(nested[:-1]):
+        outer, names = factorize(records.column(name), ids=True)
+        whole = (outer >= 0) & (codes >= 0)
+        pairs, places = np.unique((outer * len(labels) + codes)[whole], return_inverse=True)
+        codes, joined = np.full(len(codes), -1), zip(*np.divmod(pairs, len(labels)), strict=True)
+        codes[whole], labels = places, pd.Index([f"{names[a]}:{labels[b]}" for a, b in joined])
     codes = records.arrange(np.where(codes < 0, np.nan, codes), np.nan)
     low, high = (extreme.reduceat(codes, records.starts) for extreme in (np.fmin, np.fmax))
     for mixed in np.flatnonzero(low != high)[:1]:

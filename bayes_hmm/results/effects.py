@@ -126,6 +126,12 @@ def effects(
     require_covariates(bound, "covariate", [covariate])
     if covariate in (at := read_stated(bound, at)):
         raise ValueError("at holds one value for each of the other covariates.")
+    for nest in (layer.grouping for layer in bound.layers if covariate in layer.grouping):
+        if not {*nest} <= {covariate, *at}:
+            raise ValueError(
+                f"The groups of {':'.join(nest)} are nested, so not everyone can be given each {covariate}. For each "
+                f"group's own results, use by_group({covariate!r})."
+            )
     if unit != Unit.of(bound) and covariate not in bound.dynamics.covariates:
         raise ValueError(f"unit and step are for dwell times, which do not depend on {covariate!r}. Leave them out.")
     moved = {name: design for name, design in designs.items() if covariate in design.formula.columns}

@@ -101,7 +101,7 @@ def group_columns(bound: BoundParts) -> list[str]:
     return list(dict.fromkeys(name for formula in formulas for name in formula.groups if name not in read))
 
 
-def _naming_columns(bound: BoundParts, by: Any) -> list[Hashable]:
+def naming_columns(bound: BoundParts, by: Any) -> list[Hashable]:
     """The columns that tell the groups apart. A nested group is named together with those that it lies in."""
     layers = sorted((layer for layer in bound.layers if layer.grouping), key=lambda layer: -layer.n_levels)
     groupings = [layer.grouping for layer in layers]
@@ -128,7 +128,7 @@ def by_group(
 ) -> GroupResults:  # fmt: skip
     """The groups are those of `observed`, and the typical one has the covariates of `fitted`."""
     bound = bound_parts(draws)
-    columns, stated = _naming_columns(bound, by), read_stated(bound, at)
+    columns, stated = naming_columns(bound, by), read_stated(bound, at)
     if not bound.designs:
         raise ValueError("The model has no formula, so all groups have the same results. See summary().")
     for name in (name for name in columns if name in stated):

@@ -51,6 +51,8 @@ def test_with_groups_each_sequence_has_the_chains_likelihood(formula):
     draw = target.constrain(x := target.start({}) + np.random.default_rng(1).normal(0, 0.1, target.size))
     chain, log_emission = target.bound.evaluate(draw, target.bound.resolved([draw], target.observed, 1e-8))
     assert_allclose(target.by_sequence(x)[2], chain.loglik(log_emission) * target.observed.weights, atol=1e-7)
+    fewer = ageing(formula)._target(cohort().query("w < 3"))  # the same compiled density, with another number of groups
+    assert np.isfinite(fewer.density()(fewer.start({}))[0])
 
 
 @pytest.mark.parametrize("formula", ["~ log(age)", "~ age + I(age > 70)", "~ s(age)", "~ age + I(age ** 2)"])

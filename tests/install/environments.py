@@ -10,7 +10,8 @@ from tests.support.documents import blocks
 UV = os.environ.get("UV", "uv")  # `uv run` sets it, so run.py's private copy is found too
 [EXAMPLE] = blocks(ROOT / "README.md")
 PROGRESS = re.compile(
-    r".*: \d+% after [\d:]+.*|.*(sampling (again|twice)|its own run).*|Matplotlib is building the font cache.*"
+    r".*: \d+% after [\d:]+.*|.*(sampling (again|twice)|its own run).*|Compiling the model.*"
+    r"|Matplotlib is building the font cache.*"
 )
 
 

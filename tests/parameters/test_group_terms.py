@@ -9,6 +9,7 @@ from scipy import stats
 import bayes_hmm as bh
 from bayes_hmm._backend.compiled import interpreted
 from bayes_hmm.data.formulas import read_formula
+from bayes_hmm.fit.group_scores import groups_of_sequences
 from bayes_hmm.inference.multilevel.approximation import effects_of
 from bayes_hmm.inference.multilevel.layout import Layout, cheapest_layout
 from bayes_hmm.inference.multilevel.transport import Curvature, Frame, Quadratic
@@ -91,6 +92,16 @@ def test_an_offset_on_all_log_odds_and_a_nested_group_without_its_site_are_refus
         prior.dynamics(at={"id": 1})
     with pytest.raises(bh.DataError, match="has not seen"):
         prior.dynamics(at={"site": "i", "id": 2})
+
+
+def test_nested_groups_with_the_same_id_stay_apart_in_scores_and_are_refused_by_effects():
+    prior = TANGLED.sample_prior(DATA, draws=2, random_seed=0)
+    group, labels = groups_of_sequences(prior._bound, prior._data(), "id")
+    assert (group.tolist(), labels[:3].tolist()) == (list(range(17)), ["a:1", "a:2", "b:1"])
+    assert len(groups_of_sequences(prior._bound, prior._data(), "site")[1]) == 9
+    for name in ("site", "id"):
+        with pytest.raises(ValueError, match=f"use by_group.'{name}'"):
+            prior.effects(name)
 
 
 def test_prior_draws_are_correlated_as_their_matrix_says_and_stay_so_when_relabelled():

@@ -58,6 +58,10 @@ class UnitIntegrals:
             population = np.array(points)[:, self.layout.top.index[:, 0]]
             away = (population - np.median(population, axis=0)) / (population.std(axis=0) + 1e-300)
             point = points[int(np.argmin((away**2).sum(axis=1)))]
+            if np.isnan(self.layout.target.by_sequence(self.layout.standardised(point))[2]).all():
+                raise RuntimeError(
+                    "The likelihood of these groups could not be computed, so neither can their effects."
+                )
             return UnitModes.find(self.layout, point, [effects_of(self.layout, point)], np.random.default_rng(0))
 
     def _log_weights(self, point: Floats, prior: Precision, proposal: Proposal, effects: Floats) -> Floats:

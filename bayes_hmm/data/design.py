@@ -114,8 +114,7 @@ class Design:
         self.terms, self.sources = self._columns.names, self._columns.sources
         self.term_columns = [{c for f in formula.terms[key].factors for c in f.columns} for key in self.sources]
         self.offsets = np.array([formula.terms[key].factors[0].offset for key in self.sources], dtype=bool)
-        self.fitted = _linear(self._columns, table, records, rows := np.flatnonzero(needed))
-        self.fitted_slopes = {group: _linear(own, table, records, rows) for group, own in self.slopes.items()}
+        self.fitted = _linear(self._columns, table, records, np.flatnonzero(needed))
         for spline in formula.splines:
             if spline.column in self.levels or len(pd.unique(table[spline.column])) < 3:
                 raise DataError(f"s({spline.column}) needs a numeric column with at least 3 distinct values.")

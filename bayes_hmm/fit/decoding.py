@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.arguments import COLUMN, FLAG, checked, list_of
-from bayes_hmm.arrays import FROM_STATE, STATE, TO_STATE, Seed
+from bayes_hmm.arrays import FROM_STATE, TO_STATE, Seed
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.multilevel.new_groups import FILTER_DRAWS, NewGroups, repeated
 from bayes_hmm.inference.multilevel.online import ArrivingGroups
@@ -41,8 +41,8 @@ class Decoding(FitBase):
         if not self._has_new_groups(observed := self._data(data)):
             return states.filtered(self._draws(draws), observed)
         values = NewGroups(repeated(self._draws(draws or FILTER_DRAWS), FILTER_DRAWS), observed).filtered()
-        found = states.by_row(values, observed.records, "filtered", self.states, (STATE,))
-        return found.fillna(states.filtered(self._draws(draws), observed).values) if found.isnull().any() else found
+        found = states.filtered(self._draws(draws if np.isnan(values).any() else 1), observed)
+        return found.copy(data=np.where(np.isnan(values), found.values, values))
 
     def smooth(self, data: Any = None, *, draws: int | None = None) -> xr.DataArray:
         """Give the probability of each state at each row, given all the rows.

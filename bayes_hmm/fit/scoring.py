@@ -145,6 +145,8 @@ class Scoring(FitBase):
             self._require("posterior", "kfold")
         bound, observed, rng = self._bound_parts, self._data(), np.random.default_rng(random_seed)
         group, labels = group_scores.groups_of_sequences(bound, observed, by)
+        if any(by in factor.columns for design in bound.designs.values() for factor in design.formula.factors):
+            raise ValueError(f"by={by!r} is a term of a formula, so a fit without a level could not predict it.")
         if not 2 <= (k := k or min(10, len(labels))) <= len(labels):
             raise ValueError(f"k must be from 2 to the number of groups, and {by!r} has {len(labels)}.")
         folds, table = rng.permutation(len(labels)) % k, bound.reader.columns(observed.records)

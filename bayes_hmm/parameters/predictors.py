@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayes_hmm.arrays import Array, Bools, Floats, Ints
 from bayes_hmm.data.clocks import Clocks
-from bayes_hmm.data.design import Design
+from bayes_hmm.data.design import Design, Matrices
 from bayes_hmm.data.formulas import Formula, Group, Grouping
 from bayes_hmm.data.records import Records, read_records
 from bayes_hmm.errors import DataError
@@ -90,7 +90,8 @@ class Predictor:
         self._means = self._tame.mean(axis=0)
         self._centre = self._means * centred
         if self._has_typical and not centred and design.terms and name != "initial":
-            self._means = _means_of_all_rows(design, records)
+            every, whole = _at_all_rows(design, records)
+            self._means = every.linear[every.index[whole]].mean(axis=0)
         self._unit = np.asarray(base.scale if base.support == REAL else 1.0, dtype=float)
         if design.terms:
             self._add_slopes(design, effects, context)
@@ -107,6 +108,9 @@ class Predictor:
                 for term in [None] * group.intercept + (design.slopes[group].names if group.slopes else []):
                     uses.setdefault((group.grouping, term), []).append((group, effect))
         blocks: dict[Group, dict[str, Block]] = {}
+        if design.slopes:  # the centres come from all rows, so that `fix` on the same table has the same ones
+            assert context.records is not None
+            every, whole = _at_all_rows(design, context.records)
         for (grouping, term), own in uses.items():
             acting, (group, _), slope = [effect for _, effect in own], own[0], None
             if len(set(map(id, acting))) < len(acting) or len({g.intercept or g.about_mean for g, _ in own}) > 1:
@@ -115,9 +119,9 @@ class Predictor:
                     "one, written in one way. s(x, by=) brings its own slope."
                 )
             if term is not None:
-                x = design.fitted_slopes[group][:, column := design.slopes[group].names.index(term)]
-                turns = context.given is None and (group.intercept or group.about_mean)
-                slope = Slope(group, column, x.mean() * turns, float(np.sqrt(np.mean((x - x.mean() * turns) ** 2))))
+                x = every.slopes[group][every.index[whole], column := design.slopes[group].names.index(term)]
+                centre = x.mean() * (group.intercept or group.about_mean)
+                slope = Slope(group, column, centre, float(np.sqrt(np.mean((x - centre) ** 2))))
                 if context.given is None and not slope.size > 1e-13 * np.abs(x).max():
                     raise DataError(f"The term {term} is constant, so groups cannot differ in its slope.")
             block = self._add_block((*grouping, *[term] * bool(term)), acting, grouping, slope=slope)
@@ -291,11 +295,10 @@ class Predictor:
         return derived
 
 
-def _means_of_all_rows(design: Design, records: Records) -> Floats:
-    """The terms' means over every row that has its covariates, whether or not a move follows it."""
+def _at_all_rows(design: Design, records: Records) -> tuple[Matrices, Bools]:
+    """The design, and every row that has its covariates, whether or not it is observed or a move follows it."""
     present = np.all([records.column(name).notna() for name in design.formula.columns], axis=0)
-    matrices = design.matrices(records, np.zeros(records.n_rows, dtype=bool))
-    return matrices.linear[matrices.index[records.arrange(present, False)]].mean(axis=0)  # type: ignore[no-any-return]
+    return design.matrices(records, np.zeros(records.n_rows, dtype=bool)), records.arrange(present, False)
 
 
 def _placeholder(formula: Formula) -> Records:

@@ -42,7 +42,7 @@ def test_a_fit_recovers_the_people_and_serves_a_new_one(kind, tmp_path):
     fit.save(tmp_path / "fit.nc")
     loaded = bh.load(tmp_path / "fit.nc")
     swapped = loaded.permute([1, 0])
-    assert_allclose(swapped.permute([1, 0]).posterior.to_dataarray().sum(), fit.posterior.to_dataarray().sum())
+    assert swapped.permute([1, 0]).posterior.equals(fit.posterior)
     assert_allclose(swapped.loo("id").elpd, fit.loo("id").elpd, atol=3)
 
     assert_allclose(loaded.smooth(new), fit.smooth(new))

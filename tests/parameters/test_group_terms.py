@@ -48,6 +48,14 @@ def test_slopes_nested_groups_curves_and_offsets_add_up():
     assert fit.posterior["y_mu_site_id_level"].values[:3].tolist() == ["a:1", "a:2", "b:1"]
 
 
+def test_a_draw_that_is_passed_to_fix_is_the_same_model():
+    data = DATA.assign(y=DATA["y"].mask(DATA["x"] > 3))
+    model = bh.HMM(1, {"y": bh.Normal(mu="~ x + (1 + x | site)", sigma=1)})
+    prior = model.sample_prior(data, draws=1, random_seed=0)
+    fixed = model.fix(data, **{name: prior.posterior[name].values[0, 0] for name in prior.priors})
+    assert_allclose(fixed.log_likelihood(), prior.log_likelihood())
+
+
 def test_an_offset_gives_the_rate_of_a_poisson_regression():
     data = DATA.assign(n=RNG.poisson(3 * DATA["effort"]))
     fit = bh.HMM(1, {"n": bh.Poisson(mu="~ offset(log(effort))")}).fit_mle(data, random_seed=0)

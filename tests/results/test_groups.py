@@ -126,10 +126,12 @@ def test_correlated_slopes():
     own = {"id_sd": moves(SD), "id_z": moves(effects(6)), "id_x_sd": moves(slope_sd), "id_x_z": moves(-effects(6) / 2)}
     own["id_corr"] = [[1, r], [r, 1]]
     fit = model.fix(data, **COMMON, generator=moves(LEAVE), **{f"generator_{k}": v for k, v in own.items()})
-    x, z = data["x"].to_numpy().reshape(6, 4, 1), effects(6).T[:, None]
+    x, z = (data["x"] - data["x"].mean()).to_numpy().reshape(6, 4, 1), effects(6).T[:, None]
     assert_allclose(fit.by_group().draws["dwell_mean"][0, 0], MEAN["CTHMM"](z * SD - x * z * slope_sd / 2).mean(1))
     sd = np.sqrt(SD**2 + (2 * slope_sd) ** 2 + 2 * r * SD * 2 * slope_sd)
-    assert_allclose(fit.dwell_variation(at={"x": 2})["dwell_ratio"][0, 0], np.exp(2 * Z90[2] * sd), rtol=0.02)
+    assert_allclose(
+        fit.dwell_variation(at={"x": data["x"].mean() + 2})["dwell_ratio"][0, 0], np.exp(2 * Z90[2] * sd), rtol=0.02
+    )
 
 
 def test_a_cycle_against_a_product_of_matrices():

@@ -60,6 +60,18 @@ def test_the_filter_uses_only_the_rows_so_far_and_leaves_known_groups_alone(fit,
     assert_allclose(fit.filter(changed)[early], found[:-3][early])
 
 
+@pytest.mark.parametrize("clock", ["none", "restarts", "runs on", "dates"])
+def test_a_groups_sequences_inform_each_other_only_if_their_order_is_sure(new, clock):
+    rows = new.query("id == 'p3'").assign(id=7, day=np.repeat(["9", "10"], 6), t=np.arange(12))
+    rows["t"] = {"restarts": rows["t"] % 6, "dates": pd.date_range("2020", periods=12)}.get(clock, rows["t"])
+    model = replace(exact.MODEL, priors=None, sequence=["id", "day"], time=None if clock == "none" else "t")
+    values = {"initial": exact.INITIAL, "transition": exact.TRANSITION, "y_mu": exact.CENTRES, "y_mu_id_sd": SD}
+    found = model.fix(rows.assign(id=1), **values, y_mu_id_z=[[0], [0]]).filter(rows)
+    learned = exact.forward(rows["y"][:6])[-1].sum(axis=-1) if clock in ("runs on", "dates") else 1
+    second = np.einsum("tabk,ab->tk", exact.forward(rows["y"][6:]), PRIOR * learned)
+    assert_allclose(found, np.vstack([filters(rows[:6]), second / second.sum(axis=1, keepdims=True)]), atol=0.09)
+
+
 def test_the_online_filter_learns_as_rows_arrive(fit, new):
     rows = new.query("id == 'p3'")
     online = fit.online(rows[:5])

@@ -25,7 +25,7 @@ def test_updates_match_the_filter_from_the_start_and_after_a_history(name):
 
 def test_new_groups_whose_sequences_arrive_interleaved_match_the_filter_but_for_noise():
     fit, frame = CASES["movement"].fixed(), CASES["movement"].simulate()
-    frame = frame[frame.id < 4].groupby("id").head(8).assign(herd=lambda f: f.id // 2 + 50).sort_values(["t", "id"])
+    frame = frame[frame.id < 4].groupby("id").head(8).assign(herd=lambda f: f.id + 50).sort_values(["t", "id"])
     np.testing.assert_allclose(followed(fit.online(frame[:9]), frame[9:]), fit.filter(frame)[9:], atol=0.02)
 
 

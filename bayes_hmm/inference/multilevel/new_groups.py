@@ -31,6 +31,13 @@ def repeated(draws: Draws, least: int) -> Draws:
     return Draws(draws.bound, values, {CHAIN: draws.coords[CHAIN], DRAW: np.arange(draws.shape[1] * times)})
 
 
+def _reread(bound: BoundParts, table: pd.DataFrame, rows: Bools, like: Observed) -> Observed:
+    """Some rows of a table that stands for the frame of `like`, each with all earlier ones of its sequence."""
+    records = bound.reader.read(as_read(table[rows]))
+    first = np.arange(like.records.n_rows)[like.records.positions][rows][records.frame_rows[records.starts]]
+    return observed_like(bound, records, like, np.repeat(first, records.lengths) + records.age)
+
+
 @dataclass(frozen=True)
 class NewGroups:
     """Draws, and data that have new groups."""
@@ -63,11 +70,8 @@ class NewGroups:
         assert isinstance(bound, BoundParts)
         if not rows.any():
             return whole.draws
-        records = bound.reader.read(as_read(bound.reader.columns(self.data.records)[rows]))
-        places = np.arange(self.data.records.n_rows)[self.data.records.positions][rows]
-        first = places[records.frame_rows[records.starts]]
-        source = np.repeat(first, records.lengths) + records.age
-        return replace(whole, observed=observed_like(bound, records, whole.observed, source)).drawn()
+        table = bound.reader.columns(self.data.records)
+        return replace(whole, observed=_reread(bound, table, rows, whole.observed)).drawn()
 
     @property
     def unit_of_row(self) -> Ints:
@@ -83,16 +87,43 @@ class NewGroups:
             counts.append(count)
         return counts
 
-    def filtered(self) -> Floats:
-        """(rows, states), each given the rows of its unit so far. It is NaN in sequences that have no new group.
+    def _unordered(self) -> Bools:
+        """The rows of units whose sequences have no sure order.
 
-        A unit's rows are in order of time. If there is no time column, or it has numbers beside several sequence
-        columns and so counts within each day or trial, its sequences follow each other.
+        Times that overlap may be one clock, as for a herd, or may start again each day. Only dates say which.
         """
+        records, unit = self.data.records, self.unlearned.layout.unit_of_sequence
+        times = pd.Series(np.zeros(records.n_rows)) if records.times is None else records.times
+        spans = pd.DataFrame({"unit": unit, "first": times.array[records.starts], "last": times.array[records.is_last]})
+        spans = spans.sort_values(["unit", "first"])
+        overlapping = spans["unit"][spans["first"] <= spans.groupby("unit")["last"].shift()]
+        unordered = np.isin(unit, overlapping) & (unit >= 0) & (times.dtype.kind != "M")
+        return unordered[records.sequence_of_row]  # type: ignore[no-any-return]
+
+    def _apart(self, rows: Bools) -> NewGroups:
+        """With the new groups at these rows renamed, so that no two sequences share one."""
+        bound, wider, records = cast(BoundParts, self.given.bound), self.unlearned.draws.bound, self.data.records
+        table, new = bound.reader.columns(records), dict[str, Bools]()
+        for old, design in zip(bound.designs.values(), cast(BoundParts, wider).designs.values(), strict=True):
+            for grouping, level in design.groups_of_rows(records)[0].items():
+                is_new = ~(level < len(old.group_levels[grouping]))
+                new |= {name: new.get(name, rows) & is_new for name in grouping}
+        for name in {*new} & {name for design in bound.designs.values() for name in design.formula.groups}:
+            own = table[name].astype(str) + " in " + records.sequence_of_row[records.positions].astype(str)
+            table[name] = table[name].astype(object).mask(new[name][records.positions] & table[name].notna(), own)
+        return NewGroups(self.given, _reread(bound, table, np.ones(len(table), dtype=bool), self.data))
+
+    def filtered(self) -> Floats:
+        """(the frame's rows, states), each given earlier rows. It is NaN in sequences that have no new group.
+
+        Those are the rows of its unit, or where their order is not sure, of its own sequence.
+        """
+        groups = self._apart(unordered) if (unordered := self._unordered()).any() else self
+        return groups._in_order_of_time()[groups.data.records.positions]
+
+    def _in_order_of_time(self) -> Floats:
         records, unit, observed = self.data.records, self.unit_of_row, self.unlearned.observed
-        times, several = records.times, len(cast(BoundParts, self.given.bound).reader.ids) > 1
-        timed = times is not None and (times.dtype.kind == "M" or not several)
-        order = np.lexsort((times.rank(method="min").ffill() if times is not None and timed else 0 * unit, unit))
+        order = np.lexsort((0 * unit if records.times is None else records.times.rank(method="min").ffill(), unit))
         order = order[unit[order] >= 0]
         rank = np.full(records.n_rows, -1)
         rank[order] = pd.Series(unit[order]).groupby(unit[order]).cumcount()

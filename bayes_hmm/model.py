@@ -107,9 +107,9 @@ class Model(Specification, Preformatted):
     ) -> Fit:
         """Sample the posterior distribution of the parameters.
 
-        A search finds the modes, and each one that holds a share of the probability is sampled: by NUTS, or with group
-        effects by moves that take all groups at once. The states are then labelled alike in all draws, and the result
-        is diagnosed. Ctrl-C keeps the draws so far.
+        A search finds the modes, and each one that holds a share of the probability is sampled: by NUTS, or with
+        splines or groups by moves that suit them. The states are then labelled alike in all draws, and the result is
+        diagnosed. Ctrl-C keeps the draws so far.
 
         Parameters
         ----------

@@ -84,7 +84,7 @@ def plot_cycle(fit: bh.Fit, paths: np.ndarray, data: pd.DataFrame) -> Figure:
 def main(quick: bool, out: Path | None) -> None:
     data = load().iloc[:432] if quick else load()
     print(f"{len(data):,} epochs of ten minutes, {(data['count'] == 0).mean():.0%} of them with a count of 0")
-    options = {"draws": 100, "tune": 100, "chains": 2, "starts": 2} if quick else {"draws": 500, "target_accept": 0.95}
+    options = {"draws": 100, "tune": 100, "chains": 2, "starts": 2} if quick else {"draws": 500}
     fits = {}
     for name, model in {"constant": CONSTANT, "cyclic": CYCLIC}.items():
         fits[name] = fit = model.fit(data, random_seed=1, progressbar=False, **options)  # type: ignore[arg-type]

@@ -14,8 +14,9 @@ from bayes_hmm.parameters.blocks import is_standard
 from bayes_hmm.relabel import Symmetry, align
 from bayes_hmm.running import each
 
-_MOST_PEAKS, _ROWS_THAT_DIFFER, _NEAR = 3, 0.1, 20.0
-"""Peaks differ in the population, and not in a few people's own modes, if this share of the rows changes state."""
+_MOST_PEAKS, _NEAR = 3, 20.0
+_ROWS_THAT_DIFFER, _ROWS_THAT_DIFFER_WITH_GROUPS = 0.02, 0.1
+"""Peaks differ in the population, and not in a few people's own modes, if such a share of the rows changes state."""
 _LIGHT_WORK, _FEW_PARAMETERS = 3e7, 1000
 
 
@@ -29,16 +30,15 @@ def require_standard(bound: BoundParts, what: str) -> None:
 
 
 def multilevel_layout(target: Target, approximate: bool) -> Layout | None:
-    """None if NUTS on all coordinates at once serves: where there are no units, or few that are tangled."""
+    """None where NUTS on all coordinates at once serves: nothing is penalised, or the algebra would cost too much."""
     bound = target.bound
     if needed := approximate or any(layer.sets for layer in bound.layers):
         require_standard(bound, "method='laplace'" if approximate else "Correlating effects")
     if _with_own_prior(bound) or not bound.layers:
         return None
     layout = cheapest_layout(target)
-    return (
-        layout if needed or (layout.n_units and (layout.work < _LIGHT_WORK or target.size > _FEW_PARAMETERS)) else None
-    )
+    many = layout.n_units and target.size > _FEW_PARAMETERS
+    return layout if needed or many or layout.work < _LIGHT_WORK else None
 
 
 def tangled_size(target: Target) -> int:
@@ -68,11 +68,12 @@ def integrated_peaks(layout: Layout, peaks: list[Peak], rng: np.random.Generator
 
 def _distinct(target: Target, peaks: list[Peak], symmetry: Symmetry) -> list[Peak]:
     kept, seen = list[Peak](), list[Floats]()
+    least = _ROWS_THAT_DIFFER_WITH_GROUPS if target.bound.has_groups else _ROWS_THAT_DIFFER
     for peak in peaks:
         own = target.smooth(peak.x)
         for number, other in enumerate(seen):
             alike = own[:, align(own.astype(np.float32), other, symmetry)]
-            if np.abs(alike - other).sum(axis=1).mean() / 2 < _ROWS_THAT_DIFFER:
+            if np.abs(alike - other).sum(axis=1).mean() / 2 < least:
                 kept[number] = replace(kept[number], starts=kept[number].starts + peak.starts)
                 break
         else:

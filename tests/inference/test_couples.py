@@ -64,10 +64,5 @@ def test_the_posterior_under_their_priors(reference, monkeypatch):
         odds = np.log(p[..., 1:] / p[..., :1])
         for theirs, within in ((stored["independent_check"], 0.25), (stored, 0.4)):
             sd = np.array(theirs["group_logit_sd"][name])
-            print(
-                name,
-                ((np.median(odds, axis=(0, 1)) - theirs["group_logit_median"][name]) / sd).round(2).ravel(),
-                (odds.std(axis=(0, 1)) / sd).round(2).ravel(),
-            )
             assert_allclose((np.median(odds, axis=(0, 1)) - theirs["group_logit_median"][name]) / sd, 0, atol=within)
         assert_allclose(odds.std(axis=(0, 1)), stored["independent_check"]["group_logit_sd"][name], rtol=0.2)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arguments import COLUMN, checked, is_list, list_of
+from bayes_hmm.arguments import COLUMN, FLAG, POSITIVE_NUMBER, checked, is_list, list_of
 from bayes_hmm.arrays import SEQUENCE, Seed
 from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.checks.convergence import sampling_findings
@@ -24,6 +24,7 @@ from bayes_hmm.inference.prior_draws import log_prior
 from bayes_hmm.inference.target import Target
 from bayes_hmm.results import states
 from bayes_hmm.results.left_out import predictive_groups
+from bayes_hmm.results.merging import Merging, occupied_states
 from bayes_hmm.results.scores import MOST_TERMS
 from bayes_hmm.results.summary import sensitivity
 
@@ -45,6 +46,48 @@ class Checking(FitBase):
         findings += boundary_findings(self.posterior)
         findings += state_findings(self._all_draws, self._observed) if self._observed and self.method != "prior" else ()
         return Diagnosis(tuple(findings))
+
+    @checked(distinct=FLAG, min_rows=POSITIVE_NUMBER)
+    def occupied_states(
+        self, *, distinct: bool = True, min_rows: float = 1, draws: int | None = 200, random_seed: Seed = None
+    ) -> pd.Series:
+        """Give the posterior distribution of the number of states that the fitted data use.
+
+        For each draw, paths of the hidden states are sampled given the data. A state is occupied if the path visits it.
+
+        Parameters
+        ----------
+        distinct : bool, default True
+            Count two states as one if the data cannot tell them apart: if giving both the same emissions lowers the
+            draw's log-likelihood by no more than a useless state gains by chance. False counts every occupied state.
+        min_rows : number, default 1
+            A state must hold at least this many rows to count, with any weights counted. The count is never below 1.
+        draws : int or None, default 200
+            Use at most this many draws, over all chains. None uses all.
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        pandas.Series
+            The probability of each number, from 1 to the number of states in the model.
+
+        Notes
+        -----
+        This describes one model, and is not the probability that a model with so many states is the true one. It
+        cannot show that there are too few states.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> fit = bh.HMM(2, {"count": bh.Poisson()}).fit(bh.datasets.earthquakes(), random_seed=1, progressbar=False)
+        >>> fit.occupied_states(random_seed=1).round(1).to_dict()
+        {1: 0.0, 2: 1.0}
+        """
+        return occupied_states(self._draws(draws), self._merging(), distinct, min_rows, random_seed)
+
+    def _merging(self) -> Merging:
+        return Merging(self._bound, self._data(), self.posterior, at_maximum=self.method == "mle")
 
     def check_durations(
         self,

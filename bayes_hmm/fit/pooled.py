@@ -24,7 +24,7 @@ _BY_DRAW = (
     *("log_likelihood", "occupancy", "moves", "time_budget"),
     *("sample_paths", "episodes", "sample_jumps", "forecast"),
 )
-_AVERAGED = ("filter", "smooth", "pairwise", "smooth_at", "current_episode")
+_AVERAGED = ("filter", "smooth", "pairwise", "smooth_at", "current_episode", "occupied_states")
 
 
 def interleaved(parts: Sequence[Any]) -> Any:

@@ -60,6 +60,9 @@ class HSMM(DiscreteTimeModel):
     order_by : str, optional
         The parameter that puts interchangeable states in order. A leading "-" makes the order falling. By default
         states rise with the location of the first emission.
+    ordered : bool, default False
+        Make that order a constraint, which holds in every draw. Otherwise it only names the states. It needs
+        interchangeable states. If the parameter hardly differs between them, it mixes up their other parameters.
     exogenous : list of column names, optional
         Use it if a check wrongly says that one of these covariates was computed from the observations.
     clocks : list of column names, or dict, optional

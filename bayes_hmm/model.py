@@ -14,6 +14,7 @@ from bayes_hmm.data.times import Grid
 from bayes_hmm.display import Preformatted
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
+from bayes_hmm.inference.constraint import constrained, require_in_order, require_interchangeable
 from bayes_hmm.inference.labelled_draws import posterior_dataset
 from bayes_hmm.inference.maximum_likelihood import maximise_by_em
 from bayes_hmm.inference.multilevel.peaks import tangled_size
@@ -51,6 +52,7 @@ class Model(Specification, Preformatted):
             )
         check_size(48 * observed.records.n_rows * len(bound.states), "One gradient")
         bound.check_reachable(observed)
+        require_interchangeable(self, target)
         return target
 
     def _prior_target(self, data: Any, draws: int) -> Target:
@@ -85,6 +87,7 @@ class Model(Specification, Preformatted):
         -----
         An `HSMM` first searches for the modes, to set its age limits. They are the data variable `dwell_limits`.
         A `CTHMM` whose rates glide with a clock does the same, to cut its gaps finely enough.
+        The PyMC model leaves out the constraint of `ordered=True`, which `from_pymc` then imposes on its draws.
         """
         target = settled(self._target(data))
         model = target.bound.build(target.observed)
@@ -176,7 +179,7 @@ class Model(Specification, Preformatted):
         target = self._target(data)
         check_size(24 * settings.chains * (settings.draws + settings.tune) * target.size, "The draws")
         with silenced(settings.shown is False):
-            groups = self._sample(target, settings, starts, self.order_by, rng)
+            groups = constrained(self, target.bound, self._sample(target, settings, starts, self.order_by, rng))
         return self.fit_class(
             self, target.bound, target.observed, groups, "laplace" if settings.approximate else "posterior"
         )
@@ -299,7 +302,9 @@ class Model(Specification, Preformatted):
             array = aligned(name, value, {dim: bound.coords[dim] for dim in parameter.dims})
             given[name] = parameter.check(parameter.completed(array) if has_labels(value) else array)
         values = {by_label[name].name: value[None, None] for name, value in given.items()}
-        return self.fit_class(self, bound, observed, {"posterior": posterior_dataset(bound, values)}, "fixed")
+        posterior = posterior_dataset(bound, values)
+        require_in_order(self, bound, posterior, "These values", "Give them in that order.")
+        return self.fit_class(self, bound, observed, {"posterior": posterior}, "fixed")
 
     @checked()
     def sample_prior(self, data: Any, *, draws: int = 1000, random_seed: Seed = None) -> Fit:
@@ -321,7 +326,7 @@ class Model(Specification, Preformatted):
         """
         target = self._prior_target(data, draws)
         values = draw_prior(target, draws, np.random.default_rng(random_seed))
-        groups = {"posterior": posterior_dataset(target.bound, values)}
+        groups = constrained(self, target.bound, {"posterior": posterior_dataset(target.bound, values)})
         return self.fit_class(self, target.bound, target.observed, groups, "prior")
 
     @checked()

@@ -21,12 +21,13 @@ from bayes_hmm.checks.diagnosis import Diagnosis, Finding
 from bayes_hmm.checks.endogenous import lags_and_obstacles
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
-from bayes_hmm.inference.labelled_draws import canonical_order, posterior_dataset, relabelling_group
+from bayes_hmm.inference.constraint import constrained, is_ordered
+from bayes_hmm.inference.labelled_draws import canonical_order, order_rule, posterior_dataset, relabelling_group
 from bayes_hmm.inference.pymc_symmetry import find_axes_and_symmetry, permuted
 from bayes_hmm.likelihood.distributions import HiddenChainRV
 from bayes_hmm.parameters.labelled import owned
 from bayes_hmm.relabel import compose, permute
-from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.draws import Draw, Draws
 from bayes_hmm.results.labelling import stephens_permutations
 
 _FEWEST_DRAWS = 40  # a chain, to tell modes from chance
@@ -36,6 +37,18 @@ class PymcFit(Fit):
     """A `Fit` of one's own model."""
 
     _bound: BoundPymcModel
+    _how_to_constrain = "give that variable an ordered transform in your model"
+
+    def _order_keys(self, name: str) -> dict[str, Floats]:
+        shape = (*self._all_draws.shape, len(self.states))
+        own = {str(key): draws.values for key, draws in self.posterior.items() if draws.shape == shape}
+        keys = {key: own[key].reshape(-1, shape[-1]) for key in own if key in self.model.named_vars}
+        if not self._order_was_chosen():
+            keys[name] = _levels(self._all_draws, self._bound)
+        return keys
+
+    def _order_was_chosen(self) -> bool:
+        return self._bound.options["order_by"] is not None
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
@@ -221,7 +234,7 @@ def _from_own(
     aligned = _with_values(model, posterior, permuted(free, permutations, axes))
     key, falling = (order_by or str(bound.emitted[0])).removeprefix("-"), (order_by or "").startswith("-")
     if order_by is None:
-        keys = _levels(Draws.of(bound, aligned), bound)
+        keys = np.median(_levels(Draws.of(bound, aligned), bound), axis=0)
     elif key in aligned and aligned[key].shape[2:] == (len(labels),):
         keys = aligned[key].median((CHAIN, DRAW)).values
     else:
@@ -232,7 +245,7 @@ def _from_own(
     with contextlib.suppress(ValueError):  # dynamics that vary have no single dwell time
         mean = bound.held_constant(Draws.of(bound, result).values, None).dwell.mean
         result = result.assign({"dwell_mean": result.get("dwell_mean", ((CHAIN, DRAW, STATE), mean))})
-    rule = "as the model defines them" if symmetry.is_trivial else f"by {'falling' if falling else 'rising'} {key}"
+    rule = "as the model defines them" if symmetry.is_trivial else order_rule(order_by or key)
     groups = {"posterior": result, "relabelling": relabelling_group(permutations, result, symmetry, rule)} | kept
     groups["raw_posterior"] = posterior
     return PymcFit(model, bound, observed, groups, "posterior")
@@ -258,11 +271,15 @@ def _with_values(model: pm.Model, posterior: xr.Dataset, free: dict[str, Floats]
 
 
 def _levels(draws: Draws, bound: BoundPymcModel) -> Floats:
-    """The average of the first observed column in each state."""
-    observed = bound.fitted
-    y = observed.values[bound.emitted[0]]
-    weights = draws.thin(40).mean(lambda d: d.hidden.smooth(d.log_emission), observed, "Ordering")[~np.isnan(y)]
-    return y[~np.isnan(y)] @ weights / (weights.sum(axis=0) + 1e-300)  # type: ignore[no-any-return]
+    """The average of the first observed column in each state, as (some draws, states)."""
+    y = bound.fitted.values[bound.emitted[0]]
+    seen = ~np.isnan(y)
+
+    def level(draw: Draw) -> Floats:
+        weights = draw.hidden.smooth(draw.log_emission)[seen]
+        return y[seen] @ weights / (weights.sum(axis=0) + 1e-300)  # type: ignore[no-any-return]
+
+    return np.array(list(draws.thin(100).map(level, bound.fitted, "Ordering")))
 
 
 def _from_built(model: pm.Model, posterior: xr.Dataset, kept: dict[str, xr.Dataset], order_by: str | None) -> Fit:
@@ -273,11 +290,14 @@ def _from_built(model: pm.Model, posterior: xr.Dataset, kept: dict[str, xr.Datas
         for name, v in target.bound.inputs(target.observed).items()
     ):
         raise ValueError("The data of this model were changed after build(). Build it again from the new data.")
+    if order_by not in (None, description.order_by) and is_ordered(description):
+        raise ValueError("order_by cannot change the order of a model with ordered=True. Leave it out.")
     draws = Draws.of(target.bound, posterior)
     symmetry = target.symmetry(target.unconstrain(draws[0]))
     permutations = stephens_permutations(draws, target.observed, symmetry)
     result = posterior_dataset(target.bound, target.permuted(draws.values, permutations))
     order, rule = canonical_order(target.bound, result, symmetry, order_by or description.order_by)
     relabelling = relabelling_group(compose(permutations, order), result, symmetry, rule)
-    groups = {"posterior": permute(result, order), "relabelling": relabelling} | kept
+    groups = constrained(description, target.bound, {"posterior": permute(result, order), "relabelling": relabelling})
+    groups |= kept
     return description.fit_class(description, target.bound, target.observed, groups, "posterior")  # type: ignore[no-any-return]

@@ -53,4 +53,5 @@ def describe(model: Specification, data: Any) -> str:
     widths = max(map(len, rows), default=0), max((len(shape) for shape, _ in rows.values()), default=0)
     lines += [f"  {name:<{widths[0]}}  {shape:<{widths[1]}}  ~ {prior}" for name, (shape, prior) in rows.items()]
     order = model.order_by or ("the first emission's location" if model.emissions else "their mean dwell")
-    return "\n".join([*lines, *_merged(bound), *model._notes(), f"Interchangeable states are ordered by {order}."])
+    rule = "The prior constrains the states to be" if model.ordered else "Interchangeable states are"
+    return "\n".join([*lines, *_merged(bound), *model._notes(), f"{rule} ordered by {order}."])

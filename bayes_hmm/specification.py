@@ -12,6 +12,7 @@ from bayes_hmm._backend.linking import MAX_STATES
 from bayes_hmm.arguments import (
     COLUMN,
     COLUMNS,
+    FLAG,
     PARAMETER,
     Rule,
     dict_of,
@@ -74,10 +75,12 @@ _OPTIONS = {
     "transitions": Rule("a formula such as '~ x'", FORMULA.holds)
     | dict_of("a dict of formulas by pair of states, or by tuple of pairs", _is_moves, FORMULA.holds),
     "order_by": PARAMETER,
+    "ordered": FLAG,
     "exogenous": list_of("a list of covariates", is_label, least=0),
     "clocks": list_of("a list of covariates", is_label, least=0)
     | dict_of("a dict of their rates", is_label, lambda rate: is_number(rate) and np.isfinite(rate)),
 }
+_NOT_IN_GRAPHS = ("priors", "order_by", "ordered", "exogenous")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -96,6 +99,7 @@ class Specification(ABC):
     initial: Any = "estimate"
     priors: Mapping[str, Any] | None = None
     order_by: str | None = None
+    ordered: bool = False
     exogenous: Sequence[Hashable] | None = None
     clocks: Sequence[str] | Mapping[str, float] | None = None
     weights: Hashable | None = None
@@ -236,7 +240,7 @@ class Specification(ABC):
         context = BindingContext(states, records, emitting, given, wild_in_centres, reader.clocks)
         families = (self.emissions or {}).items()
         streams = [Stream(column, family.in_order(column, context), context) for column, family in families]
-        graph_options = {k: v for k, v in self.arguments().items() if k not in ("priors", "order_by", "exogenous")}
+        graph_options = {k: v for k, v in self.arguments().items() if k not in _NOT_IN_GRAPHS}
         description = Description((type(self), repr(graph_options)), self)
         dynamics = self._dynamics(context)
         bound = self.bound_class(

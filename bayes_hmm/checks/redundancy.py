@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
 from bayes_hmm.arrays import Floats
@@ -11,60 +10,74 @@ from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.weights import row_weights
 from bayes_hmm.checks.diagnosis import Finding
 from bayes_hmm.checks.residuals import residuals
-from bayes_hmm.results.draws import Draw, Draws
+from bayes_hmm.results.draws import Draws
+from bayes_hmm.results.labelling import mean_smoothed
+from bayes_hmm.results.merging import Merging
 
-_WORK = 20_000_000
-_ROWS_COMPARED = 2000
-_OFTEN = 0.2
-_SAME_EMISSIONS = 0.2
-"""The total variation distance below which two states emit alike: that of normals half an sd apart."""
+SPARE = ("unused_state", "duplicated_state")
+_CELLS_SMOOTHED, _CELLS_MERGED = 2_000_000, 250_000
+_FEW_OF_ANOTHER = 0.1
+"""A spare state is unused if it holds less than this share of the rows of the state that could replace it."""
 _FEW_ROWS, _FAR_OUT = 3, 10.0
 """Outliers are at most this many rows, whose log density is this much lower in every other state."""
 _STARK = 1e-4
 
 
-def state_findings(draws: Draws, observed: Observed) -> Iterator[Finding]:
-    states, n_rows = draws.bound.states, observed.records.n_rows
-    if len(states) == 1:
+def state_findings(draws: Draws, merging: Merging) -> Iterator[Finding]:
+    observed, n_states = merging.observed, len(draws.bound.states)
+    if n_states == 1:
         return
-    draws = draws.thin(int(np.clip(_WORK // (n_rows * len(states) ** 2), 8, 200 if draws.bound.emitted else 8)))
-    average, occupancy, distance = np.zeros((n_rows, len(states))), [], []
-    weights = row_weights(observed)
-    for smoothed, apart in draws.map(lambda draw: _describe(draw, weights), observed, "Diagnosing"):
-        average += smoothed / len(draws)
-        occupancy.append(weights @ smoothed)
-        distance.append(apart)
-    rows = np.median(occupancy, axis=0)
-    outliers = dict(_outliers(draws, observed, average))
+    some = draws.thin(int(np.clip(_CELLS_SMOOTHED // (observed.records.n_rows * n_states**2), 8, 100)))
+    average = mean_smoothed(some, observed)
+    outliers = dict(_outliers(some, observed, average))
     yield from outliers.values()
-    idle = _spare(states, average, rows, weights.sum(), np.array(distance))
-    if spare := [found for k, *found in idle if k not in outliers]:
+    rows = merging.weights @ average
+    if spare := [found for found in _spare(draws, merging, rows) if found[0] not in outliers]:
         advice = "Deal with the outlying values first, and fit again." if outliers else _advice(draws, observed)
-        yield from (Finding(kind, message, advice) for kind, message in spare)
-    yield from _ties(draws, observed, average)
+        yield from (_described(draws, observed, rows, *found, advice) for found in spare)
+    yield from _ties(some, observed, average)
 
 
-def _spare(
-    states: pd.Index, average: Floats, rows: Floats, total: float, distance: Floats
-) -> Iterator[tuple[int, str, str]]:
-    """The states that the fit makes no use of, each with the kind of finding and its message."""
-    unused = (average.max(axis=0) < 0.5) | ((rows < 1) & (average.max(axis=0) < 0.9))
-    for k in np.flatnonzero(unused & (total > 2 * len(states))):
+def _spare(draws: Draws, merging: Merging, rows: Floats) -> Iterator[tuple[int, int, float]]:
+    """As many states as most draws can do without, each with the larger one that it joins, and how often it joins."""
+    observed, n_states = merging.observed, len(rows)
+    # Without borrowing, the loss from merging copies grows as the root of the rows. That of real states grows faster.
+    surely_real = merging.chance + 2 * np.sqrt(rows.sum())
+    if rows.sum() <= 2 * n_states or min(draws.thin(4).map(merging.least_loss, observed, "Diagnosing")) > surely_real:
+        return
+    some = draws.thin(int(np.clip(_CELLS_MERGED // (observed.records.n_rows * n_states), 16, 40)))
+    leaders = np.array(list(some.map(merging.borrowing(draws).leaders, observed, "Diagnosing")))
+    rank = np.argsort(np.argsort(rows, kind="stable"))
+    # A state may copy one larger state in some draws and another in the rest.
+    joins = (leaders[:, :, None] == leaders[:, None, :]) & (rank[:, None] < rank)
+    often = joins.any(axis=2).mean(axis=0)
+    count = int(np.quantile(joins.any(axis=2).sum(axis=1), 0.5, method="higher"))
+    for k in np.sort(np.lexsort((rank, -often))[:count]):
+        yield int(k), int(joins[:, k].sum(axis=0).argmax()), float(often[k])
+
+
+def _described(
+    draws: Draws, observed: Observed, rows: Floats, k: int, other: int, often: float, advice: str
+) -> Finding:
+    states = draws.bound.states
+    when = f"in {often:.0%} of the draws, " if len(draws) > 1 else ""
+    if rows[k] < _FEW_OF_ANOTHER * rows[other]:
         message = (
-            f"State {states[k]} is unused: it holds about {rows[k]:.0f} of the {total:.0f} rows, and none of them "
-            "clearly. Its parameters reflect the prior or copy another state's."
+            f"State {states[k]} is nearly unused: it holds about {rows[k]:.0f} of the {rows.sum():.0f} rows, and {when}"
+            "another state's distribution explains them about as well. Its parameters reflect the prior or chance."
         )
-        yield int(k), "unused_state", message
-    # A state may copy one larger state in some draws and another in the rest, so each draw takes its nearest.
-    rank = np.argsort(np.argsort(rows))
-    alike = (distance < _SAME_EMISSIONS) & (rank[:, None] < rank)
-    for k in np.flatnonzero((alike.any(axis=2).mean(axis=0) > _OFTEN) & (rows >= 1)):
-        message = (
-            f"State {states[k]} duplicates state {states[alike[:, k].sum(axis=0).argmax()]}: in "
-            f"{alike[:, k].any(axis=1).mean():.0%} of the draws their observations look alike, so one may in effect "
-            "be unused, and the data say little about the moves between them. This is not label switching."
-        )
-        yield int(k), "duplicated_state", message
+        return Finding("unused_state", message, advice)
+    log_emission = draws.bound.evaluate(draws[0], observed)[1]
+    if np.allclose(log_emission[:, k], log_emission[:, other], rtol=1e-13, atol=1e-13):
+        message = f"The model gives state {states[k]} the same emissions as state {states[other]}."
+        advice = "Only the timing of the other states tells them apart, so the data may say little about either."
+        return Finding("duplicated_state", message, advice, problem=False)
+    message = (
+        f"State {states[k]} duplicates state {states[other]}: {when}one distribution for both explains the data about "
+        "as well. So one is in effect unused, and the data say little about the moves between them. This is not label "
+        "switching."
+    )
+    return Finding("duplicated_state", message, advice)
 
 
 def _advice(draws: Draws, observed: Observed) -> str:
@@ -107,23 +120,6 @@ def _outliers(draws: Draws, observed: Observed, average: Floats) -> Iterator[tup
                 "heavy tails, such as StudentT or NegativeBinomial, or add a state.",
             )
             yield int(k), finding
-
-
-def _describe(draw: Draw, weights: Floats) -> tuple[Floats, Floats]:
-    """The smoother, and how far apart each two states' emissions are on the rows that they hold."""
-    smoothed = draw.hidden.smooth(draw.log_emission)
-    some = slice(None, None, 1 + len(smoothed) // _ROWS_COMPARED)
-    p, log_emission = weights[some, None] * smoothed[some], draw.log_emission[some]
-    p = p * (log_emission != 0).any(axis=1, keepdims=True)
-    with np.errstate(invalid="ignore"):
-        contrast = np.array(
-            [
-                p[:, k] @ np.nan_to_num(np.abs(np.tanh((log_emission[:, [k]] - log_emission) / 2)))
-                for k in range(p.shape[1])
-            ]
-        )
-    held = p.sum(axis=0)
-    return smoothed, (contrast + contrast.T + 1e-9) / (held[:, None] + held + 1e-9)
 
 
 def _ties(draws: Draws, observed: Observed, smoothed: Floats) -> Iterator[Finding]:

@@ -20,7 +20,6 @@ from bayes_hmm.fit.checking import Checking
 from bayes_hmm.fit.contrasting import Contrasting
 from bayes_hmm.fit.decoding import Decoding
 from bayes_hmm.fit.grouping import Grouping
-from bayes_hmm.fit.labels import Labels
 from bayes_hmm.fit.predicting import Predicting
 from bayes_hmm.fit.refitting import Refitting
 from bayes_hmm.fit.scoring import Scoring
@@ -39,7 +38,7 @@ if TYPE_CHECKING:
 _MOST_STORED_TERMS = 50_000_000
 
 
-class Fit(Decoding, Contrasting, Grouping, Predicting, Checking, Scoring, Labels, Refitting, Preformatted):
+class Fit(Decoding, Contrasting, Grouping, Predicting, Checking, Scoring, Refitting, Preformatted):
     """Values of a model's parameters, with the states, dwell times, forecasts and checks that follow from them.
 
     A model's `fit`, `fit_mle`, `fix` and `sample_prior` return one, and so do `from_pymc` and `load`. It holds draws of

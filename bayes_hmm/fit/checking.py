@@ -9,29 +9,32 @@ import xarray as xr
 
 from bayes_hmm.arguments import COLUMN, FLAG, POSITIVE_NUMBER, checked, is_list, list_of
 from bayes_hmm.arrays import SEQUENCE, Seed
+from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.checks.convergence import sampling_findings
-from bayes_hmm.checks.diagnosis import Diagnosis
+from bayes_hmm.checks.diagnosis import Diagnosis, Finding
 from bayes_hmm.checks.durations import DurationCheck, Statistics, check_durations
 from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.checks.observations import ObservationCheck, check_observations
-from bayes_hmm.checks.redundancy import state_findings
+from bayes_hmm.checks.redundancy import SPARE, state_findings
 from bayes_hmm.checks.residuals import Residuals, residuals
 from bayes_hmm.checks.transitions import TransitionCheck, check_transitions
-from bayes_hmm.fit.base import FitBase
+from bayes_hmm.fit.naming import Naming
 from bayes_hmm.inference.boundary import boundary_findings
+from bayes_hmm.inference.constraint import unconstrained
 from bayes_hmm.inference.prior_draws import log_prior
 from bayes_hmm.inference.target import Target
 from bayes_hmm.results import states
+from bayes_hmm.results.draws import Draws
 from bayes_hmm.results.left_out import predictive_groups
 from bayes_hmm.results.merging import Merging, occupied_states
 from bayes_hmm.results.scores import MOST_TERMS
 from bayes_hmm.results.summary import sensitivity
 
 
-class Checking(FitBase):
+class Checking(Naming):
     def diagnose(self) -> Diagnosis:
-        """Look for problems with convergence, modes, label switching and redundant states.
+        """Look for problems with convergence, modes, label switching, redundant states and ambiguous names.
 
         Returns
         -------
@@ -42,9 +45,13 @@ class Checking(FitBase):
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        findings = [*sampling_findings(self._groups)] if self.method in ("posterior", "laplace") else []
+        free, findings = unconstrained(self._groups), list[Finding]()
+        if self.method in ("posterior", "laplace"):  # a draw that a constraint has sorted is no switch of the sampler's
+            findings += sampling_findings(self._groups | free | {"posterior": self.posterior})
         findings += boundary_findings(self.posterior)
-        findings += state_findings(self._all_draws, self._observed) if self._observed and self.method != "prior" else ()
+        if self._observed and self.method != "prior":
+            findings += state_findings(Draws.of(self._bound, free["posterior"]), self._merging(self._observed))
+        findings += self._name_findings(any(finding.kind in SPARE and finding.problem for finding in findings))
         return Diagnosis(tuple(findings))
 
     @checked(distinct=FLAG, min_rows=POSITIVE_NUMBER)
@@ -84,10 +91,10 @@ class Checking(FitBase):
         >>> fit.occupied_states(random_seed=1).round(1).to_dict()
         {1: 0.0, 2: 1.0}
         """
-        return occupied_states(self._draws(draws), self._merging(), distinct, min_rows, random_seed)
+        return occupied_states(self._draws(draws), self._merging(self._data()), distinct, min_rows, random_seed)
 
-    def _merging(self) -> Merging:
-        return Merging(self._bound, self._data(), self.posterior, at_maximum=self.method == "mle")
+    def _merging(self, observed: Observed) -> Merging:
+        return Merging(self._bound, observed, self.posterior, at_maximum=self.method == "mle")
 
     def check_durations(
         self,

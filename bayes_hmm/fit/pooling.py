@@ -11,6 +11,7 @@ from bayes_hmm.binding.imputations import converted, in_turn, require_same_desig
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.fit import Fit
 from bayes_hmm.fit.pooled import IMPUTATION, POOLED, interleaved
+from bayes_hmm.inference.constraint import is_ordered
 from bayes_hmm.inference.labelled_draws import permuted_groups, posterior_dataset
 from bayes_hmm.relabel import align
 from bayes_hmm.results.labelling import mean_smoothed
@@ -46,6 +47,8 @@ def pool(fits: Sequence[Fit]) -> Fit:
     -----
     Values named `_typical`, and the coefficients of `poly()`, are converted to refer to the first imputation.
 
+    With `ordered=True` the constraint labels the states, and the fits are not aligned.
+
     Results for the fitted data, such as `smooth` and `time_budget`, use each draw's own imputation. Checks, scores and
     `viterbi` need one data set, so call them on the fits in `imputations`.
     """
@@ -55,6 +58,8 @@ def pool(fits: Sequence[Fit]) -> Fit:
             _require_poolable(fit, fits[0])
     shape = np.min([fit._all_draws.shape for fit in fits], axis=0)
     first, *others = (_cut(fit, *shape) for fit in fits)
+    if is_ordered(first.model):
+        return joined([first, *others])
     reference = mean_smoothed(first._draws(_DRAWS_TO_ALIGN), first._data())
     aligned = [first]
     for fit in others:

@@ -15,6 +15,7 @@ from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.bootstrap import bootstrap
 from bayes_hmm.inference.boundary import Boundary, boundary_findings, is_coefficient
+from bayes_hmm.inference.constraint import constrained, is_ordered, require_interchangeable
 from bayes_hmm.inference.em import improve
 from bayes_hmm.inference.target import Target
 from bayes_hmm.replicates import Schedule
@@ -40,10 +41,12 @@ class Refitting(FitBase):
         Returns
         -------
         Fit
-            The estimate. The states keep their labels, and `trace` shows the climb.
+            The estimate. The states keep their labels, unless the model is `ordered`, and `trace` shows the climb.
         """
         observed = self._data(data)
-        groups = improve(self._all_draws, observed, steps, tolerance)
+        if is_ordered(self.model):
+            require_interchangeable(self.model, Target(self._bound_parts, observed))
+        groups = constrained(self.model, self._bound, improve(self._all_draws, observed, steps, tolerance))
         if len(groups["trace"]["log_likelihood"]) <= steps and any(map(is_coefficient, self._bound.variables)):
             estimate = Draws.of(self._bound, groups["posterior"])[0]
             groups["posterior"].attrs["boundary"] = Boundary.at(Target(self._bound_parts, observed), estimate).names
@@ -105,4 +108,4 @@ class Refitting(FitBase):
         for finding in boundary_findings(groups["posterior"]):
             if finding.problem:
                 warnings.warn(str(finding), FitWarning, skip_file_prefixes=PACKAGE)
-        return self._with_groups(groups, "bootstrap")
+        return self._with_groups(constrained(self.model, self._bound, groups), "bootstrap")

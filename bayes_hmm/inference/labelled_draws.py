@@ -1,6 +1,7 @@
 """Draws as labelled arrays, with the states in their canonical order."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
@@ -34,37 +35,63 @@ def _unwrapped(angles: Floats) -> Floats:
     return centre + (angles - centre + np.pi) % (2 * np.pi) - np.pi  # type: ignore[no-any-return]
 
 
+def order_keys(bound: BoundParts, posterior: xr.Dataset) -> dict[str, Floats]:
+    """All that can order the states, as (chain, draw, state). The emissions' locations come first."""
+    shape = posterior.sizes[CHAIN], posterior.sizes[DRAW], len(bound.states)
+    keys = {str(name): array.values for name, array in posterior.items() if array.dims == (CHAIN, DRAW, STATE)}
+    located: dict[str, Floats] = {}
+    for stream in bound.streams:
+        bases = {key: p.base for key, p in stream.predictors.items()}
+        own = {key: posterior[p.name].values for key, p in bases.items() if p.name in posterior and STATE in p.dims}
+        if own:
+            key, value = stream.family.location({key: v.reshape(-1, *v.shape[3:]) for key, v in own.items()})
+            located[f"{stream.name}_{key}"] = value.reshape(shape)
+    keys |= located
+    return {name: keys[name] for name in (*located, "dwell_mean", *keys) if name in keys}
+
+
+def order_key(bound: BoundParts, posterior: xr.Dataset, order_by: str | None) -> tuple[str, Floats]:
+    """`order_by` or its default, and the numbers (chain, draw, state) that rise in its order.
+
+    The default is the first emission's location, or the next parameter that differs between states. If there is none,
+    the name is empty and the numbers are NaN.
+    """
+    keys = order_keys(bound, posterior)
+    if not (order_by := order_by or next(iter(keys), "")):
+        return "", np.full((posterior.sizes[CHAIN], posterior.sizes[DRAW], len(bound.states)), np.nan)
+    return order_by, -keys[order_by[1:]] if order_by.startswith("-") else keys[order_by]
+
+
+def order_rule(order_by: str) -> str:
+    return f"by falling {order_by[1:]}" if order_by.startswith("-") else f"by rising {order_by}"
+
+
+def order_of_rule(rule: str) -> str | None:
+    """The `order_by` that a fit's rule in words stands for, if any."""
+    found = re.fullmatch(r"by (rising|falling) (.+?)( in every draw)?", rule)
+    return found and "-" * (found[1] == "falling") + found[2]
+
+
 def canonical_order(
     bound: BoundParts, posterior: xr.Dataset, symmetry: Symmetry, order_by: str | None
 ) -> tuple[Ints, str]:
-    """The symmetry that puts the states in order, and the rule in words.
+    """The symmetry that puts the states' posterior medians in order, and the rule in words."""
+    if not symmetry.is_trivial:
+        order_by, keys = order_key(bound, posterior.median((CHAIN, DRAW), skipna=False, keepdims=True), order_by)
+        if order_by:
+            return symmetry.ordering(keys[0, 0]), order_rule(order_by)
+    return np.arange(len(bound.states)), "as the model defines them"
 
-    By default the key is the first emission's location, or the next parameter that differs between states.
-    """
-    medians = posterior.median((CHAIN, DRAW), skipna=False)
-    keys = {str(name): array.values for name, array in medians.items() if array.dims == (STATE,)}
-    located: dict[str, Floats] = {}
-    for stream in bound.streams:
-        names = {
-            key: p.base.name for key, p in stream.predictors.items() if p.base.name in medians and STATE in p.base.dims
-        }
-        if names:
-            key, value = stream.family.location({key: medians[name].values for key, name in names.items()})
-            located[f"{stream.name}_{key}"] = value
-    keys = located | {name: key for name, key in keys.items() if name not in located}
-    if order_by is None:
-        order_by = next((name for name in (*located, "dwell_mean", *keys) if name in keys), None)
-    if order_by is None or symmetry.is_trivial:
-        return np.arange(len(bound.states)), "as the model defines them"
-    name = order_by.removeprefix("-")
-    falling = name != order_by
-    return symmetry.ordering(-keys[name] if falling else keys[name]), f"by {'falling' if falling else 'rising'} {name}"
+
+def orderings(bound: BoundParts) -> list[str]:
+    """The parameters that `order_by` takes."""
+    located = [f"{stream.name}_{key}" for stream in bound.streams for key in ("p", "mu")]
+    names = [p.label for p in bound.free if p.dims[:1] == (STATE,) and (len(p.dims) == 1 or p.label in located)]
+    return names + ([] if bound.dynamics.varies else ["dwell_mean"])
 
 
 def check_order_by(bound: BoundParts, order_by: str | None) -> None:
-    located = [f"{stream.name}_{key}" for stream in bound.streams for key in ("p", "mu")]
-    names = [p.label for p in bound.free if p.dims[:1] == (STATE,) and (len(p.dims) == 1 or p.label in located)]
-    names += [] if bound.dynamics.varies else ["dwell_mean"]
+    names = orderings(bound)
     if order_by is not None and not (isinstance(order_by, str) and order_by.removeprefix("-") in names):
         raise ValueError(f"order_by must be one of {names}, with a leading '-' for falling order, not {order_by!r}.")
 

@@ -69,27 +69,27 @@ def cost_of_constraint(constrained: xr.Dataset, free: xr.Dataset, sortings: Ints
     if not share:
         return Finding("ordering_constraint", f"{message} That changed no draw.", "It has cost nothing.", problem=False)
     how_many = f"{share:.0%}" if share >= 0.01 else "under 1%"
-    message += f" In {how_many} of the draws, that gives the rows other states than Stephens' method does."
-    ratios = _widths(constrained) / _widths(free)
+    message += f" In {how_many} of the draws, that labels the states otherwise than Stephens' method."
+    ratios = _spreads(constrained) / _spreads(free)
     if not ratios.max() > _WIDER:
-        advice = f"No state's interval is much wider for it, but the states are pushed apart in {name}."
+        advice = f"No state's parameter is much less certain for it, but the states are pushed apart in {name}."
         return Finding("ordering_constraint", message, advice, problem=False)
     return Finding(
         "ordering_constraint",
-        f"{message} This mixes the states' other parameters: the 89% interval of {ratios.idxmax()} is "
-        f"{ratios.max():.1f} times as wide as without the constraint.",
+        f"{message} This mixes the states' other parameters: the standard deviation of {ratios.idxmax()} is "
+        f"{ratios.max():.1f} times what it is without the constraint.",
         f"Keep it only if the order of {name} is what defines the states. fit.relabel().draws has the unmixed draws.",
         problem=False,
     )
 
 
-def _widths(posterior: xr.Dataset) -> pd.Series:
-    """The width of the interval of each number that belongs to one state and is not fixed."""
-    widths = {}
-    for name, draws in posterior.items():
-        if draws.dims == (CHAIN, DRAW, STATE):
-            low, high = np.quantile(draws.values, [0.055, 0.945], axis=(0, 1), method="nearest")
-            for state, lowest, highest in zip(posterior[STATE].values, low, high, strict=True):
-                if np.isfinite(highest) and highest > lowest:
-                    widths[f"{name}[{state}]"] = highest - lowest
-    return pd.Series(widths, dtype=float)
+def _spreads(posterior: xr.Dataset) -> pd.Series:
+    """The standard deviation of each number that belongs to one state and is not fixed. A dwell time may have none."""
+    spreads = {
+        f"{name}[{state}]": spread
+        for name, draws in posterior.items()
+        if draws.dims == (CHAIN, DRAW, STATE) and name != "dwell_mean"
+        for state, spread in zip(posterior[STATE].values, draws.values.std(axis=(0, 1)), strict=True)
+        if spread > 1e-12 * np.abs(np.nan_to_num(draws.values)).max()
+    }
+    return pd.Series(spreads, dtype=float)

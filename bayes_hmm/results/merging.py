@@ -19,11 +19,12 @@ from scipy.special import chdtri
 
 from bayes_hmm.arrays import Floats, Ints, Seed
 from bayes_hmm.binding.base import BoundModel, Observed, Values
+from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.binding.weights import row_weights, sequence_weights
 from bayes_hmm.results.draws import Draw, Draws
 
 _LEVEL = 0.005
-_ROWS_LIKE_THE_PRIOR = 150
+_ROWS_LIKE_THE_PRIOR = 100
 """With this many rows, the prior holds a useless state to about half of the gain that it has in long data."""
 _PAIRS_TRIED, _PATHS = 3, 1000
 _MERGERS_LENT, _ROWS_LENT = 2, 50_000
@@ -69,7 +70,7 @@ class Merging:
         numbers = (self.posterior[name].shape[2:] for name in self.bound.variables if not name.endswith("_z"))
         d, rows = max(sum(map(np.prod, numbers)) / len(self.bound.states), 2), self.weights.sum()
         if self.at_maximum:
-            return float(chdtri(d, 10 * _LEVEL) / 2)
+            return float(chdtri(d, _LEVEL) / 2)
         return float((chdtri(d, _LEVEL) - d) / 2 * rows / (rows + _ROWS_LIKE_THE_PRIOR))
 
     def least_loss(self, draw: Draw) -> float:
@@ -108,6 +109,11 @@ class Merging:
         }
         return {name: own[0] for name, own in axes.items() if len(own) == 1 and self.posterior[name].dtype.kind == "f"}
 
+    @cached_property
+    def _angles(self) -> set[str]:
+        parameters = self.bound.free if isinstance(self.bound, BoundParts) else []
+        return {p.name for p in parameters if p.prior.family == "VonMises"}
+
     def _mergers(self, draw: Draw) -> Iterator[tuple[float, _Merged]]:
         """The cheapest merger with its cost, then the cheapest after that one, and so on while any is possible."""
         held = self.weights[:, None] * draw.hidden.smooth(draw.log_emission)
@@ -137,6 +143,7 @@ class Merging:
             own = np.swapaxes(averaged[name], axis, 0)
             with np.errstate(invalid="ignore"):
                 step = own[state] - own[into]
+                step = (step + np.pi) % (2 * np.pi) - np.pi if name in self._angles else step
             own[into] += share * np.where(np.isfinite(step), step, 0)
         options = [(now.values, now.log_emission[:, into])]
         with suppress(ValueError):  # a user's own model may check what an average breaks, such as a sum to 1

@@ -84,7 +84,8 @@ def test_the_diagnosis_says_what_the_constraint_costs():
     assert fit.diagnose().ok
     message = finding(fit, "ordering_constraint").message
     assert f"In {1 - rises(free):.0%} of the draws" in message
-    assert "interval of y_sigma" in message
+    widening = (fit.summary("y_sigma")["sd"] / free.summary("y_sigma")["sd"]).sort_values()
+    assert f"deviation of {widening.index[-1]} is {widening.iloc[-1]:.1f} times" in message
     assert finding(fit, "ambiguous_names") is None
     assert finding(fit, "label_switching") == finding(free, "label_switching")
     xr.testing.assert_allclose(fit.raw_posterior, free.raw_posterior)

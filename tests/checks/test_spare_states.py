@@ -96,3 +96,12 @@ def test_known_states_are_distinct_however_alike_they_emit():
     fit = bh.HMM(3, {"y": bh.Normal()}, known="s").fix(data, **CHAIN, y_mu=[0, 0.01, 4], y_sigma=1)
     assert spare(fit) == []
     assert fit.occupied_states(random_seed=0)[3] == 1
+
+
+def test_two_halves_of_a_direction_merge_across_the_end_of_the_circle():
+    angles = np.random.default_rng(0).vonmises(np.pi, 2, 600)
+    halves = {"angle_mu": [np.pi - 0.2, 0.2 - np.pi], "angle_kappa": 2.1}
+    fit = bh.HMM(2, {"angle": bh.VonMises()}).fix(
+        {"angle": angles}, initial=[0.5, 0.5], transition=np.full((2, 2), 0.5), **halves
+    )
+    assert [finding.kind for finding in spare(fit)] == ["duplicated_state"]

@@ -42,6 +42,7 @@ from bayes_hmm.fit.pooling import pool
 from bayes_hmm.fit.semi_markov import SemiMarkovFit
 from bayes_hmm.hmm import HMM
 from bayes_hmm.hsmm import HSMM
+from bayes_hmm.inference.evidence.estimate import Evidence
 from bayes_hmm.likelihood.distributions import ContinuousHiddenMarkov, HiddenMarkov, HiddenSemiMarkov
 from bayes_hmm.loading.reading import load
 from bayes_hmm.movement.steps import steps_and_angles
@@ -62,7 +63,7 @@ __all__ = [  # noqa: RUF022
     "MvNormal", "Multinomial", "ZeroInflated", "Hurdle", "ZeroOneInflated", "Censored", "Custom", "Emission",
     "Fit", "SemiMarkovFit", "ContinuousFit", "load", "pool",
     "Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "TransitionCheck",
-    "Residuals", "Effects", "GroupResults", "FutureScore", "OnlineFilter",
+    "Residuals", "Effects", "GroupResults", "FutureScore", "Evidence", "OnlineFilter",
     "Contrast", "tabulate", "steps_and_angles",
     "HiddenMarkov", "HiddenSemiMarkov", "ContinuousHiddenMarkov", "from_pymc",
     "relabel_draws", "agreement", "Relabelling",

@@ -17,9 +17,9 @@ from bayes_hmm.fit import Fit
 from bayes_hmm.inference.labelled_draws import posterior_dataset
 from bayes_hmm.inference.maximum_likelihood import maximise_by_em
 from bayes_hmm.inference.multilevel.peaks import tangled_size
-from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.prior_draws import draw_prior
 from bayes_hmm.inference.resolution import maximise, sample_posterior, settled
+from bayes_hmm.inference.sampling import SamplerOptions
 from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.labelled import aligned, has_labels, nested, outline
 from bayes_hmm.printing import describe

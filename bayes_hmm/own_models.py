@@ -21,6 +21,8 @@ from bayes_hmm.checks.diagnosis import Diagnosis, Finding
 from bayes_hmm.checks.endogenous import lags_and_obstacles
 from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
+from bayes_hmm.inference.evidence.integrands import Integrand
+from bayes_hmm.inference.evidence.pymc_posterior import PymcPosterior
 from bayes_hmm.inference.labelled_draws import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.inference.pymc_symmetry import find_axes_and_symmetry, permuted
 from bayes_hmm.likelihood.distributions import HiddenChainRV
@@ -48,6 +50,16 @@ class PymcFit(Fit):
         )
         trivial = self.symmetry.is_trivial and len(self.states) > 1
         return Diagnosis((*super()._diagnosis.findings, *[unmoved] * trivial))
+
+    def _integrand(self, rng: np.random.Generator) -> tuple[Integrand, Floats]:
+        free = [rv.name for rv in self.model.free_RVs if rv.name in self.posterior]
+        dims = {name: self.posterior[name].dims for name in free}
+        axes = {
+            name: tuple(at - len(own) for at, dim in enumerate(own) if dim in self._bound.state_dims)
+            for name, own in dims.items()
+        }
+        posterior = PymcPosterior(self.model, self._bound, self._data(), self.posterior, axes)
+        return Integrand(posterior), posterior.x
 
     def loo(self, by: Any = "row", *, draws: int | None = None) -> Any:
         if by == "row" and self._bound.endogenous:

@@ -10,7 +10,7 @@ import pytest
 
 import bayes_hmm as bh
 from bayes_hmm import running
-from bayes_hmm.inference import runs
+from bayes_hmm.inference import modes, runs
 
 
 @pytest.fixture
@@ -85,6 +85,7 @@ def test_a_repeated_run_says_why_unless_progress_is_off(clock, capsys, monkeypat
         diverging = np.full(run.x.shape[:2], options.target_accept < 0.9)
         return replace(run, statistics=run.statistics | {"diverging": diverging})
 
+    monkeypatch.setattr(modes, "_MOST_ON_AN_ATLAS", 0)
     monkeypatch.setattr(runs, "run_nuts", diverging_at_first)
     monkeypatch.setattr(clock, "monotonic", iter(range(0, 10**9, 20)).__next__)  # every phase proves slow
     bh.HMM(2, {"count": bh.Poisson()}).fit(bh.datasets.earthquakes(), random_seed=1, progressbar=shown)

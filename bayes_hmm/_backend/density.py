@@ -140,6 +140,11 @@ class DensityOnData:
         self.table = np.array([*(n for a in arrays for n in (a.ctypes.data, *a.shape)), n_terms], dtype=np.int64)
         self._address, self._call = self.table.ctypes.data, _PROTOTYPE(function.address)
 
+    @property
+    def addresses(self) -> tuple[int, int]:
+        """For `call_density`. They hold for as long as this object lives."""
+        return self.function.address, self._address
+
     def _run(self, z: Floats) -> tuple[int, Floats]:
         """The C function's result, and the gradient followed by the value and the terms."""
         n = len(z)

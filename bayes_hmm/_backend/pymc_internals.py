@@ -36,6 +36,15 @@ def support(dist: Tensor) -> tuple[Any, ...]:
     return {"log": (0.0, np.inf), "logodds": (0.0, 1.0)}.get(name or "", (-np.inf, np.inf))
 
 
+def has_default_transform(model: pm.Model, rv: Tensor) -> bool:
+    """Whether a variable is sampled over its whole range, as PyMC would do it by itself."""
+    own, default = model.rvs_to_transforms[rv], _default_transform(rv.owner.op, rv)
+    same_ends = getattr(getattr(own, "args_fn", None), "__code__", None) is getattr(
+        getattr(default, "args_fn", None), "__code__", None
+    )
+    return own is None or (type(own) is type(default) and same_ends)
+
+
 def register_data(model: pm.Model, name: str, value: Array) -> Tensor:
     """As `pm.Data`, which would narrow integers and refuse NaN."""
     model.register_data_var(shared := pt.sharedvar.tensor_constructor(value, name=name))

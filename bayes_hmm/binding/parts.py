@@ -31,6 +31,7 @@ from bayes_hmm.emissions.known import Known
 from bayes_hmm.emissions.stream import Stream
 from bayes_hmm.errors import DataError
 from bayes_hmm.likelihood.statistics import summed
+from bayes_hmm.parameters.blocks import is_standard
 from bayes_hmm.parameters.layers import layers_of
 from bayes_hmm.parameters.predictors import BindingContext, Predictor
 
@@ -91,6 +92,15 @@ class BoundParts(BoundModel):
     @property
     def has_groups(self) -> bool:
         return any(layer.grouping for layer in self.layers)
+
+    @property
+    def with_own_prior(self) -> list[str]:
+        """The standardised effects whose prior is not the standard normal one."""
+        return [b.z.name for layer in self.layers for b in layer.blocks if not is_standard(self.priors[b.z.name])]
+
+    def require_standard(self, what: str) -> None:
+        if odd := self.with_own_prior:
+            raise ValueError(f"{what} needs the default prior of {odd[0]}, which is standard normal.")
 
     def including(self, records: Records) -> Self:
         """This model with room for the effects of the groups that are new in these records, after those it has."""

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from bayes_hmm.arguments import COLUMN, PACKAGE, SHARE, Rule, checked, is_count
-from bayes_hmm.arrays import Bools, Seed
+from bayes_hmm.arrays import MODE, Bools, Floats, Seed
 from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.dating import PATH
 from bayes_hmm.binding.gaps import ObservedGaps
@@ -19,10 +19,14 @@ from bayes_hmm.checks.endogenous import require_exogenous
 from bayes_hmm.errors import DataError, FitWarning
 from bayes_hmm.fit import group_scores
 from bayes_hmm.fit.base import FitBase
+from bayes_hmm.inference.evidence.estimate import Evidence, evidence
+from bayes_hmm.inference.evidence.integrands import Integrand, integrand_of
 from bayes_hmm.inference.multilevel.new_groups import NewGroups
-from bayes_hmm.inference.nuts import SamplerOptions
+from bayes_hmm.inference.sampling import SamplerOptions
+from bayes_hmm.inference.target import Target
 from bayes_hmm.results import scores, states
 from bayes_hmm.results.draws import Draws
+from bayes_hmm.running import one_blas_thread
 
 
 class Scoring(FitBase):
@@ -217,6 +221,52 @@ class Scoring(FitBase):
             return earlier._draws(), earlier._data(table)
 
         return scores.leave_future_out(refit, observed, scores.scored_rows(self._all_draws, observed), start)
+
+    def marginal_likelihood(self, *, random_seed: Seed = None) -> Evidence:
+        """Estimate how probable the data are under the model, averaged over its priors. Higher is better.
+
+        It is also called the evidence. Unlike `loo`, it charges a model for every parameter that the data do not need,
+        and so it depends on how wide the priors are. The result says by how much.
+
+        Parameters
+        ----------
+        random_seed : int or numpy.random.Generator, optional
+            Makes the result repeatable.
+
+        Returns
+        -------
+        Evidence
+            The logarithm `log`, its Monte Carlo error `se`, and the `prior_sensitivity`.
+
+        Raises
+        ------
+        ValueError
+            If the draws are too few to give it, or a PyMC model has a flat prior or a potential.
+
+        Notes
+        -----
+        It counts every mode that was sampled, and every relabelled copy of it. `bh.studies.compare` turns it into Bayes
+        factors, and `bh.studies.number_of_states` into the probability of each number of states.
+
+        Examples
+        --------
+        >>> import bayes_hmm as bh
+        >>> data = bh.datasets.earthquakes()
+        >>> fit = bh.HMM(2, {"count": bh.Poisson()}).fit(data, random_seed=1, progressbar=False)
+        >>> round(fit.marginal_likelihood(random_seed=1).log)
+        -353
+        """
+        self._require("posterior", "marginal_likelihood")
+        rng, statistics = np.random.default_rng(random_seed), self._groups["sample_stats"]
+        modes = statistics[MODE].values if MODE in statistics.data_vars else np.zeros(self._all_draws.shape, dtype=int)
+        work = np.sum(statistics.get("n_steps", 0)) / 2 + len(self._all_draws)
+        with one_blas_thread:
+            return evidence(*self._integrand(rng), modes, self.symmetry, float(work), rng)
+
+    def _integrand(self, rng: np.random.Generator) -> tuple[Integrand, Floats]:
+        """With the draws in its coordinates."""
+        target = Target(self._bound_parts, self._data())
+        return integrand_of(target, x := target.unconstrain(self._all_draws.values), rng), x
 
     def information_criteria(self) -> pd.Series:
         """Give AIC and BIC, to compare results of `fit_mle`. Lower is better.

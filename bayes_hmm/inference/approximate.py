@@ -13,8 +13,8 @@ from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.multilevel.approximation import Integrated
 from bayes_hmm.inference.multilevel.sampler import Sampler
 from bayes_hmm.inference.multilevel.transport import Frame
-from bayes_hmm.inference.nuts import Run, SamplerOptions
 from bayes_hmm.inference.optimise import Laplace
+from bayes_hmm.inference.sampling import Run, SamplerOptions
 from bayes_hmm.inference.target import Target
 
 _PAIRS, _END = 100, 1.6

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from bayes_hmm.arrays import Floats
+from bayes_hmm.inference.atlas.charts import Atlas
+from bayes_hmm.inference.atlas.labels import Labels
+from bayes_hmm.inference.atlas.sampler import explore
+from bayes_hmm.inference.bridge import bridged, covering, evaluated
 from bayes_hmm.inference.multilevel.approximation import Integrated
-from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
-from bayes_hmm.inference.runs import Approximation, Mode, sample_mode
+from bayes_hmm.inference.runs import Approximation, Mode, prolonged, sample_mode
+from bayes_hmm.inference.sampling import SamplerOptions
 from bayes_hmm.inference.search.rounds import CONTENDING
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry, align
@@ -21,6 +25,9 @@ _MOST_MODES = 8
 _WORTH_SAMPLING = 0.01
 """The share of the mass by the normal approximation, which is rough, so this is well below what matters."""
 _WORTH_KEEPING, _WORTH_APPROXIMATING = 0.02, 0.2
+_WORTH_EXPLORING, _MOST_ON_AN_ATLAS = 1e-5, 150
+"""With more coordinates than that, tuning has too few points to fit a chart's matrix, and NUTS does better."""
+_ANOTHER = "Another mode may hold about {:.0%} of the posterior, so it gets its own run."
 
 
 def distinct_modes(target: Target, peaks: list[Peak], symmetry: Symmetry) -> Sequence[Approximation]:
@@ -64,6 +71,9 @@ def sample_modes(
     rng: np.random.Generator,
 ) -> list[Mode]:
     """Runs at the modes that chains cannot cross between, heaviest first, each with its share of the mass."""
+    peaks = [candidate for candidate in candidates if isinstance(candidate, Laplace)]
+    if peaks and not options.approximate and not target.bound.layers and target.size <= _MOST_ON_AN_ATLAS:
+        return _sample_regions(target, peaks, symmetry, options, rng)
     modes: list[Mode] = []
     interrupted = False
     for candidate, share in zip(candidates, softmax([c.log_mass for c in candidates]), strict=True):
@@ -73,7 +83,7 @@ def sample_modes(
             if any(_visits(mode, candidate, target, symmetry) for mode in modes):
                 continue
             if modes:
-                say(f"Another mode may hold about {share:.0%} of the posterior, so it gets its own run.", options.shown)
+                say(_ANOTHER.format(share), options.shown)
             new = sample_mode(target, candidate, symmetry, options, rng)
             interrupted = new.run.interrupted
             if not any(_visits(new, mode.laplace, target, symmetry) for mode in modes):
@@ -84,6 +94,32 @@ def sample_modes(
             interrupted = True
     # The run that Ctrl-C stopped may be among those dropped, so all carry the mark.
     return [replace(mode, run=replace(mode.run, interrupted=interrupted)) for mode in _weighed(target, modes, rng)]
+
+
+def _sample_regions(
+    target: Target, peaks: list[Laplace], symmetry: Symmetry, options: SamplerOptions, rng: np.random.Generator
+) -> list[Mode]:
+    """The regions of an atlas share the whole space out between them, so nothing is counted twice, or left out."""
+    worthy = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass + np.log(_WORTH_EXPLORING)]
+    samplers, modes = explore(target, worthy, symmetry, options, rng), list[Mode]()
+    try:
+        for sampler in samplers:
+            if modes:
+                say(_ANOTHER.format(sampler.share), options.shown)
+            modes.append(prolonged(target, sampler.peak, symmetry, sampler, options))
+            if modes[-1].run.interrupted:
+                raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        if not modes:
+            raise
+        modes = [replace(mode, run=replace(mode.run, interrupted=True)) for mode in modes]
+    if len(modes) == 1:
+        return modes
+    enough = all(_can_be_bridged(target, mode) for mode in modes)
+    pairs = zip(modes, samplers, strict=False)
+    return _with_masses(
+        modes, [_log_mass(target, m, s.plan.atlas, rng) if enough else np.log(s.share) for m, s in pairs], 0
+    )
 
 
 def _visits(mode: Mode, other: Approximation, target: Target, symmetry: Symmetry) -> bool:
@@ -98,26 +134,29 @@ def _visits(mode: Mode, other: Approximation, target: Target, symmetry: Symmetry
 def _weighed(target: Target, modes: list[Mode], rng: np.random.Generator) -> list[Mode]:
     if len(modes) == 1:
         return modes
-    enough = all(mode.x[..., 0].size >= 10 * target.size and "lp" in mode.run.statistics for mode in modes)
-    bridged = enough and not any(layer.sets for layer in target.bound.layers)
-    mass = softmax([_log_mass(target, mode, rng) if bridged else mode.laplace.log_mass for mode in modes])
-    mass = np.where(mass < _WORTH_KEEPING, 0, mass)
+    enough = all(_can_be_bridged(target, mode) for mode in modes) and not any(
+        layer.sets for layer in target.bound.layers
+    )
+    masses = [_log_mass(target, mode, None, rng) if enough else mode.laplace.log_mass for mode in modes]
+    return _with_masses(modes, masses, _WORTH_KEEPING)
+
+
+def _can_be_bridged(target: Target, mode: Mode) -> bool:
+    return mode.x[..., 0].size >= 10 * target.size and "lp" in mode.run.statistics and mode.x.shape[1] >= 8
+
+
+def _with_masses(modes: list[Mode], log_masses: Sequence[float], least: float) -> list[Mode]:
+    mass = np.where((mass := softmax(log_masses)) < least, 0, mass)
     weighed = [replace(mode, mass=share / mass.sum()) for mode, share in zip(modes, mass, strict=True) if share]
     return sorted(weighed, key=lambda mode: -mode.mass)
 
 
-def _log_mass(target: Target, mode: Mode, rng: np.random.Generator) -> float:
-    """Bridge sampling, between half of the draws and a normal fitted to the other half."""
-    points, heights = mode.x.reshape(-1, target.size), mode.run.statistics["lp"].ravel()
-    fitted, points, heights = points[::2], points[1::2], heights[1::2]
-    axes = np.linalg.cholesky(np.atleast_2d(np.corrcoef(fitted.T)) + 1e-9 * np.eye(target.size)).T * fitted.std(axis=0)
-    normal = Laplace(Peak(fitted.mean(axis=0), 0.0), axes)
-    density, z = target.density(1.0, (normal.peak.x, axes)), rng.normal(size=points.shape)
-    at_draws = heights + normal.distance(points) / 2 + normal.log_mass
-    at_proposals = np.array([density(row)[0] for row in z]) + (z**2).sum(axis=1) / 2 + normal.log_mass
-    estimate = float(np.median(at_draws))
-    for _ in range(50):
-        estimate = logsumexp(at_proposals - np.logaddexp(at_proposals, estimate)) - logsumexp(
-            -np.logaddexp(at_draws, estimate)
-        )
-    return estimate
+def _log_mass(target: Target, mode: Mode, atlas: Atlas | None, rng: np.random.Generator) -> float:
+    """Without an atlas, one is fitted to the first half of each chain."""
+    x, heights, density = mode.run.x, mode.run.statistics["lp"], target.density()
+    if atlas is None:
+        first, x, heights = np.concatenate(mode.x[:, : (half := x.shape[1] // 2)]), mode.x[:, half:], heights[:, half:]
+        atlas = covering(Labels.none(target.periodic), [(first, None)], np.concatenate(x), rng)
+    return bridged(
+        lambda x: evaluated(density, x, threads=target.is_heavy)[0], atlas, x, heights, 2 * heights.size, rng
+    ).log

@@ -4,38 +4,18 @@ Where that approximation is good, sampling coordinates in which it is standard d
 gradient. In a funnel or on a ridge its axes mislead, so there only its scales are used, with low-rank adaptation.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bayes_hmm._backend import nutpie_adapter
-from bayes_hmm.arrays import Array, Floats
+from bayes_hmm.arrays import Floats
 from bayes_hmm.inference.optimise import Laplace
+from bayes_hmm.inference.sampling import Run, SamplerOptions
 from bayes_hmm.inference.target import Target
 from bayes_hmm.running import cores, one_blas_thread, progress
 
 _DISPERSION = 1.5
 _NORMAL_ENOUGH = 2.5
 """How many times faster than its normal approximation a density may fall, for that to be of use."""
-
-
-@dataclass(frozen=True)
-class SamplerOptions:
-    draws: int = 1000
-    tune: int = 300
-    chains: int = 4
-    target_accept: float = 0.8
-    shown: bool = False
-    approximate: bool = False
-
-
-@dataclass(frozen=True)
-class Run:
-    """Points (chain, draw, size), and the sampler's statistics (chain, draw)."""
-
-    x: Floats
-    statistics: dict[str, Array]
-    interrupted: bool
 
 
 def run_nuts(

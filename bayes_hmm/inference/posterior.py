@@ -9,9 +9,9 @@ from bayes_hmm.arrays import CHAIN, DRAW, MODE, Array, Ints
 from bayes_hmm.checks.convergence import run_findings
 from bayes_hmm.inference.labelled_draws import canonical_order, posterior_dataset, relabelling_group
 from bayes_hmm.inference.modes import distinct_modes, sample_modes
-from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.optimise import Peak
 from bayes_hmm.inference.runs import Mode
+from bayes_hmm.inference.sampling import SamplerOptions
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry, compose, permute
 

@@ -16,9 +16,9 @@ from bayes_hmm.inference.maximum_likelihood import check_unpenalised, distinct, 
 from bayes_hmm.inference.multilevel.approximation import Integrated
 from bayes_hmm.inference.multilevel.layout import cheapest_layout
 from bayes_hmm.inference.multilevel.peaks import integrated_peaks, multilevel_layout
-from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.optimise import Laplace, Peak, climb
 from bayes_hmm.inference.posterior import sample_peaks
+from bayes_hmm.inference.sampling import SamplerOptions
 from bayes_hmm.inference.search.rounds import CONTENDING, default_starts, search
 from bayes_hmm.inference.target import HeldSpreads, Target
 from bayes_hmm.results.draws import Draws

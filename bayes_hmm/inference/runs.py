@@ -10,8 +10,9 @@ from bayes_hmm.checks.convergence import ESS_PER_CHAIN, R_HAT_AIM, R_HAT_FAILED,
 from bayes_hmm.inference.approximate import around_peak, with_effects_integrated
 from bayes_hmm.inference.multilevel.approximation import Integrated
 from bayes_hmm.inference.multilevel.sampler import Sampler
-from bayes_hmm.inference.nuts import Run, SamplerOptions, run_nuts
+from bayes_hmm.inference.nuts import run_nuts
 from bayes_hmm.inference.optimise import Laplace
+from bayes_hmm.inference.sampling import Chains, Run, SamplerOptions
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import Symmetry
 from bayes_hmm.results.draws import Draws
@@ -79,9 +80,15 @@ def _is_long(options: SamplerOptions) -> bool:
 def _sample_by_units(
     target: Target, start: Integrated, symmetry: Symmetry, options: SamplerOptions, rng: np.random.Generator
 ) -> Mode:
-    """Chains that have not quite converged go on for as long again, and every other draw is kept."""
     sampler = Sampler(start, options, rng)
     sampler.tune()
+    return prolonged(target, start, symmetry, sampler, options)
+
+
+def prolonged(
+    target: Target, start: Approximation, symmetry: Symmetry, sampler: Chains, options: SamplerOptions
+) -> Mode:
+    """Chains that have not quite converged go on for as long again, and every other draw is kept."""
     mode = relabelled(target, start, symmetry, sampler.run(options.draws))
     for doubling in range(_DOUBLINGS if _is_long(options) and not mode.run.interrupted else 0):
         ess, r_hat, slowest = worst_mixing(mode.x)
@@ -154,7 +161,7 @@ def relabelled(target: Target, laplace: Approximation, symmetry: Symmetry, run: 
         target.constrain(run.x),
         {CHAIN: np.arange(len(run.x)), DRAW: np.arange(run.x.shape[1])},
     )
-    if isinstance(laplace, Integrated) and _stay_apart(target, draws.values, target.constrain(laplace.x)):
+    if _stay_apart(target, draws.values, target.constrain(laplace.peak.x)):
         return _as_labelled(laplace, symmetry, run)
     permutations = stephens_permutations(draws, target.observed, symmetry, target.smooth(laplace.peak.x))
     moved = (permutations != np.arange(symmetry.n_states)).any(axis=-1, keepdims=True)

@@ -21,6 +21,8 @@ from bayes_hmm.running import say
 
 
 class Target:
+    constant_se = 0.0
+
     def __init__(self, bound: BoundParts, observed: Observed) -> None:
         if not bound.free:
             raise ValueError("Every parameter of this model is fixed, so there is nothing to fit. Use fix().")
@@ -51,6 +53,22 @@ class Target:
         Correlated effects count as independent here. Only the multilevel sampler, which adds the rest, draws them.
         """
         return self._density.bind(self._prepared, prior_weight, affine)
+
+    def prior(self, x: Floats) -> tuple[float, Floats]:
+        """The log prior and its gradient."""
+        (whole, slope), (likelihood, its_slope) = self.density()(x), self.density(0.0)(x)
+        return whole - likelihood if np.isfinite(whole) else whole, slope - its_slope
+
+    @property
+    def log_constant(self) -> float:
+        """What `density` lacks of the log of the likelihood times the prior."""
+        return sum(p.log_constant for p in self.bound.free)
+
+    @property
+    def with_priors(self) -> dict[str, Ints]:
+        """The coordinates of each parameter but the standardised effects, by its name in `priors=`."""
+        weights = {block.z.name for layer in self.bound.layers for block in layer.blocks}
+        return {p.label: self.places[p.name] for p in self.bound.free if p.name not in weights}
 
     @cached_property
     def by_sequence(self) -> Callable[[Floats], tuple[float, Floats, Floats]]:

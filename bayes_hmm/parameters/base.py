@@ -180,6 +180,11 @@ class Parameter:
         numbers |= {} if self.prior.basis is None else {"basis": self.prior.basis}
         return {f"{self.name}_prior_{name}": value for name, value in numbers.items()}
 
+    @property
+    def log_constant(self) -> float:
+        """What the density of `declare` lacks, to integrate to 1."""
+        return 0.0
+
     def _expand(self, free: Any, basis: Any, xp: Any) -> Any:
         full = xp.where(self.slots < 0, self.fill, free[..., np.maximum(self.slots, 0)])
         return full if basis is None else xp.tensordot(full, basis, 1)

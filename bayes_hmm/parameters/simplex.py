@@ -79,6 +79,15 @@ class Simplex(Parameter):
             raise ValueError(f"The prior of {self.label} must broadcast to shape {self.shape}.") from None
         return {f"{self.name}_prior_{name}": value.astype(float) for name, value in numbers.items() if self.size}
 
+    @property
+    def log_constant(self) -> float:
+        """In each row, that of a Dirichlet for the destinations, and that of a Beta for leaving at all."""
+        counts, *more = self.numbers.values()
+        away, total = (counts * ~self.reference).sum(axis=-1), counts.sum(axis=-1)
+        used, leave = away > 0, away + sum(power[..., 0] for power in more)
+        rows = special.gammaln(away[used]) - special.betaln(leave[used], (total - away)[used])
+        return float(rows.sum() - special.gammaln(counts[self.slots >= 0]).sum())
+
     def _probabilities(self, u: Any, xp: Any) -> Any:
         held = np.where(self.reference | self._empty, 0.0, -np.inf)
         weights = xp.exp(xp.where(self.slots < 0, held, u[..., np.maximum(self.slots, 0)]))

@@ -70,6 +70,11 @@ def _effective(x: Floats) -> Floats:
     return chains * n / np.where(whole[:, 0] == 0, 1.0, time)  # type: ignore[no-any-return]
 
 
+def effective_size(x: Floats) -> float:
+    """That of the mean of one number's draws (chain, draw)."""
+    return float(_effective(_halves(x[None]))[0])
+
+
 def _at_level(x: Floats, level: float) -> Floats:
     return _effective(_halves((x <= np.quantile(x, level, axis=(1, 2), keepdims=True)).astype(float)))
 

@@ -18,8 +18,8 @@ from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.binding.weights import as_copies
 from bayes_hmm.inference.labelled_draws import posterior_dataset
-from bayes_hmm.inference.nuts import SamplerOptions
 from bayes_hmm.inference.prior_draws import draw_prior
+from bayes_hmm.inference.sampling import SamplerOptions
 from bayes_hmm.inference.target import Target
 from bayes_hmm.model import Model
 from bayes_hmm.plots.calibration import plot_calibration

@@ -10,8 +10,9 @@ import pandas as pd
 
 import bayes_hmm as bh
 from bayes_hmm.inference.modes import distinct_modes
-from bayes_hmm.inference.nuts import SamplerOptions, run_nuts
+from bayes_hmm.inference.nuts import run_nuts
 from bayes_hmm.inference.runs import relabelled
+from bayes_hmm.inference.sampling import SamplerOptions
 from bayes_hmm.inference.search.rounds import search
 from benchmarks import workloads
 from benchmarks.posteriors import smallest_ess

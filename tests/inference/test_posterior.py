@@ -1,6 +1,7 @@
 """The whole fit: search, modes, relabelling, priors and diagnosis."""
 
 import _thread
+import itertools
 import signal
 import threading
 
@@ -17,6 +18,8 @@ from scipy import stats
 import bayes_hmm as bh
 from bayes_hmm._backend import density
 from bayes_hmm._backend.compiled import evaluate, sampler
+from bayes_hmm.inference import modes
+from bayes_hmm.inference.atlas.sampler import Sampler
 from bayes_hmm.inference.search.rounds import search
 from tests.support.normal import QUIET, SAMPLES, THREE, TWO, quietly, simulate
 
@@ -155,7 +158,10 @@ def test_order_by_puts_names_on_the_right_states():
     assert "falling y_sigma" in repr(fit)
 
 
-def test_distinct_modes_are_weighted_by_mass_and_not_by_chains():
+@pytest.mark.parametrize("by_nuts", [False, True])
+def test_distinct_modes_are_weighted_by_mass_and_not_by_chains(monkeypatch, by_nuts):
+    if by_nuts:
+        monkeypatch.setattr(modes, "_MOST_ON_AN_ATLAS", 0)
     # Two states for three tight, mirrored clusters: the middle one joins either side, or the sides join.
     # The first two modes are mirror images, so only the lopsided prior sets their odds.
     half = np.repeat([-5.0, 0, 5, 0], 30) + np.random.default_rng(0).normal(0, 0.5, 120)
@@ -172,6 +178,8 @@ def test_distinct_modes_are_weighted_by_mass_and_not_by_chains():
     in_first = np.abs(fit.posterior["y_mu"].values - means[0]).max(axis=-1) < 1.2
     assert in_first.mean(axis=1) == pytest.approx([masses[0]] * 4, abs=0.005)
     assert fit.diagnose().ok
+    whole, first = (one.marginal_likelihood(random_seed=1).log for one in (fit, fit.mode(mirrored[0])))
+    assert np.exp(first - whole) == pytest.approx(masses[0], rel=0.06)
 
 
 def test_chains_in_distinct_modes_are_not_called_label_switching(quakes):
@@ -207,21 +215,24 @@ def test_short_chains_are_flagged():
         TWO.fit(simulate([0, 3], 100), draws=20, **QUIET)
 
 
-def test_ctrl_c_keeps_the_draws_so_far(monkeypatch):
-    sample = nutpie.sample
+@pytest.mark.parametrize("by_nuts", [False, True])
+def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, by_nuts):
+    sample, advance, once, calls = nutpie.sample, Sampler._advance, threading.Event(), itertools.count()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 
-    def interrupted_after_tuning(*args, **options):
-        once = threading.Event()
+    def interrupt_if(far_enough):
+        if far_enough and not once.is_set():
+            once.set()
+            _thread.interrupt_main()
 
-        def watch(chains):
-            if min(chain.finished_draws for chain in chains) > 500 and not once.is_set():
-                once.set()
-                _thread.interrupt_main()
+    def watch(chains):
+        interrupt_if(min(chain.finished_draws for chain in chains) > 500)
 
-        return sample(*args, **options | {"progress_callback": watch, "progress_rate": 10})
-
-    monkeypatch.setattr(nutpie, "sample", interrupted_after_tuning)
+    watched = {"progress_callback": watch, "progress_rate": 10}
+    monkeypatch.setattr(nutpie, "sample", lambda *args, **options: sample(*args, **options | watched))
+    monkeypatch.setattr(Sampler, "_advance", lambda *args: interrupt_if(next(calls) > 20) or advance(*args))
+    if by_nuts:
+        monkeypatch.setattr(modes, "_MOST_ON_AN_ATLAS", 0)
     fit = quietly(TWO, simulate([0, 3], 3000), draws=200_000)
     assert 100 <= fit.posterior.sizes["draw"] < 200_000
     assert "interrupted" in fit.diagnose().kinds

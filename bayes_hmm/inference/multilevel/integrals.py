@@ -3,7 +3,7 @@
 Both are importance sampling from the mixture at each unit's modes, which is found once and follows the draws.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,7 +15,6 @@ from bayes_hmm.binding.base import Observed
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.inference.multilevel.approximation import effects_of
 from bayes_hmm.inference.multilevel.layout import Layout, Precision
-from bayes_hmm.inference.multilevel.peaks import require_standard
 from bayes_hmm.inference.multilevel.unit_modes import Offer, Proposal, UnitModes, unit_density
 from bayes_hmm.inference.target import Target
 from bayes_hmm.parameters.layers import Layer
@@ -26,6 +25,24 @@ _CANDIDATES, _FIRST_CANDIDATES, _BATCH = 4, 100, 100
 _LEAST_SAMPLES, _SAMPLES_IN_ALL = 16, 4000
 _FARTHEST = 30.0
 """In place of an infinite coordinate, such as the log odds of a probability that is fixed at 0."""
+
+
+@one_blas_thread
+def modes_among(layout: Layout, points: Sequence[Floats]) -> UnitModes:
+    """The units' modes at a typical one of these centred points. Their mean could lie between two posterior modes."""
+    with np.errstate(all="ignore"):
+        population = np.array(points)[:, layout.top.index[:, 0]]
+        away = (population - np.median(population, axis=0)) / (population.std(axis=0) + 1e-300)
+        point = points[int(np.argmin((away**2).sum(axis=1)))]
+        if np.isnan(layout.target.by_sequence(layout.standardised(point))[2]).all():
+            raise RuntimeError("The likelihood of these groups could not be computed, so neither can their effects.")
+        return UnitModes.find(layout, point, [effects_of(layout, point)], np.random.default_rng(0))
+
+
+def log_weights(layout: Layout, point: Floats, prior: Precision, proposal: Proposal, effects: Floats) -> Floats:
+    """Each unit's likelihood times its prior, over the proposal."""
+    height = unit_density(layout, point, prior, effects)[0]
+    return height + prior.log_det / 2 - proposal.log_density(effects)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -40,7 +57,7 @@ class UnitIntegrals:
     def layout(self) -> Layout:
         bound = self.draws.bound
         assert isinstance(bound, BoundParts)
-        require_standard(bound, "Integrating out the effects of groups")
+        bound.require_standard("Integrating out the effects of groups")
         layout = Layout(Target(bound, self.observed), self.local, partial=True)
         check_size(64 * layout.width * layout.sizes[0] * (layout.sizes[0] + len(layout.top.index)), "These groups")
         return layout
@@ -50,23 +67,10 @@ class UnitIntegrals:
         return self.layout.centred(np.nan_to_num(x, posinf=_FARTHEST, neginf=-_FARTHEST))
 
     @cached_property
-    @one_blas_thread
     def _modes(self) -> UnitModes:
         with np.errstate(all="ignore"):
             points = [self._point(number) for number in np.unique(np.linspace(0, len(self.draws) - 1, 50).astype(int))]
-            # The points' own mean could lie between two modes of the posterior, so the one nearest to it is taken.
-            population = np.array(points)[:, self.layout.top.index[:, 0]]
-            away = (population - np.median(population, axis=0)) / (population.std(axis=0) + 1e-300)
-            point = points[int(np.argmin((away**2).sum(axis=1)))]
-            if np.isnan(self.layout.target.by_sequence(self.layout.standardised(point))[2]).all():
-                raise RuntimeError(
-                    "The likelihood of these groups could not be computed, so neither can their effects."
-                )
-            return UnitModes.find(self.layout, point, [effects_of(self.layout, point)], np.random.default_rng(0))
-
-    def _log_weights(self, point: Floats, prior: Precision, proposal: Proposal, effects: Floats) -> Floats:
-        height = unit_density(self.layout, point, prior, effects)[0]
-        return height + prior.log_det / 2 - proposal.log_density(effects)  # type: ignore[no-any-return]
+        return modes_among(self.layout, points)
 
     def drawn(self) -> Draws:
         """The draws, with those levels' effects drawn given their rows.
@@ -83,7 +87,7 @@ class UnitIntegrals:
                     prior = layout.unit_precision(point := self._point(number))
                     proposal = modes.proposal(point, prior)
                     offers += [proposal.offer(rng) for _ in range(_CANDIDATES if offers else _FIRST_CANDIDATES)]
-                    weights = np.array([self._log_weights(point, prior, proposal, proposal.at(o)) for o in offers])
+                    weights = np.array([log_weights(layout, point, prior, proposal, proposal.at(o)) for o in offers])
                     best = (weights + rng.gumbel(size=weights.shape)).argmax(axis=0)
                     ranks, noises = map(np.array, zip(*offers, strict=True))
                     offers = [Offer(ranks[best, units], noises[best, :, units].T)]
@@ -116,7 +120,7 @@ class UnitIntegrals:
                 heaviest = layout.with_effects(point, proposal.at(centre))
                 own = layout.target.by_sequence(layout.standardised(heaviest))[2]
                 samples = [layout.padded(point, prior, rng), *(proposal.at(proposal.offer(rng)) for _ in range(count))]
-                weights = np.array([self._log_weights(point, prior, proposal, effects) for effects in samples])
+                weights = np.array([log_weights(layout, point, prior, proposal, effects) for effects in samples])
                 totals = [logsumexp(some, axis=0) - np.log(len(some)) for some in (weights[1:], weights)]
                 own = np.where(np.isnan(own), -np.inf, own)
                 gains = np.array(totals) - np.bincount(unit + 1, own, layout.width + 1)[1:]

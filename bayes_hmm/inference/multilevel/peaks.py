@@ -5,12 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from bayes_hmm.arrays import Floats
-from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.inference.multilevel.approximation import Integrated, integrate
 from bayes_hmm.inference.multilevel.layout import Layout, cheapest_layout
 from bayes_hmm.inference.optimise import Peak
 from bayes_hmm.inference.target import Target
-from bayes_hmm.parameters.blocks import is_standard
 from bayes_hmm.relabel import Symmetry, align
 from bayes_hmm.running import each
 
@@ -20,21 +18,12 @@ _ROWS_THAT_DIFFER, _ROWS_THAT_DIFFER_WITH_GROUPS = 0.02, 0.1
 _LIGHT_WORK, _FEW_PARAMETERS = 3e7, 1000
 
 
-def _with_own_prior(bound: BoundParts) -> list[str]:
-    return [b.z.name for layer in bound.layers for b in layer.blocks if not is_standard(bound.priors[b.z.name])]
-
-
-def require_standard(bound: BoundParts, what: str) -> None:
-    if odd := _with_own_prior(bound):
-        raise ValueError(f"{what} needs the default prior of {odd[0]}, which is standard normal.")
-
-
 def multilevel_layout(target: Target, approximate: bool) -> Layout | None:
     """None where NUTS on all coordinates at once serves: nothing is penalised, or the algebra would cost too much."""
     bound = target.bound
     if needed := approximate or any(layer.sets for layer in bound.layers):
-        require_standard(bound, "method='laplace'" if approximate else "Correlating effects")
-    if _with_own_prior(bound) or not bound.layers:
+        bound.require_standard("method='laplace'" if approximate else "Correlating effects")
+    if bound.with_own_prior or not bound.layers:
         return None
     layout = cheapest_layout(target)
     many = layout.n_units and target.size > _FEW_PARAMETERS

@@ -1,22 +1,17 @@
 """Tuning and running the chains of a multilevel posterior."""
 
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from bayes_hmm._backend.nutpie_adapter import FEWEST_DRAWS
-from bayes_hmm.arrays import Floats
+from bayes_hmm.arrays import Array, Floats
+from bayes_hmm.inference.metric import balanced_axes
 from bayes_hmm.inference.multilevel.approximation import Integrated, effects_of, spread_scale
 from bayes_hmm.inference.multilevel.chain import Chain, Fold, Tuning
 from bayes_hmm.inference.multilevel.transport import Curvature, Frame, Quadratic
 from bayes_hmm.inference.multilevel.unit_modes import UnitModes
-from bayes_hmm.inference.nuts import Run, SamplerOptions
-from bayes_hmm.running import cores, one_blas_thread, progress
+from bayes_hmm.inference.sampling import Chains, SamplerOptions, side_by_side
 
 _WINDOWS = (0.1, 0.25, 0.45, 0.85, 1.0)
 """Where the stages of tuning end. The quadratic is fitted after the first three, and the axes after the first four."""
@@ -24,7 +19,7 @@ _FEWEST_TO_LEARN, _CURVATURES, _LONGEST = 10, 8, 6.0
 _RARE_JUMPS, _JUMPS, _TWO_MODES = 0.2, 4.0, 0.002
 
 
-class Sampler:
+class Sampler(Chains):
     """Chains that start around an approximation. `tune` them, and then `run` them as often as is needed."""
 
     def __init__(self, start: Integrated, options: SamplerOptions, rng: np.random.Generator) -> None:
@@ -48,40 +43,11 @@ class Sampler:
                     break
         return Chain(place, rng)
 
-    @contextmanager
-    def _working(self, description: str, sweeps: int) -> Iterator[Callable[[Callable[[int], None], int], None]]:
-        """Gives a function that does a job so many times for each chain. The chains advance together."""
-        done, stop, n = [0] * len(self._chains), threading.Event(), len(self._chains)
-        workers = min(n, cores())
-
-        def work(job: Callable[[int], None], count: int, first: int) -> None:
-            with np.errstate(all="ignore"):
-                for number in (number for _ in range(count) for number in range(first, n, workers)):
-                    if stop.is_set():
-                        return
-                    job(number)
-                    done[number] += 1
-
-        def repeat(job: Callable[[int], None], count: int) -> None:
-            pending = [pool.submit(work, job, count, first) for first in range(workers)]
-            while wait(pending, 0.1).not_done:
-                report(sum(done))
-            report(sum(done))
-            for future in pending:
-                future.result()
-
-        meter = progress(description, n * sweeps, self._options.shown)
-        with one_blas_thread, meter as report, ThreadPoolExecutor(workers) as pool:
-            try:
-                yield repeat
-            finally:
-                stop.set()
-
     def tune(self, *, refit: bool = True) -> None:
         """Unless it may `refit` the quadratic, it learns only the steps and the axes."""
         tune, chains = self._options.tune, self._chains
         ends = np.rint(tune * np.array([0, *_WINDOWS])).astype(int)
-        with self._working("Tuning", tune) as repeat:
+        with side_by_side("Tuning", len(chains), tune, self._options.shown) as repeat:
             for stage, length in enumerate(np.diff(ends)):
                 window = _Window(self.tuning, chains, length, self._options.target_accept, refit and stage < 3)
                 repeat(window.sweep, length)
@@ -101,38 +67,24 @@ class Sampler:
         """The chains' standard coordinates and forces (chain, sweep, ...)."""
         traces = [list[dict[str, Floats]]() for _ in self._chains]
 
-        def sweep(number: int) -> None:
+        def sweep(number: int) -> int:
             self._chains[number].sweep(self._options.target_accept)
             traces[number].append({k: self._chains[number].trace[k] for k in ("population", "force", "units")})
+            return 1
 
-        with self._working("Correcting", sweeps) as repeat:
+        with side_by_side("Correcting", len(traces), sweeps, self._options.shown) as repeat:
             repeat(sweep, sweeps)
         return {name: np.array([[trace[name] for trace in own] for own in traces]) for name in traces[0][0]}
 
-    def run(self, draws: int, thin: int = 1) -> Run:
-        """After Ctrl-C the draws so far are returned, if there are any."""
-        x, rows = (
-            np.empty((len(self._chains), draws, self._layout.size)),
-            [list[dict[str, float]]() for _ in self._chains],
-        )
-
-        def draw(number: int) -> None:
-            chain, diverged = self._chains[number], False
-            for _ in range(thin):
-                chain.sweep(self._options.target_accept)
-                diverged |= bool(chain.statistics["diverging"])
-            x[number, len(rows[number])], height = chain.draw()
-            rows[number].append(chain.statistics | {"diverging": diverged, "lp": height})
-
-        try:
-            with self._working("Sampling", draws) as repeat:
-                repeat(draw, draws)
-        except KeyboardInterrupt:
-            if min(map(len, rows)) < min(draws, FEWEST_DRAWS):
-                raise
-        kept = min(map(len, rows))
-        statistics = {name: np.array([[row[name] for row in own[:kept]] for own in rows]) for name in rows[0][0]}
-        return Run(x[:, :kept], statistics, kept < draws)
+    def _advance(self, number: int, draws: int, thin: int) -> tuple[Floats, dict[str, Array]]:
+        chain, diverged = self._chains[number], False
+        for _ in range(thin):
+            chain.sweep(self._options.target_accept)
+            diverged |= bool(chain.statistics["diverging"])
+        x, height = chain.draw()
+        return x[None], {
+            k: np.array([v]) for k, v in (chain.statistics | {"diverging": diverged, "lp": height}).items()
+        }
 
 
 def _jumps(modes: UnitModes | None) -> float:
@@ -150,7 +102,7 @@ class _Window:
         count = -(-_CURVATURES // len(chains)) * (refit and length >= _FEWEST_TO_LEARN)
         self._measured = set(length - np.arange(count) * (length * 3 // 4) // max(count, 1))
 
-    def sweep(self, number: int) -> None:
+    def sweep(self, number: int) -> int:
         chain = self._chains[number]
         if not self._done[number]:
             chain.use(self._tuning)
@@ -160,6 +112,7 @@ class _Window:
             self._traces[number].append(dict(chain.trace))
         if done in self._measured:
             self._curvatures[number].append(Curvature.at(self._tuning.quadratic.layout, chain.point))
+        return 1
 
     def _seen(self, name: str) -> Floats:
         return np.array([trace[name] for own in self._traces for trace in own])
@@ -171,7 +124,7 @@ class _Window:
         scale = (points.var(axis=0) / forces.var(axis=0)) ** 0.25
         scale = np.where(np.isfinite(scale) & (scale > 0), scale, np.linalg.norm(tuning.axes, axis=0))
         if not any(self._curvatures):
-            axes = block_diag(np.diag(scale[:n]), _axes(points[:, n:], forces[:, n:], scale[n:]))
+            axes = block_diag(np.diag(scale[:n]), balanced_axes(points[:, n:], forces[:, n:], scale[n:]))
             duration = np.clip(2 * (points.std(axis=0) / np.linalg.norm(axes, axis=0)).max() - 1, 1, _LONGEST)
             scales = (
                 (self._seen("units").var(axis=0) / self._seen("unit_force").var(axis=0)) ** 0.25
@@ -188,19 +141,3 @@ class _Window:
         scale[:n] *= np.nan_to_num(fold.forward(spreads).std(axis=0) / points[:, :n].std(axis=0), nan=1.0).clip(0.1, 10)
         scale[n:] = 1.0  # the top's standard coordinates are new
         return Tuning(quadratic, fold, np.diag(scale), tuning.duration, tuning.scales, modes, _jumps(modes))
-
-
-def _axes(points: Floats, forces: Floats, scale: Floats) -> Floats:
-    """A root of the geometric mean of the points' covariance and the inverse of the forces'.
-
-    Both say the same of a normal distribution, and the noise of few draws then cancels.
-    """
-    ridge = np.eye(len(scale)) * len(scale) / len(points)
-    spread, bend = np.cov(points.T / scale[:, None]) + ridge, np.cov(forces.T * scale[:, None]) + ridge
-    half, inverse = _power(bend, 0.5), _power(bend, -0.5)
-    return _power(inverse @ _power(half @ spread @ half, 0.5) @ inverse, 0.5) * scale  # type: ignore[no-any-return]
-
-
-def _power(matrix: Floats, power: float) -> Floats:
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors * values**power @ vectors.T  # type: ignore[no-any-return]

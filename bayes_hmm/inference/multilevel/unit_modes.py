@@ -197,9 +197,7 @@ class UnitModes:
             roots_with(curvature, prior.matrix),
             pull - np.tensordot((point - self.point)[top], border, 1),
         )
-        half, degrees = len(pull) / 2, mixtures.DEGREES / 2
-        constant = special.gammaln(degrees + half) - special.gammaln(degrees) - half * np.log(degrees)
-        levels = log(shares) - logs.reshape(shares.shape) + constant
+        levels = log(shares) - logs.reshape(shares.shape) + mixtures.log_constant(len(pull))
         means = times(root, times(root, pull), True)
         return Proposal(means, root, curvature + prior.matrix[..., None], levels, np.cumsum(shares, axis=0)[:-1])
 

@@ -1,11 +1,24 @@
 """A mixture of t distributions for each group. Last axes run over the components, and within them over groups."""
 
+import math
+
 import numpy as np
 
-from bayes_hmm._backend.linking import F2, F3, I1, Out1, Out2, routine
+from bayes_hmm._backend.linking import F2, F3, I1, Out1, Out2, inlined, routine
 from bayes_hmm.kernels.multilevel.stacks import times
 
 DEGREES = 12
+
+
+def log_constant(size: int) -> float:
+    """The log density at the centre of a standard t distribution, less that of a standard normal one."""
+    return math.lgamma((DEGREES + size) / 2) - math.lgamma(DEGREES / 2) - size / 2 * math.log(DEGREES / 2)
+
+
+@inlined
+def falloff(square: float, size: int) -> float:
+    """How its log density changes from the centre to this squared distance."""
+    return -(DEGREES + size) / 2 * np.log1p(square / DEGREES)  # type: ignore[no-any-return]
 
 
 @routine
@@ -42,6 +55,5 @@ def log_density(x: F2, means: F2, precisions: F3, levels: F2) -> Out1:
                 square = 0.0
                 for i in range(size):
                     square += away[i, component * n + group] * pulled[i, component * n + group]
-                term = levels[component, group] - (DEGREES + size) / 2 * np.log1p(square / DEGREES)
-                result[group] = np.logaddexp(result[group], term)
+                result[group] = np.logaddexp(result[group], levels[component, group] + falloff(square, size))
     return result

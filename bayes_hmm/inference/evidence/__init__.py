@@ -1,0 +1,1 @@
+"""The marginal likelihood of a fitted model."""

@@ -45,11 +45,11 @@ class PymcFit(Fit):
         shape = (*self._all_draws.shape, len(self.states))
         own = {str(key): draws.values for key, draws in self.posterior.items() if draws.shape == shape}
         keys = {key: own[key].reshape(-1, shape[-1]) for key in own if key in self.model.named_vars}
-        if not self._order_was_chosen():
+        if not self._was_chosen(name):
             keys[name] = _levels(self._all_draws, self._bound)
         return keys
 
-    def _order_was_chosen(self) -> bool:
+    def _was_chosen(self, order_by: str) -> bool:
         return self._bound.options["order_by"] is not None
 
     @cached_property

@@ -11,7 +11,7 @@ from bayes_hmm.checks.diagnosis import Finding
 from bayes_hmm.checks.naming import ambiguous_names, cost_of_constraint
 from bayes_hmm.fit.labels import Labels
 from bayes_hmm.inference.constraint import SORTING, is_ordered, require_in_order, unconstrained
-from bayes_hmm.inference.labelled_draws import order_keys, order_of_rule, orderings
+from bayes_hmm.inference.labelled_draws import order_key, order_keys, order_of_rule, orderings
 
 
 class Naming(Labels):
@@ -31,8 +31,9 @@ class Naming(Labels):
         keys, options = order_keys(self._bound_parts, self.posterior), (name, *orderings(self._bound_parts))
         return {option: keys[option].reshape(-1, len(self.states)) for option in options if option in keys}
 
-    def _order_was_chosen(self) -> bool:
-        return self.model.order_by is not None
+    def _was_chosen(self, order_by: str) -> bool:
+        """`from_pymc` can choose an order that the model does not have."""
+        return self.model.order_by is not None or order_by != order_key(self._bound_parts, self.posterior, None)[0]
 
     def _name_findings(self, has_spare_state: bool) -> Iterator[Finding]:
         """A spare state has no place in any order, and its own finding says so."""
@@ -44,5 +45,5 @@ class Naming(Labels):
             free = unconstrained(self._groups)["posterior"]
             yield cost_of_constraint(self.posterior, free, record[SORTING].values, name)
         elif not has_spare_state and name in (keys := self._order_keys(name)):
-            chosen = self._order_was_chosen() or not self.states.equals(pd.RangeIndex(len(self.states)))
+            chosen = self._was_chosen(order_by) or not self.states.equals(pd.RangeIndex(len(self.states)))
             yield from ambiguous_names(self.states, keys, order_by, self.symmetry, chosen, self._how_to_constrain)

@@ -14,6 +14,7 @@ from bayes_hmm.arrays import MODE, Ints
 from bayes_hmm.binding.base import BoundModel
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.inference.labelled_draws import order_key, order_rule, posterior_dataset
+from bayes_hmm.inference.search.starts import Starts
 from bayes_hmm.inference.target import Target
 from bayes_hmm.relabel import invert, permute
 
@@ -30,7 +31,8 @@ def require_interchangeable(model: Any, target: Target) -> None:
     """Refuse a constraint that sorting the draws would not impose."""
     if not is_ordered(model):
         return
-    x = target.start({}) + np.random.default_rng(0).normal(size=target.size) * target.steps
+    rng = np.random.default_rng(0)
+    x = Starts(target).start(0, rng) + rng.normal(size=target.size) * target.steps
     name, keys = order_key(
         target.bound, posterior_dataset(target.bound, target.constrain(x[None, None])), model.order_by
     )

@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import bayes_hmm as bh
+from tests.support.conformance import CASES
 from tests.support.normal import QUIET, SAMPLES, TWO, quietly, simulate
 
 DATA = simulate([0, 0], 300, seed=4, stay=0.95, sigma=[0.5, 2])
@@ -94,6 +95,11 @@ def test_the_diagnosis_says_what_the_constraint_costs():
     assert "changed no draw" in finding(fitted(ordered=True, order_by="-y_sigma"), "ordering_constraint").message
 
 
+def test_the_constraint_leaves_the_marginal_likelihood_alone():
+    ours, free = (fit.marginal_likelihood(random_seed=0) for fit in (fitted(ordered=True), fitted()))
+    assert ours.log == pytest.approx(free.log, abs=0.1)
+
+
 def test_the_constraint_is_printed_saved_and_pooled(tmp_path):
     fit = fitted(ordered=True)
     assert "constrains the states" in repr(ORDERED)
@@ -121,6 +127,12 @@ def test_all_other_draws_keep_the_constraint():
         assert rises(ORDERED.fix(DATA, **VALUES | {"y_sigma": sigma}, y_mu=[0, 0.01]).em()) == 1
     draws = xr.DataTree.from_dict({"posterior": fitted().posterior})
     assert rises(bh.from_pymc(ORDERED.build(DATA), draws)) == 1
+
+
+@pytest.mark.parametrize("name", ["amounts", "movement"])
+def test_splines_and_groups_that_are_alike_in_all_states_can_be_constrained(name):
+    prior = replace(CASES[name].model, ordered=True).sample_prior(CASES[name].simulate(), draws=20, random_seed=0)
+    assert rises(prior, "level_mu" if name == "amounts" else "step_mu") == 1
 
 
 @pytest.mark.parametrize(

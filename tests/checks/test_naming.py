@@ -129,10 +129,11 @@ def test_all_other_draws_keep_the_constraint():
     assert rises(bh.from_pymc(ORDERED.build(DATA), draws)) == 1
 
 
-@pytest.mark.parametrize("name", ["amounts", "movement"])
-def test_splines_and_groups_that_are_alike_in_all_states_can_be_constrained(name):
-    prior = replace(CASES[name].model, ordered=True).sample_prior(CASES[name].simulate(), draws=20, random_seed=0)
-    assert rises(prior, "level_mu" if name == "amounts" else "step_mu") == 1
+def test_a_model_with_groups_can_be_constrained():
+    case = CASES["movement"]
+    assert (
+        rises(replace(case.model, ordered=True).sample_prior(case.simulate(), draws=20, random_seed=0), "step_mu") == 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -149,8 +149,10 @@ def needed(name):
     if name == "from_pymc":
         right |= dict(zip(("model", "idata"), own_model(), strict=True))
     own = {"from_table": {"log_pmf": np.zeros(3)}, "dwell_survival": {"path": DATA}, "load": {"path": "fit.nc"}}
+    own |= {name: {"target": np.full((3, 2), 0.5)} for name in ("align", "counterparts")}
+    own |= {"number_of_states": {"numbers": [1, 2]}}
     own |= {"ZeroOneInflated": {"family": bh.Beta()}}
-    return right | (own | {"align": {"target": np.full((3, 2), 0.5)}, "Prior": {"family": "Normal"}}).get(name, {})
+    return right | (own | {"Prior": {"family": "Normal"}}).get(name, {})
 
 
 def extras(name):
@@ -234,7 +236,7 @@ SPECIAL = {
     ("bayes_hmm.relabel_draws", "draws"): [True, 3, "a"],
     ("bayes_hmm.relabel_draws", "by"): [True, len],
     ("plots.plot_emissions", "histogram"): [True, [0.5], DATA],
-    ("relabel.align", "target"): [True, "a"],
+    **{(f"relabel.{name}", "target"): [True, "a"] for name in ("align", "counterparts")},
     ("relabel.permute_array", "values"): [True, "a"],
     ("relabel.permute_array", "axes"): [True, "a", 1.5],
     ("Symmetry.best", "cost"): [True, "a"],

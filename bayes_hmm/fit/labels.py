@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayes_hmm.arguments import NAMES, array_of, checked, one_of
+from bayes_hmm.arguments import NAMES, array_of, brief, checked, one_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Seed
 from bayes_hmm.fit.base import FitBase
 from bayes_hmm.inference.labelled_draws import permuted_groups
@@ -77,17 +77,18 @@ class Labels(FitBase):
         Parameters
         ----------
         other : Fit
-            A fit with as many states, such as the truth from `fix`.
+            Any fit, such as the truth from `fix`. It may be of another kind, and have more or fewer states.
         data : data frame, optional
             By default, the data that were fitted.
 
         Returns
         -------
         Fit
-            A relabelled copy of this fit.
+            A relabelled copy of this fit. Its states come in the order of those that they match. If it has more states
+            than `other`, the spare ones come last, the largest first. `bh.relabel.counterparts` tells which is which.
         """
-        if not isinstance(other, FitBase) or len(other.states) != len(self.states):
-            raise ValueError(f"other must be a fit with {len(self.states)} states, such as the result of fix().")
+        if not isinstance(other, FitBase):
+            raise ValueError(f"other must be a fit, such as the result of fix(), not {brief(other)}.")
         data = self._bound.table(self._data()) if data is None else data
         own, theirs = (states.smoothed(fit._draws(200), fit._data(data)).values for fit in (self, other))
         return self.permute(align(own, theirs, self.symmetry))

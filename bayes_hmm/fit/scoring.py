@@ -219,17 +219,19 @@ class Scoring(FitBase):
         return scores.leave_future_out(refit, observed, scores.scored_rows(self._all_draws, observed), start)
 
     def information_criteria(self) -> pd.Series:
-        """Give AIC and BIC, to compare results of `fit_mle`. Lower is better.
+        """Give AIC, BIC and ICL, to compare results of `fit_mle`. Lower is better.
 
         Returns
         -------
         pandas.Series
-            `log_likelihood`, the number of free `parameters`, `aic` and `bic`. BIC counts the observed rows, each as
-            many times as its sequence's weight says.
+            `log_likelihood`, the number of free `parameters`, `aic`, `bic` and `icl`. BIC counts the observed rows,
+            each as many times as its sequence's weight says. ICL, the integrated completed likelihood, is BIC minus
+            twice the log probability of the Viterbi path given the data. So it also punishes states that overlap.
         """
         self._require("mle", "information_criteria")
         size = sum(p.size - p.redundant for p in self._bound_parts.free)
         rows = row_weights(self._data()) @ scores.scored_rows(self._all_draws, self._data())
         loglik = float(self.log_likelihood().sum())
         criteria = {"aic": 2 * size - 2 * loglik, "bic": np.log(rows) * size - 2 * loglik}
+        criteria["icl"] = criteria["bic"] - 2 * scores.log_certainty(self._all_draws, self._data())
         return pd.Series({"log_likelihood": loglik, "parameters": size} | criteria)

@@ -9,10 +9,10 @@ from bayes_hmm.kernels.relabelling import cross_entropies, entropies, first_inva
 from bayes_hmm.relabel.solution import Solution, improve
 from bayes_hmm.relabel.symmetry import Symmetry, symmetry_or_full, total_cost
 
-_PROBABILITIES = array_of("an array of probabilities", "biuf")
+PROBABILITIES = array_of("an array of probabilities", "biuf")
 
 
-@checked(p=_PROBABILITIES)
+@checked(p=PROBABILITIES)
 def stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
     """Find the permutations that bring every draw's state probabilities closest to their common mean.
 
@@ -34,49 +34,23 @@ def stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
     The descent starts from the labels as given. That can stall, as when two chains with opposite labels average to a
     flat mean, so a second descent starts from all draws aligned to one. It is used only if it ends at a lower loss.
     """
-    return _minimise(_probabilities(p), symmetry).permutations
+    return _minimise(as_probabilities(p), symmetry).permutations
 
 
 def solve_stephens(p: ArrayLike, symmetry: Symmetry | None = None) -> Solution:
     """`stephens`, with the divergences that it minimised."""
-    p = _probabilities(p)
+    p = as_probabilities(p)
     permutations, losses, cost = _minimise(p, symmetry)
     entropy = entropies(p)
     return Solution(permutations, losses - entropy.sum(), cost - entropy[:, None, :])
 
 
-@checked(p=_PROBABILITIES, target=_PROBABILITIES)
-def align(p: ArrayLike, target: ArrayLike, symmetry: Symmetry | None = None) -> Ints:
-    """Find the permutations that bring state probabilities closest to a fixed target, such as the truth.
-
-    Parameters
-    ----------
-    p : array (draw, obs, state) or (obs, state)
-        The probabilities to relabel.
-    target : array (obs, state)
-        The probabilities to match.
-    symmetry : Symmetry, optional
-        The permutations that may be used. By default, all.
-
-    Returns
-    -------
-    numpy.ndarray
-        Integers (draw, state), or (state) if `p` has no draws. Entry k is the original label that becomes k.
-    """
-    p, target = np.asarray(p), np.asarray(target)
-    if p.ndim not in (2, 3) or target.shape != p.shape[-2:]:
-        raise ValueError(
-            "Expected probabilities (draw, obs, state) or (obs, state) and a target (obs, state) for the "
-            f"same rows and states, not shapes {p.shape} and {target.shape}."
-        )
-    symmetry = symmetry_or_full(symmetry, p.shape[-1])
-    draws = _probabilities(p if p.ndim == 3 else p[None])
-    goal = _total(_probabilities(target[None]), np.arange(p.shape[-1])[None])
-    permutations = symmetry.best(cross_entropies(draws, np.log(goal)))
-    return permutations if p.ndim == 3 else permutations[0]
+def divergences(p: Array, target: Array) -> Floats:
+    """``cost[d, k, j]``: up to a constant, how far state ``j`` of draw ``d`` is from the target's state ``k``."""
+    return cross_entropies(p, np.log(_total(target[None], np.arange(target.shape[1])[None])))
 
 
-def _probabilities(p: ArrayLike) -> Array:
+def as_probabilities(p: ArrayLike) -> Array:
     p = np.asarray(p)
     if p.ndim != 3 or p.size == 0:
         raise ValueError(f"Probabilities must have shape (draw, obs, state), none empty, not {p.shape}.")

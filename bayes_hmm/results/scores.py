@@ -19,7 +19,7 @@ from bayes_hmm.kernels.rows import scale_emissions
 from bayes_hmm.results.draws import Draw, Draws
 from bayes_hmm.results.lagged_sums import lagged_sums
 from bayes_hmm.results.lagged_terms import lagged_terms
-from bayes_hmm.results.states import by_draw, row_labels
+from bayes_hmm.results.states import by_draw, log_path_probability, row_labels
 
 MOST_TERMS = 50_000_000
 
@@ -42,6 +42,16 @@ def scored_rows(draws: Draws, observed: Observed) -> Bools:
     first = log_emission[starts := observed.records.starts]
     scored[starts] &= ((first != 0) & (chain.initial > 0)).any(axis=1)
     return scored  # type: ignore[no-any-return]
+
+
+def log_certainty(estimate: Draws, observed: Observed) -> float:
+    """The log probability of the Viterbi path given the data, at the rows where something was observed."""
+    scored = scored_rows(estimate, observed)
+
+    def by_sequence(draw: Draw) -> Floats:
+        return log_path_probability(draw, np.where(scored, draw.hidden.viterbi(draw.log_emission), -1))
+
+    return float(sequence_weights(observed) @ estimate.mean(by_sequence, observed, "Weighing the path"))
 
 
 @dataclass(frozen=True)

@@ -178,21 +178,22 @@ def viterbi(draws: Draws, observed: Observed, thinned: bool) -> xr.DataArray:
     return by_row(named(best.astype(np.int64), states), records, "viterbi", states)
 
 
+def log_path_probability(draw: Draw, codes: Ints) -> Floats:
+    """Each sequence's log probability of these states given the data. A row whose code is -1 is summed out."""
+    hidden, log_emission = draw.hidden, draw.log_emission
+    hidden.filter(log_emission)  # refuses impossible data
+    ruled_out = (codes[:, None] >= 0) & (codes[:, None] != np.arange(log_emission.shape[1]))
+    return hidden.loglik(np.where(ruled_out, -np.inf, log_emission)) - hidden.loglik(log_emission)
+
+
 def path_probability(draws: Draws, observed: Observed, path: Any, log: bool) -> xr.DataArray:
     """The states at steps that the data skip are summed out."""
     records, states = observed.records, draws.bound.states
     path = list(path) if isinstance(path, str) else path
     labels = by_rows("path", path, records.frame.index, row_labels(records)).rename("path")
     codes = records.arrange(encode(labels, states.tolist(), "Use the model's own names for the states."), -1)
-    ruled_out = (codes[:, None] >= 0) & (codes[:, None] != np.arange(len(states)))
-
-    def weigh(draw: Draw) -> Floats:
-        draw.hidden.filter(draw.log_emission)  # refuses impossible data
-        return draw.hidden.loglik(np.where(ruled_out, -np.inf, draw.log_emission)) - draw.hidden.loglik(
-            draw.log_emission
-        )
-
-    values = logsumexp(draws.stack(weigh, observed, "Weighing the path"), axis=(0, 1)) - np.log(len(draws))
+    weighed = draws.stack(lambda draw: log_path_probability(draw, codes), observed, "Weighing the path")
+    values = logsumexp(weighed, axis=(0, 1)) - np.log(len(draws))
     result = xr.DataArray(values if log else np.exp(values), {SEQUENCE: records.sequences}, SEQUENCE)
     return with_sequence_parts(result.rename("path_probability"), records)
 

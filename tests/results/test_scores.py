@@ -183,7 +183,12 @@ def test_information_criteria():
     fit = bh.HMM(3, {"count": bh.Poisson()}).fit_mle(bh.datasets.earthquakes(), random_seed=1)
     assert "boundary in initial, transition:" in fit.diagnose().findings[0].message
     expected = {"log_likelihood": -328.5275, "parameters": 11, "aic": 679.055, "bic": 657.055 + 11 * np.log(107)}
-    pd.testing.assert_series_equal(fit.information_criteria(), pd.Series(expected), atol=1e-3)
+    pd.testing.assert_series_equal(fit.information_criteria().drop("icl"), pd.Series(expected), atol=1e-3)
+    # ICL is BIC with the joint density of the data and the best path in place of the likelihood.
+    path, values = fit.viterbi().values, {name: array.values[0, 0] for name, array in fit.posterior.items()}
+    joint = np.log(values["initial"][path[0]]) + np.log(values["transition"][path[:-1], path[1:]]).sum()
+    joint += stats.poisson.logpmf(bh.datasets.earthquakes()["count"], values["count_mu"][path]).sum()
+    assert fit.information_criteria()["icl"] == pytest.approx(11 * np.log(107) - 2 * joint)
 
 
 def test_the_bootstrap_is_aligned_and_has_the_right_spread():

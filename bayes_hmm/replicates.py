@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 import numpy as np
@@ -85,6 +85,11 @@ def _attempt(job: Job, number: int, entropy: int) -> Outcome | str:
             return job(number, np.random.default_rng([entropy, number]))
     except Exception as error:  # one replicate's failure is counted, and must not end the others
         return f"{type(error).__name__}: {error}"
+
+
+def common_seed(rng: np.random.Generator) -> int:
+    """A seed that is the same for all replicates of a run, from the generator that one of them was given."""
+    return int(cast(Any, rng.bit_generator.seed_seq).entropy[0])
 
 
 def _entropy(schedule: Schedule, identity: Any) -> int:

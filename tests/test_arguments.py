@@ -202,7 +202,7 @@ OTHERS = {
 }
 MADE_BY_THE_PACKAGE = ("Fit", "SemiMarkovFit", "ContinuousFit", "DataError", "FitWarning", "Study", "Calibration")
 MADE_BY_THE_PACKAGE += ("Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects")
-MADE_BY_THE_PACKAGE += ("GroupResults",)
+MADE_BY_THE_PACKAGE += ("GroupResults", "NumberOfStates")
 MADE_BY_THE_PACKAGE += ("Contrast", "TransitionCheck", "FutureScore", "OnlineFilter", "Relabelling")
 BASE_CLASSES = ("Emission", "DwellLaw")
 PUBLIC = public()
@@ -241,6 +241,9 @@ SPECIAL = {
     ("relabel.permute_array", "axes"): [True, "a", 1.5],
     ("Symmetry.best", "cost"): [True, "a"],
     ("studies.compare", "future"): SHARE,
+    ("studies.compare", "criteria"): FLAG,
+    **{(f"studies.{name}", "folds"): [*COUNT, 1] for name in ("compare", "number_of_states")},
+    ("studies.number_of_states", "numbers"): [True, 3, "12", [], [2], [2, 2], [0, 1], [1, 2.5], [1, 999], [[1, 2]]],
     ("studies.label_switching", "lengths"): [True, 300, [], [True], [0], [2.5], ["300"], [[5, -1]]],
     **{(f"dwell.{name}", "ages"): COUNT for name in ("FreePmf", "FreeHazard")},
     **{

@@ -1,4 +1,4 @@
-"""Figures that judge a model or a method: residuals, calibration ranks, and simulation studies."""
+"""Figures that judge a model or a method: residuals and calibration ranks."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from bayes_hmm.plots.style import INK, figure_of, grid_of, literal, state_colours
+from bayes_hmm.plots.style import figure_of, grid_of, literal, state_colours
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,32 +62,3 @@ def plot_calibration(curves: xr.Dataset, axes: Any = None) -> "Figure":  # noqa:
     for ax in grid[n:]:
         ax.set_visible(False)
     return figure_of(grid[0])
-
-
-def plot_study(results: xr.Dataset, axes: Any = None) -> "Figure":  # noqa: UP037
-    """Each variable (truth, length, algorithm) against the truths: a row of axes a length, and a line a method."""
-    grid = grid_of(axes, results.sizes["length"], len(results.data_vars), squarish=True)
-    for i, row in enumerate(grid):
-        for ax, array in zip(row, results.isel(length=i).values(), strict=True):
-            _plot_methods(ax, array)
-    handles, labels = grid[0, 0].get_legend_handles_labels()
-    if axes is None:
-        figure_of(grid[0, 0]).legend(handles, labels, loc="outside upper center", ncols=len(labels), frameon=False)
-    else:
-        grid[0, 0].legend(frameon=False)
-    return figure_of(grid[0, 0])
-
-
-def _plot_methods(ax: Any, scores: xr.DataArray) -> None:
-    """The lines stand a little apart, since methods often agree exactly."""
-    methods, places = scores["algorithm"].values, np.arange(scores.sizes["truth"])
-    shifts = 0.04 * (np.arange(len(methods)) - (len(methods) - 1) / 2)
-    for method, shift, colour, marker in zip(methods, shifts, state_colours(len(methods)), "osD^vP", strict=False):
-        values = scores.sel(algorithm=method)
-        ax.plot(places + shift, values, marker=marker, markersize=4, linewidth=1, color=colour, label=literal(method))
-    if "nominal" in scores.attrs:
-        ax.axhline(scores.attrs["nominal"], color=INK, linestyle=":", linewidth=1)
-    top = 1.05 if "nominal" in scores.attrs else ax.get_ylim()[1]
-    ax.set_ylim(-0.03 * top, top)  # from 0, so that Monte Carlo noise is not magnified
-    ax.set_xticks(places, [literal(name) for name in scores["truth"].values])
-    ax.set(xlabel="truth", ylabel=literal(scores.name), title=f"{scores['length'].item()} rows")

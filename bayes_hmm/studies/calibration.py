@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from bayes_hmm.arguments import check_fit_options, checked, instance
+from bayes_hmm.arguments import check_fit_options, checked
 from bayes_hmm.arrays import STATE, Floats, Seed
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
@@ -26,13 +26,13 @@ from bayes_hmm.plots.calibration import plot_calibration
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.saving.encoding import fingerprint
+from bayes_hmm.studies.judging import MODEL
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 RANKED_DRAWS = 100
 _SIMULATIONS, _SIZE = 4000, 0.05
-_MODEL = instance("an HMM, an HSMM or a CTHMM", Model)
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class _Replicate:
         return {"ranks": np.array(ranks), "names": np.array(list(actual)), "n_draws": np.array(len(draws))}
 
 
-@checked(model=_MODEL, simulate_from=_MODEL)
+@checked(model=MODEL, simulate_from=MODEL)
 def calibrate(
     model: Model,
     like: Any,

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,110 +18,40 @@ from bayes_hmm.arguments import (
     check_fit_options,
     checked,
     dict_of,
+    is_count,
     is_label,
     list_of,
+    naming,
     numbers,
     one_of,
 )
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Floats, Ints, Seed
+from bayes_hmm.data.labels import match_rows
+from bayes_hmm.data.records import HIDDEN_STATE
 from bayes_hmm.fit import Fit
-from bayes_hmm.plots.calibration import plot_study
-from bayes_hmm.relabel import align, compose, permute
+from bayes_hmm.model import Model
+from bayes_hmm.relabel import compose, permute
 from bayes_hmm.relabel.draws import densest_draw
 from bayes_hmm.replicates import Outcome, Schedule, run_replicates
 from bayes_hmm.results.draws import Draws
-from bayes_hmm.results.labelling import informative_rows, mean_smoothed, named_like, probabilities, sampled_labels
+from bayes_hmm.results.labelling import informative_rows, mean_smoothed, probabilities, sampled_labels
 from bayes_hmm.results.summary import flatten, interval_levels
 from bayes_hmm.results.switching import METHODS, relabel_draws
 from bayes_hmm.saving.encoding import fingerprint
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from bayes_hmm.studies.correspondence import Places, own_variables, shared_truth, variable_dims
+from bayes_hmm.studies.judging import MODEL, has_converged
+from bayes_hmm.studies.switching_results import REPLICATE, SHARES, Study, averaged
 
 _METHODS = ("none", *METHODS)
+_DECODED_DRAWS = 100
 
 
-@dataclass(frozen=True)
-class Study:
-    """The result of `label_switching`: how well each relabelling method recovers the truth.
-
-    Attributes
-    ----------
-    results : xarray.Dataset
-        `bias`, `rmse` and `coverage` (truth, length, algorithm, parameter), `misassignment` (truth, length, algorithm)
-        and `failures` (truth, length). The estimate is the posterior mean, or for a dwell time the median. A draw is
-        misassigned if its labels differ from those that bring its state probabilities closest to the true ones.
-    errors : dict
-        The message of each replicate that failed, by its number.
-    """
-
-    results: xr.Dataset
-    errors: dict[int, str]
-
-    def _averages(self, parameter: str | None) -> xr.Dataset:
-        names = self.results.indexes["parameter"].str.split("[").str[0]
-        parameter = names[0] if parameter is None else parameter
-        if parameter not in names:
-            raise ValueError(f"The study has no parameter {parameter!r}, only {names.unique().tolist()}.")
-        chosen = self.results.isel(parameter=names == parameter)
-        return xr.Dataset(
-            {
-                "misassignment": chosen["misassignment"],
-                f"RMSE of {parameter}": (chosen["rmse"] ** 2).mean("parameter") ** 0.5,
-                f"coverage of {parameter}": chosen["coverage"].mean("parameter", keep_attrs=True),
-            }
-        )
-
-    @checked(parameter=PARAMETER)
-    def table(self, parameter: str | None = None) -> pd.DataFrame:
-        """Tabulate the share of misassigned draws, and one parameter's error and coverage over the states.
-
-        Parameters
-        ----------
-        parameter : str, optional
-            By default, the first parameter.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row for each (truth, length, algorithm), with the misassignment, the root mean squared error (RMSE) and
-            the coverage of the intervals.
-        """
-        return self._averages(parameter).to_dataframe()
-
-    @checked(parameter=PARAMETER)
-    def plot(self, parameter: str | None = None, axes: Any = None) -> "Figure":  # noqa: UP037
-        """Draw `table` against the truths.
-
-        Parameters
-        ----------
-        parameter : str, optional
-            By default, the first parameter.
-        axes : array of matplotlib Axes, optional
-            A row of three for each length. By default, those of a new figure.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-            The figure that was drawn on.
-        """
-        return plot_study(self._averages(parameter), axes)
-
-    def __repr__(self) -> str:
-        return f"Label-switching study; {len(self.errors)} replicates failed\n{self.table().round(3).to_string()}"
-
-
-def _compared(truth: Fit) -> list[str]:
-    """The variables that mean the same in the truth and in a fit: not those at the covariates' averages."""
-    return [str(name) for name in truth.posterior if not str(name).endswith(("_typical", "_z"))]
-
-
-def _ordering_key(truth: Fit, by: str | None) -> str:
-    names = _compared(truth)
-    keys = [name for name in names if truth.posterior[name].dims[2:] == (STATE,) and name != "initial"]
+def _ordering_key(model: Model, dims: Mapping[str, Sequence[Any]], by: str | None) -> str:
+    """`dims` are those of each variable in a fit of the model."""
+    keys = [name for name, own in dims.items() if tuple(own) == (STATE,) and name != "initial"]
     if by is not None and by not in keys:
         raise ValueError(f"by must be a parameter with one number for each state, of {keys}, not {by!r}.")
-    return by or (truth.model.order_by or [*keys, *names][0]).removeprefix("-")
+    return by or (model.order_by or [*keys, *dims][0]).removeprefix("-")
 
 
 def _summary(draws: xr.Dataset, ci_prob: float) -> Floats:
@@ -134,21 +64,55 @@ def _summary(draws: xr.Dataset, ci_prob: float) -> Floats:
 
 @dataclass(frozen=True)
 class _Cell:
-    """A truth, the `n` or `like` of its data, and the parameter that "order" goes by."""
+    """A truth, the `n` or `like` of its data, and the model to fit.
+
+    `actual` has the true values that the fits are compared with, and `key` is the parameter that "order" goes by.
+    """
 
     truth: Fit
     design: dict[str, Any]
+    model: Model
+    actual: xr.Dataset
     key: str
 
     @classmethod
-    def of(cls, truth: Fit, length: Any, by: str | None) -> _Cell:
+    def of(cls, truth: Fit, length: Any, model: Model | None, by: str | None) -> _Cell:
         counted = isinstance(length, int | np.integer | list | tuple | np.ndarray)
         design = {"n": length} if counted else {"like": truth.model._reader().frame(length)}
-        return cls(truth, design, _ordering_key(truth, by))
+        if model is None or model is truth.model:
+            actual = truth.posterior[own_variables(truth)]
+            dims = {str(name): array.dims[2:] for name, array in actual.items()}
+            return cls(truth, design, truth.model, actual, _ordering_key(truth.model, dims, by))
+        trial = truth.simulate(**design, random_seed=0)
+        with naming("model cannot be fitted to the truth's data"):
+            bound = model._target(trial).bound
+        key = _ordering_key(model, variable_dims(bound), by)
+        return cls(truth, design, model, shared_truth(truth, model, bound), key)
 
     @property
     def rows(self) -> int:
         return int(np.sum(self.design["n"])) if "n" in self.design else len(self.design["like"])
+
+    @property
+    def has_true_states(self) -> bool:
+        """Names say which state is which in another model too. Numbers do not."""
+        named = not is_count(self.model.states) and self.model._state_names.equals(self.truth.states)
+        return named or self.model is self.truth.model
+
+    @property
+    def entries(self) -> pd.Series:
+        """The true value of each number that is compared."""
+        labels, values = flatten(self.actual) if self.actual else ([], np.zeros((1, 1, 0)))
+        return pd.Series(values[0, 0], labels)
+
+    def summary(self, draws: xr.Dataset, places: Places, ci_prob: float) -> Floats:
+        """Of relabelled draws, as (3, entry)."""
+        if not self.actual:
+            return np.zeros((3, 0))
+        placed = places.like(draws[list(self.actual)], self.actual)
+        if flatten(placed)[0] != self.entries.index.tolist():
+            raise ValueError("The fit's parameters are not the truth's, as when the data lack a category.")
+        return _summary(placed, ci_prob)
 
 
 @dataclass(frozen=True)
@@ -161,30 +125,40 @@ class _Replicate:
 
     def __call__(self, number: int, rng: np.random.Generator) -> Outcome:
         cell = self.cells[number % len(self.cells)]
-        truth, names = cell.truth, _compared(cell.truth)
+        truth = cell.truth
         data = truth.simulate(**cell.design, random_seed=rng)
-        fit = truth.model._refit(data, rng, **self.settings)
-        if flatten(fit.posterior[names])[0] != flatten(truth.posterior[names])[0]:
-            raise ValueError("The fit's parameters are not the truth's, as when the data lack a category.")
-        raw, symmetry = self._switched(fit, rng), fit.symmetry
+        fit = cell.model._refit(data, rng, **self.settings)
+        raw, observed, as_true = self._switched(fit, rng), fit._data(), truth._data(data)
         draws = Draws.of(fit._bound, raw)
-        reference = mean_smoothed(truth._draws(), truth._data(data))
-        rows = informative_rows(reference, len(draws))
-        p, reference = probabilities(draws, fit._data(), rows), reference[rows]
+        # Two kinds of model may arrange the rows differently, so they meet in the order of the data.
+        reference = mean_smoothed(truth._draws(), as_true)[as_true.records.positions]
+        chosen = informative_rows(reference, len(draws))
+        rows = np.arange(observed.records.n_rows)[observed.records.positions][chosen]
+        p = probabilities(draws, observed, rows)
         evidence = {
             "probabilities": p.reshape(*draws.shape, *p.shape[1:]),
-            "labels": sampled_labels(draws, fit._data(), rows, rng),
+            "labels": sampled_labels(draws, observed, rows, rng),
             "pivot": densest_draw(fit._groups),
-            "symmetry": symmetry,
+            "symmetry": fit.symmetry,
         }
-        right, summaries, wrong = align(p, reference, symmetry), [], []
+        places = Places.of(p, reference[chosen], fit.symmetry, same_states=cell.has_true_states)
+        path = match_rows(data[HIDDEN_STATE], truth.states.tolist())
+        labellings, summaries, misclassified = [], [], []
         for method in self.methods:
             labels = _permutations(raw, method, cell.key, evidence)
             # A method can only make the draws agree with each other. One permutation of them all names the states.
-            labels = compose(labels, named_like(reference, p, labels, symmetry))
-            summaries.append(_summary(permute(raw[names], labels.reshape(*draws.shape, -1)), self.ci_prob))
-            wrong.append((labels != right).any(axis=1).mean())
-        return {"summaries": np.array(summaries), "misassignment": np.array(wrong)}
+            [names] = places.closest(np.take_along_axis(p, labels[:, None], axis=2).mean(axis=0)[None])
+            labellings.append(labels := compose(labels, names))
+            relabelled = permute(raw, labels.reshape(*draws.shape, -1))
+            summaries.append(cell.summary(relabelled, places, self.ci_prob))
+            smoothed = mean_smoothed(Draws.of(fit._bound, relabelled).thin(_DECODED_DRAWS), observed)
+            misclassified.append(np.mean(places.true[smoothed[observed.records.positions].argmax(axis=1)] != path))
+        return {
+            "summaries": np.array(summaries),
+            "misassignment": places.misassigned(p, labellings),
+            "misclassification": np.array(misclassified),
+            "converged": np.array(has_converged(fit)),
+        }
 
     def _switched(self, fit: Fit, rng: np.random.Generator) -> xr.Dataset:
         """By symmetry, a chain from a permuted start is a permuted chain."""
@@ -204,22 +178,23 @@ def _permutations(raw: xr.Dataset, method: str, key: str, evidence: dict[str, An
     return found.permutations.values.reshape(n_draws, -1)
 
 
-def _scores(truth: Fit, outcomes: list[Outcome], methods: tuple[str, ...]) -> xr.Dataset:
-    """Over one cell's replicates, for the entries that are finite and estimated."""
-    entries, values = flatten(truth.posterior[_compared(truth)])
-    actual, dims = values[0, 0], ("replicate", "algorithm", "parameter")
-    summaries = np.reshape([outcome["summaries"] for outcome in outcomes], (-1, len(methods), 3, len(entries)))
-    kept = np.isfinite(actual) & ((summaries[:, :, 1:] != actual).any(axis=(0, 1, 2)) | (not outcomes))
-    estimate, low, high = (summaries[:, :, i, kept] - actual[kept] for i in range(3))
-    wrong = np.reshape([outcome["misassignment"] for outcome in outcomes], (-1, len(methods)))
-    variables = {
-        "bias": (dims, estimate),
-        "rmse": (dims, estimate**2),
-        "coverage": (dims, 1.0 * ((low <= 0) & (high >= 0))),
-        "misassignment": (dims[:2], wrong),
-    }
-    scores = xr.Dataset(variables, {"algorithm": list(methods), "parameter": np.array(entries)[kept]}).mean("replicate")
-    return scores.assign(rmse=scores["rmse"] ** 0.5)
+def _collected(cell: _Cell, outcomes: Mapping[int, Outcome], n: int, methods: tuple[str, ...]) -> xr.Dataset:
+    """One cell's n replicates, for the entries that are finite and estimated."""
+    entries, dims = cell.entries, (REPLICATE, "algorithm", "parameter")
+
+    def stacked(name: str, *shape: int) -> Floats:
+        return np.array([outcomes[i][name] if i in outcomes else np.full(shape, np.nan) for i in range(n)], dtype=float)
+
+    summaries, actual = stacked("summaries", len(methods), 3, len(entries)), entries.to_numpy()
+    varies = (summaries[:, :, 1:] != actual) & ~np.isnan(summaries[:, :, 1:])
+    kept = np.isfinite(actual) & (varies.any(axis=(0, 1, 2)) | (not outcomes))
+    (estimate, lower, upper), actual = (summaries[:, :, i, kept] for i in range(3)), actual[kept]
+    by_entry = {"estimate": estimate, "lower": lower, "upper": upper, "error": estimate - actual}
+    by_entry["covered"] = np.where(np.isnan(estimate), np.nan, (lower <= actual) & (actual <= upper))
+    variables: dict[str, Any] = {name: (dims, values) for name, values in by_entry.items()}
+    variables |= {name: (dims[:2], stacked(name, len(methods))) for name in SHARES}
+    coords = {REPLICATE: np.arange(n), "algorithm": list(methods), "parameter": np.array(entries.index, str)[kept]}
+    return xr.Dataset(variables | {"converged": (REPLICATE, stacked("converged"))}, coords)
 
 
 def _is_truth(value: Any) -> bool:
@@ -237,12 +212,14 @@ def _is_length(value: Any) -> bool:
     methods=list_of(f"a list of any of {_METHODS}", one_of(*_METHODS).holds),
     force=one_of("draws", "starts"),
     by=PARAMETER,
+    model=MODEL,
 )
 def label_switching(
     truths: Fit | Mapping[Any, Fit],
     lengths: Sequence[Any],
     replicates: int = 100,
     *,
+    model: Model | None = None,
     methods: Sequence[str] = _METHODS,
     force: str | None = "draws",
     by: str | None = None,
@@ -267,13 +244,17 @@ def label_switching(
         sequences, times and covariates are reused.
     replicates : int, default 100
         The number of data sets for each truth and length.
+    model : HMM, HSMM or CTHMM, optional
+        The model to fit. By default, each truth's own. It may have more or fewer states, other emissions or dwell
+        distributions, or be of another kind. Its states are then paired with the true ones that hold the same rows,
+        and only the parameters that mean the same in both models are compared.
     methods : list of str, optional
         Any of "none", "stephens", "ecr", "ecr_iterative", "pivot" and "order". By default, all.
     force : "draws", "starts" or None, default "draws"
         Permute every draw at random, or each chain as a permuted start would, or leave what the sampler gave.
     by : str, optional
-        The parameter that "order" sorts by. By default the model's `order_by`, or else the first parameter with one
-        number for each state.
+        The parameter that "order" sorts by. By default the fitted model's `order_by`, or else its first parameter
+        with one number for each state.
     ci_prob : float, default 0.89
         The probability within the equal-tailed interval.
     fit_options : dict, optional
@@ -290,7 +271,8 @@ def label_switching(
     Returns
     -------
     Study
-        The bias, error, coverage and misassignment of each method, with `table()` and `plot()`.
+        The bias, error, coverage and misassignment of each method, with their Monte Carlo errors, each replicate's own
+        figures, `table()` and `plot()`.
     """
     named = dict(truths) if isinstance(truths, Mapping) else {"truth": truths}
     if not named or len(set(methods)) < len(methods):
@@ -299,18 +281,20 @@ def label_switching(
         raise ValueError("by says what the method 'order' goes by. Add that to methods, or leave by out.")
     options = check_fit_options("fit_options", {} if fit_options is None else fit_options)
     schedule = Schedule(random_seed, executor, checkpoint, progressbar)
-    cells = [_Cell.of(truth, length, by) for truth, length in itertools.product(named.values(), lengths)]
+    cells = [_Cell.of(truth, length, model, by) for truth, length in itertools.product(named.values(), lengths)]
     job = _Replicate(cells, tuple(methods), force, ci_prob, options)
     work = [fingerprint(c.truth.model, c.truth._draws().values, c.key, *c.design.values()) for c in cells]
-    identity = [work, *fingerprint(job.methods, force, ci_prob, job.settings)]
+    identity = [work, *fingerprint(model, job.methods, force, ci_prob, job.settings)]
     outcomes, errors = run_replicates(job, replicates * len(cells), "Replicates", identity, schedule)
 
     tables = []
     for i, cell in enumerate(cells):
-        own = [outcome for number, outcome in outcomes.items() if number % len(cells) == i]
-        tables.append(_scores(cell.truth, own, job.methods).assign(failures=replicates - len(own)))
+        own = {number // len(cells): outcome for number, outcome in outcomes.items() if number % len(cells) == i}
+        tables.append(_collected(cell, own, replicates, job.methods))
     order = list(dict.fromkeys(name for table in tables for name in table["parameter"].values))
     grid = [list(row) for row in itertools.batched(tables, len(lengths), strict=True)]
-    results = xr.combine_nested(grid, ["truth", "length"], join="outer").sel(parameter=order)
-    results["coverage"].attrs["nominal"] = ci_prob
-    return Study(results.assign_coords(truth=list(named), length=[c.rows for c in cells[: len(lengths)]]), errors)
+    every = xr.combine_nested(grid, ["truth", "length"], join="outer").sel(parameter=order)
+    every = every.assign_coords(truth=list(named), length=[c.rows for c in cells[: len(lengths)]])
+    every = every.transpose("truth", "length", ...)
+    every["covered"].attrs["nominal"] = ci_prob
+    return Study(averaged(every), errors, every)

@@ -16,7 +16,7 @@ import bayes_hmm as bh
 from bayes_hmm.replicates import Schedule, run_replicates
 from bayes_hmm.results.scores import sum_error
 from bayes_hmm.saving.encoding import fingerprint
-from bayes_hmm.studies.comparison import _entries
+from bayes_hmm.studies.judging import future_entries
 from tests.support.normal import QUIET, TWO, simulate
 
 SHORT = {"draws": 100, "tune": 150, "chains": 2, "starts": 4}
@@ -171,7 +171,7 @@ def test_calibration_passes_the_right_model_and_fails_a_wrong_one():
 
 def test_comparison_refuses_what_is_no_posterior_before_it_fits():
     data = simulate([0, 3], 100)
-    for other in (TWO.fit_mle(data, random_seed=1), TRUTHS["apart"]):
+    for other in (TWO.sample_prior(data, draws=2, random_seed=1), TRUTHS["apart"]):
         with pytest.raises(ValueError, match="'other' is not a posterior"):
             bh.studies.compare({"model": TWO, "other": other}, data)
 
@@ -183,7 +183,7 @@ def test_the_error_of_a_difference_allows_for_persistence_in_any_row_order():
         frac=1, random_state=rng
     )
     fit = replace(TWO, time="t").fix(data, **CHAIN, y_mu=[0, 4], y_sigma=1)
-    assert sum_error(data["y"].to_numpy(), **_entries(fit, 0).layout) == pytest.approx(n**0.5 / 0.2, rel=0.1)
+    assert sum_error(data["y"].to_numpy(), **future_entries(fit, 0).layout) == pytest.approx(n**0.5 / 0.2, rel=0.1)
 
 
 def test_comparison_prefers_the_right_number_of_states():

@@ -71,6 +71,7 @@ nav:
       - docs/populations.md
       - docs/results-by-group.md
       - docs/checking.md
+      - docs/number-of-states.md
       - docs/label-switching.md
       - docs/saving.md
   - How it works:

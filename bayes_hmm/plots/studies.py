@@ -53,7 +53,7 @@ def plot_numbers(table: pd.DataFrame, occupied: pd.DataFrame, score: str, level:
     probability.vlines(table.index, table["probability"] - reach, table["probability"] + reach, color=INK, linewidth=1)
     probability.set(ylim=(0, 1.05), ylabel="posterior probability")
     for ax, name, label in (
-        (evidence, "log_bf", "log Bayes factor against the best"),
+        (evidence, "log_bf", "log Bayes factor"),
         (predictive, f"{score}_diff", f"{'LOO' if score == 'loo' else 'K-fold'} score minus the best"),
     ):
         _plot_by_number(ax, table[name], table["converged"], colours[0], "o")

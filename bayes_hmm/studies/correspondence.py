@@ -41,14 +41,14 @@ def _meanings(model: Model, bound: BoundParts) -> dict[str, Any]:
     laws = {repr((_make(law), law.formulas)) for law in getattr(model, "_laws", list)() if law is not None}
     meanings: dict[str, Any] = {"dwell_mean": clock}
     for parameter in bound.dynamics.parameters:
-        if parameter.name.startswith("initial"):
-            meanings[parameter.name] = model.initial if isinstance(model.initial, str) and "~" in model.initial else ""
+        if parameter.label.startswith("initial"):
+            meanings[parameter.label] = model.initial if isinstance(model.initial, str) and "~" in model.initial else ""
         else:
-            meanings[parameter.name] = clock, laws if parameter.name.startswith("dwell") else repr(model.transitions)
+            meanings[parameter.label] = clock, laws if parameter.label.startswith("dwell") else repr(model.transitions)
     for stream in bound.streams:
-        meanings |= {parameter.name: _make(stream.family) for parameter in stream.parameters}
+        meanings |= {parameter.label: _make(stream.family) for parameter in stream.parameters}
         for key, predictor in stream.predictors.items():
-            meanings |= {parameter.name: _emission_meaning(stream, key) for parameter in predictor.parameters}
+            meanings |= {parameter.label: _emission_meaning(stream, key) for parameter in predictor.parameters}
     return meanings
 
 
@@ -82,7 +82,7 @@ def shared_truth(truth: Fit, model: Model, bound: BoundParts) -> xr.Dataset:
 
 def variable_dims(bound: BoundParts) -> dict[str, tuple[Any, ...]]:
     """The dimensions of each variable that a fit of the bound model will have."""
-    return {p.name: p.dims for p in bound.free} | ({} if bound.dynamics.varies else {"dwell_mean": (STATE,)})
+    return {p.label: p.dims for p in bound.free} | ({} if bound.dynamics.varies else {"dwell_mean": (STATE,)})
 
 
 @dataclass(frozen=True)

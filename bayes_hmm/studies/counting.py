@@ -21,8 +21,9 @@ from bayes_hmm.plots.studies import plot_numbers
 from bayes_hmm.replicates import Outcome, Schedule
 from bayes_hmm.studies import counting_findings
 from bayes_hmm.studies.judging import CRITERIA, MODEL, SCORING, Judge, Measures
+from bayes_hmm.studies.memory import memory_gain
 from bayes_hmm.studies.sizes import models_by_number
-from bayes_hmm.studies.stand_ins import stand_ins, without_memory
+from bayes_hmm.studies.stand_ins import stand_ins
 from bayes_hmm.studies.tables import tabulate
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class _Counter(Judge):
         measures.attempt("observation check", lambda: {"observations_p": check(random_seed=rng).p_value})
         occupied = fit.occupied_states(random_seed=rng)
         measures.add({"occupied": occupied.idxmax(), "occupied_probabilities": occupied})
-        measures.add({"duplicated": "duplicated_state" in fit.diagnose().kinds, "without_memory": without_memory(fit)})
+        measures.add({"memory_gain": memory_gain(fit._draws(), fit._data())})
 
 
 def _probabilities(table: pd.DataFrame, outcomes: Mapping[int, Outcome]) -> dict[str, pd.Series]:

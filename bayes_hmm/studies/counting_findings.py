@@ -11,6 +11,12 @@ from bayes_hmm.checks.discrepancy import LEVEL
 from bayes_hmm.studies.judging import CRITERIA
 
 _LOWER_MAXIMUM = 0.1
+_MAY_BE_MISSING = {
+    "log_evidence": "Bayes factor",
+    "aic": "AIC, BIC or ICL",
+    "durations_p": "duration check",
+    "observations_p": "observation check",
+}
 
 
 def listed(items: Any) -> str:
@@ -57,13 +63,10 @@ def doubts(table: pd.DataFrame, score: str, errors: Mapping[int, str]) -> Iterat
             "Run the study again with more draws and a longer tune in fit_options.",
             problem=bool(led),
         )
-    for name, column, instead in (
-        ("Bayes factor", "log_evidence", "the score"),
-        ("AIC, BIC or ICL", "aic", "the others"),
-    ):
+    for column, name in _MAY_BE_MISSING.items():
         if missing := [int(k) for k in table.index[table[column].isna()] if k not in errors]:
-            message = f"There is no {name} with {states(*missing)}: the table's column problems says why."
-            yield Finding("not_available", message, f"Go by {instead}.", problem=False)
+            message = f"There is no {name} with {states(*missing)}."
+            yield Finding("not_available", message, "The table's column 'problems' says why.", problem=False)
     heights = table["log_likelihood"]
     if lower := table.index[heights < heights.cummax() - _LOWER_MAXIMUM].tolist():
         yield Finding(

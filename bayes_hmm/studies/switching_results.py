@@ -25,7 +25,7 @@ def _average(values: xr.DataArray, *, root: bool = False) -> tuple[xr.DataArray,
 
 def _with_errors(averages: dict[str, tuple[xr.DataArray, xr.DataArray]], naming: str) -> xr.Dataset:
     """Each average, followed by its error under the name that `naming` makes of its own."""
-    variables = {}
+    variables: dict[str, xr.DataArray] = {}
     for name, (mean, error) in averages.items():
         variables |= {name: mean, naming.format(name): error.drop_attrs()}
     return xr.Dataset(variables)

@@ -1,4 +1,4 @@
-"""Label switching: what naive averaging does, where ordering fails, and all methods across separations."""
+"""Label switching: what naive averaging does, where ordering fails, and all methods with and without a spare state."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,6 @@ from case_studies.command import run
 
 MODEL = bh.HMM(2, {"y": bh.Normal()})
 ROWS = 300
-SEPARATIONS = (0, 0.5, 1, 2, 4)
 SAMPLES = ("chain", "draw")
 
 
@@ -73,11 +72,17 @@ def ordering(options: dict[str, Any]) -> Figure:
     return histograms(versions, true, ["y_mu", "y_sigma"])
 
 
-def separations(quick: bool) -> Figure:
-    truths = {separation: truth(separation, (1, 1.5)) for separation in SEPARATIONS[:: 4 if quick else 1]}
+def by_method(title: str, model: bh.HMM, separations: tuple[float, ...], replicates: int, quick: bool) -> Figure:
+    """Every method on fits of the model, as the two true states move apart."""
+    truths = {separation: truth(separation, (1, 1.5)) for separation in (separations[-1:] if quick else separations)}
     options = {"chains": 2, "draws": 100 if quick else 250, "tune": 200, "starts": 6}
-    study = bh.studies.label_switching(truths, [ROWS], 2 if quick else 40, fit_options=options, random_seed=1)
-    print(f"\n{study}\n\n{study.table('y_sigma').round(3).to_string()}")
+    study = bh.studies.label_switching(
+        truths, [ROWS], 2 if quick else replicates, model=model, fit_options=options, random_seed=1
+    )
+    print(f"\n{title}\n{study}\n\n{study.table('y_sigma').round(3).to_string()}")
+    for name in ("misassignment", "misclassification"):
+        value, error = (100 * study.results[key].squeeze("length").to_pandas().T for key in (name, f"{name}_mcse"))
+        print(f"\n{name} in %, with Monte Carlo errors\n{value.map('{:.1f}'.format) + error.map(' ({:.1f})'.format)}")
     figure = study.plot("y_sigma")
     for ax in figure.axes:
         ax.set_xlabel("distance between the means")
@@ -86,7 +91,12 @@ def separations(quick: bool) -> Figure:
 
 def main(quick: bool, out: Path | None) -> None:
     options = {"random_seed": 1, "progressbar": False} | ({"draws": 400, "chains": 2, "starts": 6} if quick else {})
-    figures = {"averaging": naive_averaging(options), "ordering": ordering(options), "separations": separations(quick)}
+    figures = {
+        "averaging": naive_averaging(options),
+        "ordering": ordering(options),
+        "separations": by_method("Two states fitted to two", MODEL, (0, 0.5, 1, 2, 4), 18, quick),
+        "spare": by_method("Three states fitted to two", bh.HMM(3, MODEL.emissions), (1, 2, 4), 20, quick),
+    }
     if out is not None:
         for name, figure in figures.items():
             figure.savefig(out / f"{name}.png", dpi=100)

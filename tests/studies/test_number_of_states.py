@@ -11,6 +11,7 @@ from scipy import integrate, stats
 
 import bayes_hmm as bh
 from bayes_hmm.studies import judging
+from bayes_hmm.studies.memory import memory_gain
 from bayes_hmm.studies.sizes import models_by_number
 from tests.studies.test_studies import CHAIN, SHORT
 from tests.support.normal import QUIET, TWO, simulate
@@ -55,6 +56,17 @@ def test_a_state_that_absorbs_overdispersion_is_named():
     assert result.choices["bic"] == 3
     assert [kind for kind in result.findings.kinds if kind.startswith("wrong")] == ["wrong_emission"]
     assert "NegativeBinomial for 'count'" in result.findings.findings[0].advice
+
+
+@pytest.mark.parametrize(("leaving", "is_mixture"), [(0.2, False), (20, True)])
+def test_states_that_change_faster_than_visits_are_a_mixture_but_death_is_not(leaving, is_mixture):
+    moves = [(0, 1), (1, 0), (0, 2), (1, 2)]
+    model = bh.CTHMM(3, {"y": bh.Normal()}, time="t", sequence="id", known="s", exact=[2], allowed=moves)
+    rates = [[0, leaving, 0.05], [leaving, 0, 0.05], [0, 0, 0]]
+    truth = model.fix(initial=[0.5, 0.5, 0], generator=rates, y_mu=[0, 4], y_sigma=1)
+    visits = pd.DataFrame({"id": np.arange(240) // 8, "t": np.arange(240) % 8 * 0.9, "s": np.nan})
+    gain = memory_gain(truth._draws(), truth._data(truth.simulate(like=visits, random_seed=1)))
+    assert gain < 4 if is_mixture else gain > 20
 
 
 def test_an_unconverged_fit_is_never_first_and_nor_is_a_far_runner_up(monkeypatch):

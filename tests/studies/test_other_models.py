@@ -82,6 +82,14 @@ def test_only_what_means_the_same_is_compared(model, names):
     assert set(shared_truth(EPISODES, model, bound)) == set(names.split())
 
 
+def test_intercepts_and_slopes_are_compared_under_the_same_formula_only():
+    model = bh.HMM(2, {"y": bh.Normal(mu="~ x")}, transitions="~ x")
+    truth = model.fix(**CHAIN, y_mu=[0, 4], y_mu_coef=1, y_sigma=1, transition_coef=0.2)
+    data = truth.simulate(like=pd.DataFrame({"x": np.linspace(0, 3, 50)}), random_seed=1)
+    same, plain = (set(shared_truth(truth, m, m._target(data).bound)) for m in (replace(model, states=3), THREE))
+    assert (same, plain) == (set(truth.posterior) - {"y_mu_typical", "transition_typical"}, {"y_sigma", "initial"})
+
+
 def test_a_copy_may_take_a_label_but_an_empty_state_may_not():
     first = 1.0 * (np.arange(40) < 20)
     reference = np.column_stack([first, 1 - first])

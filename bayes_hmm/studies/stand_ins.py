@@ -58,8 +58,8 @@ def stand_ins(outcomes: Mapping[int, Outcome], models: Mapping[int, Model], scor
             found.setdefault("dwell", Finding("wrong_dwell", message, _dwell_advice(models[fewer], fewer)))
         elif is_needed and _acts_as_a_mixture(own, outcomes[fewer], number, score):
             message = (
-                f"{opening} a wrong emission. It comes and goes with no memory of its own, so mixtures within the other "
-                "states fit as well."
+                f"{opening} a wrong emission. It comes and goes with no memory of its own, so mixtures within the "
+                "other states fit as well."
             )
             found.setdefault("emission", Finding("wrong_emission", message, _emission_advice(models[fewer])))
     yield from found.values()

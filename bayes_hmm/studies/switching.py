@@ -43,7 +43,6 @@ from bayes_hmm.studies.judging import MODEL, has_converged
 from bayes_hmm.studies.switching_results import REPLICATE, SHARES, Study, averaged
 
 _METHODS = ("none", *METHODS)
-_DECODED_DRAWS = 100
 
 
 def _ordering_key(model: Model, dims: Mapping[str, Sequence[Any]], by: str | None) -> str:
@@ -142,17 +141,17 @@ class _Replicate:
             "symmetry": fit.symmetry,
         }
         places = Places.of(p, reference[chosen], fit.symmetry, same_states=cell.has_true_states)
-        path = match_rows(data[HIDDEN_STATE], truth.states.tolist())
+        path = match_rows(data[HIDDEN_STATE], truth.states.tolist())[chosen]
+        stands_for = np.diff([-0.5, *(chosen[1:] + chosen[:-1]) / 2, len(reference) - 0.5])  # so many rows of the data
         labellings, summaries, misclassified = [], [], []
         for method in self.methods:
             labels = _permutations(raw, method, cell.key, evidence)
             # A method can only make the draws agree with each other. One permutation of them all names the states.
-            [names] = places.closest(np.take_along_axis(p, labels[:, None], axis=2).mean(axis=0)[None])
+            average = np.take_along_axis(p, labels[:, None], axis=2).mean(axis=0)
+            [names] = places.closest(average[None])
             labellings.append(labels := compose(labels, names))
-            relabelled = permute(raw, labels.reshape(*draws.shape, -1))
-            summaries.append(cell.summary(relabelled, places, self.ci_prob))
-            smoothed = mean_smoothed(Draws.of(fit._bound, relabelled).thin(_DECODED_DRAWS), observed)
-            misclassified.append(np.mean(places.true[smoothed[observed.records.positions].argmax(axis=1)] != path))
+            summaries.append(cell.summary(permute(raw, labels.reshape(*draws.shape, -1)), places, self.ci_prob))
+            misclassified.append(np.average(places.true[average[:, names].argmax(axis=1)] != path, weights=stands_for))
         return {
             "summaries": np.array(summaries),
             "misassignment": places.misassigned(p, labellings),

@@ -177,7 +177,8 @@ def test_compare_counts_the_copies_and_refuses_other_weights():
         bh.studies.compare({"near": fit, "far": as_posterior(fit, spread=0.3)}, random_seed=1, progressbar=False)
         for fit in posteriors()
     ]
-    pd.testing.assert_frame_equal(*tables, rtol=1e-4)
+    scores = (table.filter(regex="loo|high_k|durations_p") for table in tables)  # made-up draws have no evidence
+    pd.testing.assert_frame_equal(*scores, rtol=1e-4)
     with pytest.raises(bh.DataError, match="other weights"):
         bh.studies.compare({"a": posteriors()[0], "b": as_posterior(fixed("HMM", panel()))}, progressbar=False)
 

@@ -54,14 +54,15 @@ def _resized(model: Model, numbers: Sequence[int], data: Any) -> dict[int, Model
 
 def _with_states(model: Model, number: int, data: Any) -> Model:
     """Few states leave no choice of where to move, so what describes that choice is dropped there."""
-    plain = replace(model, states=number, priors=None, transitions=None, exogenous=None, clocks=None, order_by=None)
+    dependent: dict[str, Any] = dict.fromkeys(("priors", "transitions", "exogenous", "clocks", "order_by"))
+    plain = replace(model, states=number, ordered=False, **dependent)
     moves = [p.name for p in plain._target(data).bound.free if p.name in ("transition", "jump", "generator")]
     sized = replace(plain, transitions=model.transitions if moves else None)
     covariates = {name for formula in sized._read_formulas() for name in formula.columns}
     exogenous, clocks = _among(model.exogenous, sized._reader().covariates), _among(model.clocks, covariates)
     sized = replace(sized, exogenous=exogenous, clocks=clocks)
     priors = _among(model.priors, sized._target(data).bound.priors)
-    sized = replace(sized, priors=priors, order_by=model.order_by if number > 1 else None)
+    sized = replace(sized, priors=priors, ordered=model.ordered, order_by=model.order_by if number > 1 else None)
     sized._target(data)
     return sized
 

@@ -119,7 +119,7 @@ def test_an_option_that_names_states_is_refused_by_name(model, name):
 def test_other_options_hold_wherever_they_apply(kind, moves):
     priors = {f"{moves}_coef": pm.Normal.dist(0, 0.3), "y_mu": pm.Normal.dist(0, 7)}
     model = kind(list("abc"), {"y": bh.Normal(sigma=2)}, time="t", transitions="~ x", priors=priors, order_by="-y_mu")
-    models = models_by_number(model, [1, 2, 4], FRAME)
+    models = models_by_number(model := replace(model, ordered=True), [1, 2, 4], FRAME)
     assert (list(models[1].priors), models[1].transitions) == (["y_mu"], None)
     assert repr(models[4]) == repr(replace(model, states=4))
 

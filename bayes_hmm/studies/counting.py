@@ -48,8 +48,9 @@ class NumberOfStates(Preformatted):
         states, `observations_p` is the p-value of `check_observations`, and `converged` says whether the sampler did.
         The other columns are those of `compare`, with differences from the best fit that converged.
     best : int or None
-        The most probable number, or the one with the best score if the evidence cannot be had. It is None if that fit
-        did not converge. Read the `findings` before you trust it.
+        The fewest states that are at least a third as probable as the most probable number. Without the evidence, it is
+        the fewest whose score is within two standard errors of the best. It is None if that fit did not
+        converge. Read the `findings` before you trust it.
     choices : pandas.Series
         The number that each criterion chooses. It is missing where the leading fit did not converge.
     occupied : pandas.DataFrame

@@ -10,7 +10,7 @@ from bayes_hmm.checks.diagnosis import Finding
 from bayes_hmm.checks.discrepancy import LEVEL
 from bayes_hmm.studies.judging import CRITERIA
 
-_LOWER_MAXIMUM = 0.1
+_LOWER_MAXIMUM, _CLOSE = 0.1, 3
 _MAY_BE_MISSING = {
     "log_evidence": "Bayes factor",
     "aic": "AIC, BIC or ICL",
@@ -42,9 +42,16 @@ def choices(table: pd.DataFrame, score: str) -> pd.Series:
 
 
 def best(table: pd.DataFrame, score: str) -> int | None:
-    """By the evidence, or by the score unless every fit has its evidence."""
-    leaders, fitted = _leaders(table, score), table[f"elpd_{score}"].notna()
-    number = leaders["probability" if table["log_evidence"][fitted].notna().all() else score]
+    """The fewest states that come close to the leader: in evidence, or in the score unless every fit has its evidence.
+
+    A spare state costs little in either, so the leader itself often has one.
+    """
+    totals, evidence = table[f"elpd_{score}"], table["log_evidence"]
+    if evidence[totals.notna()].notna().all():
+        close = evidence >= evidence.max() - np.log(_CLOSE)
+    else:
+        close = totals >= totals.max() - 2 * table[f"{score}_diff_se"]
+    number = int(close.idxmax())
     return number if table.loc[number, "converged"] else None
 
 
@@ -89,6 +96,9 @@ def about_the_best(table: pd.DataFrame, number: int | None, *, explained: bool) 
             "those tried. Further states can go on gaining from such misfit without being real.",
             f"Fit it, and read {listed(f'check_{name}()' for name in failed)}.",
         )
+    if (likeliest := table["log_evidence"].fillna(-np.inf).idxmax()) > number:
+        message = f"The evidence is highest for {states(likeliest)}, but it does not clearly beat {states(number)}."
+        yield Finding("close_call", message, "Take the fewer, unless your field says otherwise.", problem=False)
     if number == table.index.max() and not explained:
         message = f"The best number, {number}, is the highest that was tried."
         yield Finding("highest_tried", message, f"Try {number + 1} too.", problem=False)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 import bayes_hmm as bh
-from bayes_hmm.studies import judging
+from bayes_hmm.studies import counting_findings, judging
 from bayes_hmm.studies.memory import memory_gain
 from bayes_hmm.studies.sizes import models_by_number
 from tests.studies.test_studies import CHAIN, SHORT
@@ -80,6 +80,15 @@ def test_an_unconverged_fit_is_never_first_and_nor_is_a_far_runner_up(monkeypatc
     assert result.plot().axes[0].get_xticklabels()[1].get_text() == "2*"
 
 
+@pytest.mark.parametrize(
+    ("evidence", "converged", "best"),
+    [([-9, -1, 0], True, 2), ([-9, -1.2, 0], True, 3), ([-9, -1, 0], False, 2), ([-9, -5, 0], False, None)],
+)
+def test_the_best_is_the_fewest_states_with_a_third_of_the_highest_evidence(evidence, converged, best):
+    table = pd.DataFrame({"log_evidence": evidence, "elpd_loo": 0.0, "converged": [True, True, converged]}, [1, 2, 3])
+    assert counting_findings.best(table, "loo") == best
+
+
 def test_without_evidence_the_score_decides(monkeypatch):
     def refuse(self, **_):
         raise ValueError("too wide")
@@ -119,9 +128,13 @@ def test_an_option_that_names_states_is_refused_by_name(model, name):
 def test_other_options_hold_wherever_they_apply(kind, moves):
     priors = {f"{moves}_coef": pm.Normal.dist(0, 0.3), "y_mu": pm.Normal.dist(0, 7)}
     model = kind(list("abc"), {"y": bh.Normal(sigma=2)}, time="t", transitions="~ x", priors=priors, order_by="-y_mu")
-    models = models_by_number(model := replace(model, ordered=True), [1, 2, 4], FRAME)
+    models = models_by_number(model, [1, 2, 4], FRAME)
     assert (list(models[1].priors), models[1].transitions) == (["y_mu"], None)
     assert repr(models[4]) == repr(replace(model, states=4))
+
+
+def test_an_ordering_constraint_is_carried_over():
+    assert models_by_number(replace(TWO, ordered=True), [1, 3], FRAME)[3].ordered
 
 
 def test_a_function_must_give_the_number_of_states_asked_for():
@@ -158,6 +171,7 @@ def test_estimates_of_different_kinds_are_compared_by_their_criteria():
         bh.studies.compare(fits | {"short": TWO.fit_mle(data[1:], starts=4, random_seed=1)}, **QUIET)
 
 
+@pytest.mark.filterwarnings("ignore:In one fold")
 def test_all_models_get_the_same_folds():
     """Groups far apart make a score that depends on the folds by much more than on the draws."""
     data = pd.DataFrame({"id": np.arange(60) // 10}).assign(y=lambda d: d["id"] ** 2 + np.arange(60) % 3)

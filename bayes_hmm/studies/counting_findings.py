@@ -28,9 +28,15 @@ def states(*numbers: int) -> str:
     return f"{listed(numbers)} state{'s' * (numbers != (1,))}"
 
 
+def _evidence(table: pd.DataFrame) -> pd.Series:
+    """All NaN if a fit lacks its evidence, since that one might have led."""
+    made = ~table["problems"].str.startswith("failed: ")
+    return table["log_evidence"] * (1 if table["log_evidence"][made].notna().all() else np.nan)
+
+
 def _leaders(table: pd.DataFrame, score: str) -> dict[str, int]:
     """The number with the highest evidence, and that with the highest score, whether or not their fits converged."""
-    columns = {"probability": table["log_evidence"], score: table[f"elpd_{score}"]}
+    columns = {"probability": _evidence(table), score: table[f"elpd_{score}"]}
     return {name: int(column.idxmax()) for name, column in columns.items() if column.notna().any()}
 
 
@@ -46,8 +52,8 @@ def best(table: pd.DataFrame, score: str) -> int | None:
 
     A spare state costs little in either, so the leader itself often has one.
     """
-    totals, evidence = table[f"elpd_{score}"], table["log_evidence"]
-    if evidence[totals.notna()].notna().all():
+    totals, evidence = table[f"elpd_{score}"], _evidence(table)
+    if evidence.notna().any():
         close = evidence >= evidence.max() - np.log(_CLOSE)
     else:
         close = totals >= totals.max() - 2 * table[f"{score}_diff_se"]
@@ -96,7 +102,7 @@ def about_the_best(table: pd.DataFrame, number: int | None, *, explained: bool) 
             "those tried. Further states can go on gaining from such misfit without being real.",
             f"Fit it, and read {listed(f'check_{name}()' for name in failed)}.",
         )
-    if (likeliest := table["log_evidence"].fillna(-np.inf).idxmax()) > number:
+    if (likeliest := _evidence(table).fillna(-np.inf).idxmax()) > number:
         message = f"The evidence is highest for {states(likeliest)}, but it does not clearly beat {states(number)}."
         yield Finding("close_call", message, "Take the fewer, unless your field says otherwise.", problem=False)
     if number == table.index.max() and not explained:

@@ -25,7 +25,7 @@ VERDICTS = ["too few", "right", "too many", "no choice"]
 def replicate(truth: bh.Fit, model: bh.HMM, seed: int, quick: bool) -> tuple[pd.Series, dict[str, bool]]:
     """Each criterion's verdict on one record, and which findings came with them."""
     data = truth.simulate(150 if quick else ROWS, random_seed=seed)[["y"]]
-    options = {"chains": 2, "draws": 100, "tune": 150, "starts": 4} if quick else {"chains": 2, "draws": 500}
+    options = {"chains": 2, "draws": 100, "tune": 150, "starts": 4} if quick else {}
     numbers = NUMBERS[:2] if quick else NUMBERS
     result = bh.studies.number_of_states(model, data, numbers, fit_options=options, random_seed=seed, progressbar=False)
     chosen = pd.concat([result.choices, pd.Series({"occupied": result.table["occupied"].iloc[-1]}, dtype="Int64")])

@@ -1,6 +1,7 @@
 """Choosing the number of states, and comparing models by evidence and by information criteria."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -86,16 +87,19 @@ def test_an_unconverged_fit_is_never_first_and_nor_is_a_far_runner_up(monkeypatc
 )
 def test_the_best_is_the_fewest_states_with_a_third_of_the_highest_evidence(evidence, converged, best):
     table = pd.DataFrame({"log_evidence": evidence, "elpd_loo": 0.0, "converged": [True, True, converged]}, [1, 2, 3])
-    assert counting_findings.best(table, "loo") == best
+    assert counting_findings.best(table.assign(problems=""), "loo") == best
 
 
 def test_without_evidence_the_score_decides(monkeypatch):
     def refuse(self, **_):
-        raise ValueError("too wide")
+        if len(self.states) == 2:
+            raise ValueError("too wide")
+        return SimpleNamespace(log=-1.0, se=0.1)
 
     monkeypatch.setattr(bh.Fit, "marginal_likelihood", refuse)
     result = bh.studies.number_of_states(TWO, simulate([0, 4], 100), [1, 2], **ENOUGH)
     assert result.best == 2
+    assert result.table["probability"].isna().all()
     assert "not_available" in result.findings.kinds
     assert result.table.loc[2, "problems"] == "no Bayes factor: too wide"
 

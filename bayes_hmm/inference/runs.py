@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import xarray as xr
 
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, Array, Floats, Ints
 from bayes_hmm.binding.base import Values
-from bayes_hmm.checks.convergence import ESS_PER_CHAIN, R_HAT_AIM, R_HAT_FAILED, TOLERATED_DIVERGENCES
+from bayes_hmm.checks.convergence import ESS_PER_CHAIN, R_HAT_AIM, R_HAT_FAILED, TOLERATED_DIVERGENCES, run_findings
 from bayes_hmm.inference.approximate import around_peak, with_effects_integrated
+from bayes_hmm.inference.atlas.sampler import Sampler as AtlasSampler
+from bayes_hmm.inference.labelled_draws import posterior_dataset
 from bayes_hmm.inference.multilevel.approximation import Integrated
 from bayes_hmm.inference.multilevel.sampler import Sampler
 from bayes_hmm.inference.nuts import run_nuts
@@ -88,25 +91,40 @@ def _sample_by_units(
 def prolonged(
     target: Target, start: Approximation, symmetry: Symmetry, sampler: Chains, options: SamplerOptions
 ) -> Mode:
-    """Chains that have not quite converged go on for as long again, and every other draw is kept."""
-    mode = relabelled(target, start, symmetry, sampler.run(options.draws))
+    """Chains that have not quite converged go on for as long again, and every other draw is kept.
+
+    Those on an atlas learn from each run. Their first may have stuck somewhere new, so it is replaced.
+    """
+    mode, on_atlas = relabelled(target, start, symmetry, sampler.run(options.draws)), isinstance(sampler, AtlasSampler)
     for doubling in range(_DOUBLINGS if _is_long(options) and not mode.run.interrupted else 0):
         ess, r_hat, slowest = worst_mixing(mode.x)
-        if r_hat > _HOPELESS or (r_hat < R_HAT_AIM - _R_HAT_MARGIN and ess > 1.1 * ESS_PER_CHAIN * options.chains):
-            break
         name = next(p.label for p in target.bound.free if slowest in target.places[p.name])
-        say(
-            f"The worst R-hat is {r_hat:.3f}, and the least ESS is {ess:.0f}, in {name}: sampling for as long again "
-            f"({doubling + 1} of at most {_DOUBLINGS} times). Ctrl-C keeps the draws so far.",
-            options.shown,
-        )
+        reason = f"The worst R-hat is {r_hat:.3f}, and the least ESS is {ess:.0f}, in {name}"
+        if r_hat < R_HAT_AIM - _R_HAT_MARGIN and ess > 1.1 * ESS_PER_CHAIN * options.chains:
+            if not (on_atlas and (reason := _complaint(target, mode, doubling == 0))):
+                break
+        elif r_hat > _HOPELESS and (doubling or not on_atlas):
+            break
+        count = f"{doubling + 1} of at most {_DOUBLINGS} times"
+        say(f"{reason}: sampling for longer ({count}). Ctrl-C keeps the draws so far.", options.shown)
         try:
-            if (more := sampler.run(options.draws, 2**doubling)).interrupted:
+            if isinstance(sampler, AtlasSampler):
+                sampler.learn(mode.run)
+            anew = on_atlas and not doubling
+            if (more := sampler.run(options.draws, 2 if anew else 2**doubling)).interrupted:
                 raise KeyboardInterrupt
         except KeyboardInterrupt:
             return replace(mode, run=replace(mode.run, interrupted=True))
-        mode = relabelled(target, start, symmetry, _thinned(mode.run, more))
+        mode = relabelled(target, start, symmetry, more if anew else _thinned(mode.run, more))
     return mode
+
+
+def _complaint(target: Target, mode: Mode, first: bool) -> str:
+    """What the diagnosis would say, which sees tails too. Smaller steps are tried only after the `first` run."""
+    kinds = ("r_hat", "ess", "divergences") if first else ("r_hat", "ess")
+    statistics = xr.Dataset({name: ((CHAIN, DRAW), values) for name, values in mode.run.statistics.items()})
+    findings = run_findings(posterior_dataset(target.bound, target.constrain(mode.x)), statistics)
+    return next((finding.message.split(". ")[0].rstrip(".") for finding in findings if finding.kind in kinds), "")
 
 
 def _sample_by_nuts(

@@ -148,7 +148,7 @@ class Parameter:
 
     def with_prior(self, given: Any) -> Self:
         prior = Prior.of(given)
-        if prior.family in ("Dirichlet", "Sticky", "LKJ"):
+        if prior.family in ("Dirichlet", "Sticky", "Sparse", "LKJ"):
             raise ValueError(f"{self.label} needs a prior on single numbers, not a {prior.family}.")
         return replace(self, prior=prior)
 

@@ -15,7 +15,7 @@ from bayes_hmm.parameters.labelled import aligned, as_dict, has_labels, nested, 
 from bayes_hmm.parameters.priors import FAMILIES, Prior
 
 _PRIORS = dict_of("a dict from parameter names to priors", PARAMETER.holds, lambda _: True)
-_NUMBERS = {"Sticky": ["leave", "stay", "to"], "Dirichlet": ["a"], "LKJ": ["eta"]}
+_NUMBERS = {"Sparse": ["concentration"], "Sticky": ["leave", "stay", "to"], "Dirichlet": ["a"], "LKJ": ["eta"]}
 
 
 def check_unit(unit: Any) -> None:

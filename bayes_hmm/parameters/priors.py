@@ -36,11 +36,13 @@ _FAMILIES = {
     "lkjcorr": ("LKJ", "_ eta"),
 }
 
-FAMILIES = {"Sticky", *(family for family, _ in _FAMILIES.values())}
+FAMILIES = {"Sticky", "Sparse", *(family for family, _ in _FAMILIES.values())}
 _NUMERIC = Rule(
     "a number, or one for each state",
     lambda value: is_number(value) or is_list(value) or isinstance(value, Mapping) or hasattr(value, "shape"),
 )
+_CONCENTRATION = Rule("a number from 0.05 to 1", lambda value: is_number(value) and 0.05 <= value <= 1)
+"""Below that, the chance of a move can be too small for a float."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +57,10 @@ class Prior:
         The name of a PyMC distribution: "Normal", "LogNormal", "HalfNormal", "StudentT", "HalfStudentT", "Cauchy",
         "HalfCauchy", "Laplace", "Gamma", "InverseGamma", "Exponential", "Weibull", "Beta", "Uniform", "VonMises",
         "Dirichlet" or "LKJ". "Sticky" is for a transition matrix: the chance to leave a state is Beta(leave, stay), and
-        the destination is Dirichlet(to).
-    numbers : dict
+        the destination is Dirichlet(to). "Sparse" is for `transition`, `jump` or `generator`: it expects that many
+        moves never happen, so a state that the data do not need stays empty. Its one number, `concentration`, is 0.1
+        by default, and may be from 0.05 to 1.
+    numbers : dict, optional
         The parameters of the family by name. Each is a number, or has an entry for each state.
     lower, upper : number, or one for each state, optional
         The prior is cut to this range. By default it is not cut.
@@ -89,6 +93,12 @@ class Prior:
         _NUMERIC.check("upper", self.upper)
         if self.basis is not None:
             array_of("a square matrix").check("basis", self.basis)
+        if self.family == "Sparse":
+            plain = self.basis is None and np.isinf(self.lower).all() and np.isinf(self.upper).all()
+            if not plain or set(self.numbers) - {"concentration"}:
+                raise ValueError("A Sparse prior takes one number, concentration, and neither a range nor a basis.")
+            object.__setattr__(self, "numbers", {"concentration": 0.1, **self.numbers})
+            _CONCENTRATION.check("concentration", self.numbers["concentration"])
 
     @classmethod
     @in_double

@@ -8,6 +8,7 @@ import numpy as np
 from bayes_hmm.arrays import FROM_STATE, TO_STATE, Bools, Floats
 from bayes_hmm.likelihood import small_matrices
 from bayes_hmm.parameters.base import POSITIVE, Parameter, number_free
+from bayes_hmm.parameters.priors import Prior
 from bayes_hmm.parameters.roles import log_normal
 
 _LEAST_SIGMA = 1.5
@@ -23,6 +24,13 @@ class Rates(Parameter):
         destinations = moves.sum() / moves.any(axis=1).sum() if moves.any() else 1.0
         prior = log_normal(1 / (gap**0.5 * span**0.5 * destinations), max(_LEAST_SIGMA, np.log(span / gap) / 4))
         return cls(name, (FROM_STATE, TO_STATE), number_free(moves), prior, POSITIVE, 0.0)
+
+    def with_prior(self, given: Any) -> Self:
+        """A sparse prior reaches as far up as the default one, and has much of its mass near 0."""
+        if (prior := Prior.of(given)).family == "Sparse":
+            highest = np.exp(self.prior.numbers["mu"] + 2 * self.prior.numbers["sigma"])
+            prior = Prior("Gamma", {"alpha": prior.numbers["concentration"], "beta": 1 / highest})
+        return super().with_prior(prior)
 
     def with_diagonal(self, rates: Any, xp: Any = np) -> Any:
         """The generators (..., K, K) that have these rates at the possible moves."""

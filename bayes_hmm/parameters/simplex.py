@@ -1,6 +1,6 @@
 """Parameters whose last axis holds probabilities, some of which may be ruled out."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,10 +12,12 @@ from scipy import special
 
 from bayes_hmm._backend.lowering import Tensor
 from bayes_hmm._backend.pymc_internals import Transform
-from bayes_hmm.arrays import Bools, Floats
+from bayes_hmm.arrays import FROM_STATE, TO_STATE, Bools, Floats
 from bayes_hmm.likelihood import small_matrices
 from bayes_hmm.parameters.base import UNIT, Parameter, number_free
 from bayes_hmm.parameters.priors import Prior
+
+_SPARSE_BELOW, _KNEE, _KNEE_WIDTH = 0.5, -2.0, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,9 @@ class Simplex(Parameter):
 
     def with_prior(self, given: Any) -> Self:
         prior = Prior.of(given)
+        if prior.family == "Sparse" and self.dims == (FROM_STATE, TO_STATE):
+            numbers = {"to" if self.sticky else "a": prior.numbers["concentration"]}
+            prior = replace(self.prior, numbers={**self.prior.numbers, **numbers})
         if prior.family != "Dirichlet" and not (self.sticky and prior.family == "Sticky"):
             raise ValueError(f"The prior of {self.label} must be a pm.Dirichlet.dist, not a {prior.family}.")
         return replace(self, prior=prior)
@@ -88,7 +93,17 @@ class Simplex(Parameter):
         rows = special.gammaln(away[used]) - special.betaln(leave[used], (total - away)[used])
         return float(rows.sum() - special.gammaln(counts[self.slots >= 0]).sum())
 
+    @cached_property
+    def _sparse(self) -> bool:
+        """Whether the prior gives the log odds of the moves a long flat tail, which a sinh scale shortens."""
+        return self.sticky and bool(np.any(self.prior.numbers.get("to", 1.0) < np.array(_SPARSE_BELOW)))
+
+    @property
+    def structure(self) -> Hashable:
+        return super().structure, self._sparse
+
     def _probabilities(self, u: Any, xp: Any) -> Any:
+        u = _KNEE + _KNEE_WIDTH * xp.sinh(u) if self._sparse else u
         held = np.where(self.reference | self._empty, 0.0, -np.inf)
         weights = xp.exp(xp.where(self.slots < 0, held, u[..., np.maximum(self.slots, 0)]))
         return self._clear(weights / weights.sum(axis=-1, keepdims=True), xp)
@@ -100,9 +115,9 @@ class Simplex(Parameter):
 
     def _log_odds(self, value: Any, xp: Any) -> Any:
         at = np.nonzero(self.slots >= 0)
-        return xp.log(value[..., *at]) - xp.log(
-            value[..., *at[:-1], self.reference.argmax(axis=-1)[at[:-1]] + 0 * at[-1]]
-        )
+        reference = value[..., *at[:-1], self.reference.argmax(axis=-1)[at[:-1]] + 0 * at[-1]]
+        odds = xp.log(value[..., *at]) - xp.log(reference)
+        return xp.arcsinh((odds - _KNEE) / _KNEE_WIDTH) if self._sparse else odds
 
     def constrain(self, u: Floats) -> Floats:
         return self._probabilities(u if self.size else np.zeros((*u.shape[:-1], 1)), np)  # type: ignore[no-any-return]
@@ -116,7 +131,7 @@ class Simplex(Parameter):
 
     @property
     def steps(self) -> Floats:
-        return self._per_slot(self.scale)
+        return self._per_slot(self.scale / 4 if self._sparse else self.scale)
 
     def declare(self, data: Mapping[str, Tensor]) -> Tensor:
         away = self.allowed & ~self.reference
@@ -196,4 +211,5 @@ class _LogOdds(Transform):
         return self.simplex._probabilities(u, pt)
 
     def log_jac_det(self, u: Tensor, *_: Any) -> Tensor:
-        return self.simplex._logs(self.backward(u)).sum()
+        total = self.simplex._logs(self.backward(u)).sum()
+        return total + pt.log(_KNEE_WIDTH * pt.cosh(u)).sum() if self.simplex._sparse else total

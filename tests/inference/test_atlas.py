@@ -29,7 +29,7 @@ MODELS = {
 @pytest.fixture(scope="module", params=MODELS)
 def covered(request):
     target, rng = MODELS[request.param]._target(DATA.assign(y=np.sin(DATA["y"]))), np.random.default_rng(0)
-    symmetry = target.symmetry(target.start({}))
+    symmetry = target.symmetry(target.start({"y_kappa": 1.0}))
     labels, shape = Labels.of(target.permute, symmetry, target.periodic), (3, target.size)
     assert np.exp(labels.log_copies) == pytest.approx(symmetry.size)
     return (

@@ -22,7 +22,9 @@ _WIDTH = 0.9
 """A chart's squared scale, against the variance of its points. A t distribution has a larger variance than scale."""
 _MEMORY = 1.0
 """What a chart was before counts for so many points in each dimension."""
-_MOST_CHARTS, _POINTS_A_DIMENSION = 16, 8
+_MOST_CHARTS, _POINTS_A_DIMENSION = 12, 8
+_MOST_NEW, _MOST_IN_ALL = 3, 32
+"""Charts that are added at once where points are badly covered, and the limit with those."""
 
 
 def charts_for(points: Floats) -> int:
@@ -147,6 +149,20 @@ class Atlas:
         centres[chosen] += apart
         centres[len(self) :] -= apart
         return Atlas(self.labels, centres, self.scales[every], shares[every], self.axes[every], self.home[every])
+
+    def extended(self, x: Floats, heights: Floats) -> Atlas:
+        """With new charts at a few walkers' worst covered points, among these (walker, sweep, size).
+
+        A walker sticks where the posterior is far above the atlas, and EM is slow to move a chart there.
+        """
+        gaps = heights - self.log_density(np.concatenate(x)).reshape(heights.shape)
+        worst = np.argsort(-gaps.max(axis=1))[: min(_MOST_NEW, _MOST_IN_ALL - len(self))]
+        points = x[worst, gaps[worst].argmax(axis=1)]
+        nearest = self.chances(points).argmax(axis=1)
+        axes = np.concatenate([self.axes, self.axes[nearest]])
+        centres = np.concatenate([self.centres, self.carried(nearest, points, points)[0]])
+        scales, shares = (axes.mT @ axes)[len(self) :], np.append(self.shares, np.full(len(points), 0.02))
+        return Atlas(self.labels, centres, np.concatenate([self.scales, scales]), shares, axes, shares > 0)
 
     def merged(self, regions: Ints, x: Floats, slopes: Floats, rng: np.random.Generator) -> Atlas:
         """An atlas with one chart for each region, fitted to these points."""

@@ -10,9 +10,11 @@ from bayes_hmm.inference.atlas.charts import Atlas
 from bayes_hmm.kernels.atlas import moves
 
 _MOST_STEPS = 48
-_JITTER, _SMALL_STEPS = (0.8, 1.2), (0.88, 0.09, 0.03)
+_JITTER, _SMALL_STEPS = (0.8, 1.2), (0.93, 0.05, 0.02)
 """Durations vary by this factor. These shares of the steps are of full size, finer, and finer again, for funnels."""
-_ON_FINE_CHARTS = 0.12
+_ON_FINE_CHARTS = 0.08
+
+type Walk = tuple[Floats, Floats, dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Walker:
         self._density, self.x, self.step, self.rng = density, x, step, rng
         self._height, self._slope = density(x)
 
-    def walk(self, plan: Plan, draws: int, sweeps: int) -> tuple[Floats, Floats, dict[str, Array]]:
+    def walk(self, plan: Plan, draws: int, sweeps: int) -> Walk:
         """The point, the gradient and the statistics after every so many sweeps."""
         rng, n = self.rng, draws * sweeps
         durations = plan.duration * rng.uniform(*_JITTER, n)

@@ -93,7 +93,7 @@ def prolonged(
 ) -> Mode:
     """Chains that have not quite converged go on for as long again, and every other draw is kept.
 
-    Those on an atlas learn from each run. Their first may have stuck somewhere new, so it is replaced.
+    Those on an atlas learn from a run that stuck or diverged. If that was their first, it is replaced.
     """
     mode, on_atlas = relabelled(target, start, symmetry, sampler.run(options.draws)), isinstance(sampler, AtlasSampler)
     for doubling in range(_DOUBLINGS if _is_long(options) and not mode.run.interrupted else 0):
@@ -108,9 +108,7 @@ def prolonged(
         count = f"{doubling + 1} of at most {_DOUBLINGS} times"
         say(f"{reason}: sampling for longer ({count}). Ctrl-C keeps the draws so far.", options.shown)
         try:
-            if isinstance(sampler, AtlasSampler):
-                sampler.learn(mode.run)
-            anew = on_atlas and not doubling
+            anew = isinstance(sampler, AtlasSampler) and sampler.learn(mode.run, ess) and not doubling
             if (more := sampler.run(options.draws, 2 if anew else 2**doubling)).interrupted:
                 raise KeyboardInterrupt
         except KeyboardInterrupt:

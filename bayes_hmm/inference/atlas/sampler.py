@@ -9,7 +9,7 @@ from scipy import special
 from bayes_hmm.arrays import Array, Floats
 from bayes_hmm.inference.atlas.charts import Atlas
 from bayes_hmm.inference.atlas.labels import Labels
-from bayes_hmm.inference.atlas.tuning import DURATION, Seen, jumps_at, refitted, tune
+from bayes_hmm.inference.atlas.tuning import QUARTER_TURN, Seen, jumps_at, refitted, tune
 from bayes_hmm.inference.atlas.walker import Plan, Walker
 from bayes_hmm.inference.bridge import evaluated
 from bayes_hmm.inference.optimise import Laplace
@@ -19,7 +19,7 @@ from bayes_hmm.relabel import Symmetry
 
 _FEWEST_WALKERS, _FIRST_STEP = 4, 0.5
 _LIGHT, _TRIAL_POINTS = 0.02, 400
-_WORK_AT_ONCE, _DRAWS_LEARNED_FROM = 4e6, 750
+_WORK_AT_ONCE, _DRAWS_LEARNED_FROM, _STUCK = 4e6, 750, 0.15
 
 
 @dataclass
@@ -42,14 +42,15 @@ class Sampler(Chains):
         x, _, statistics = self._walkers[number].walk(self.plan, draws, thin * self.plan.sweeps)
         return x, statistics
 
-    def learn(self, run: Run) -> None:
-        """Take smaller steps if that run diverged, and chart whatever it found that tuning had missed.
+    def learn(self, run: Run, ess: float) -> bool:
+        """Take smaller steps if that run diverged, and chart whatever held it up. Says if either was so.
 
         The charts of one region among several stay as they are, since they also set its borders.
         """
-        for walker in self._walkers if run.statistics["diverging"].any() else ():
+        diverged, stuck = run.statistics["diverging"].any(), ess < _STUCK * run.x[..., 0].size
+        for walker in self._walkers if diverged else ():
             walker.step /= 2
-        if self.plan.atlas.home.all():
+        if stuck and self.plan.atlas.home.all():
             some = np.s_[:, :: -(-run.x.shape[1] // _DRAWS_LEARNED_FROM)]
             slopes = evaluated(self._target.density(), np.concatenate(run.x[some]), threads=self._target.is_heavy)[1]
             statistics = {name: values[some] for name, values in run.statistics.items()}
@@ -57,6 +58,7 @@ class Sampler(Chains):
             with np.errstate(all="ignore"):
                 plan = refitted(self.plan, self._history, self._walkers[0].rng, smooth=False)
             self.plan = replace(plan, jumps=plan.jumps or jumps_at(1.0))
+        return bool(diverged or stuck)
 
 
 def explore(
@@ -68,7 +70,9 @@ def explore(
     n = max(options.chains, _FEWEST_WALKERS, len(peaks) + 1)
     starts = [_dispersed(target, atlas, number % len(peaks), rng) for number in range(n)]
     walkers = [Walker(density, x, _FIRST_STEP, own) for x, own in zip(starts, rng.spawn(n), strict=True)]
-    return _samplers(target, peaks, *tune(Plan(atlas, atlas, DURATION), walkers, options, rng), walkers, options, rng)
+    return _samplers(
+        target, peaks, *tune(Plan(atlas, atlas, QUARTER_TURN), walkers, options, rng), walkers, options, rng
+    )
 
 
 def _first_axes(target: Target, peak: Laplace) -> Floats:

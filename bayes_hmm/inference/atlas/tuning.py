@@ -14,8 +14,11 @@ from bayes_hmm.inference.atlas.walker import Plan, Walk, Walker
 from bayes_hmm.inference.sampling import SamplerOptions, side_by_side
 from bayes_hmm.results.summary import worst_mixing
 
-DURATION = 2.1
-"""A little over a quarter turn leaves successive draws of a normal distribution on opposite sides of its mean."""
+QUARTER_TURN, _DURATION, _FINAL_DURATION = 1.6, 2.1, 2.3
+"""A quarter turn leaves a normal distribution's squares uncorrelated, which suits tuning. More puts successive draws on
+opposite sides of the mean."""
+_LARGEST_STEP, _RIDGE = 0.82, 8.0
+"""Larger steps save less than they lose in the tails. Trajectories grow with an elongation beyond the second number."""
 _STAGES = (0.1, 0.22, 0.37, 0.57, 0.85, 1.0)
 """Where the stages of tuning end. The charts are fitted after each but the last."""
 _BLOCKS, _FEWEST_TO_LEARN, _MOST_POINTS = 8, 10, 4000
@@ -25,7 +28,7 @@ _JUMPS, _GOOD_RATE = (0.1, 0.5), 0.16
 """The fewest and the most jumps for each step of a trajectory, and the share accepted at which it would be 1."""
 _DRAWS_FOR_ONE, _MOST_GRADIENTS, _MOST_TUNING_SWEEPS = 3.5, 150, 4
 """Sweeps are thinned until about so many draws are worth an independent one. Gradients a draw are limited."""
-_SMOOTH_STEPS, _SMOOTH_TIME = 5, 2.5
+_SMOOTH_STEPS, _SMOOTH_TIME = 4, 3.5
 """One chart will do while a trajectory has fewer steps, and an independent draw takes fewer sweeps."""
 
 
@@ -96,7 +99,7 @@ class _Window:
         gain = (
             2 * max(1.0, 0.2 / (1.001 - self._target_accept)) ** 0.5
         )  # near 1, acceptance changes little with the step
-        walker.step = min(walker.step * np.exp(gain * miss / len(walks) ** 0.5), DURATION)
+        walker.step = min(walker.step * np.exp(gain * miss / len(walks) ** 0.5), _LARGEST_STEP)
         return length
 
 
@@ -106,6 +109,7 @@ def _learned(plan: Plan, history: list[Seen], step: float, rng: np.random.Genera
     rate = float(history[-1].statistics["jump_rate"].mean()) if plan.jumps else 1.0
     if last:
         time = min(time, history[-2].correlation_time(plan.guide))  # a run that proves too short goes on
+        plan = replace(plan, duration=_FINAL_DURATION) if plan.smooth else plan
     else:
         quick = len(history) == 1 or (len(plan.atlas) == len(plan.guide) and time < _SMOOTH_TIME)
         plan = refitted(plan, history[len(history) // 3 :], rng, smooth=quick and plan.n_steps(step) < _SMOOTH_STEPS)
@@ -126,5 +130,5 @@ def refitted(plan: Plan, history: Sequence[Seen], rng: np.random.Generator, *, s
         atlas = atlas.extended(latest.x, latest.statistics["lp"])
     atlas = atlas.fitted(x, slopes, 1 if smooth else charts_for(x), rng)
     guide = atlas.merged(latest.regions(atlas)[0], x, slopes, rng)
-    duration = DURATION * (1 if smooth else guide.elongation**0.1)
+    duration = QUARTER_TURN if smooth else _DURATION * max(guide.elongation / _RIDGE, 1) ** 0.5
     return replace(plan, atlas=atlas, guide=guide, duration=duration, smooth=smooth)

@@ -10,9 +10,8 @@ from bayes_hmm.inference.atlas.charts import Atlas
 from bayes_hmm.kernels.atlas import moves
 
 _MOST_STEPS = 48
-_JITTER, _SMALL_STEPS = (0.8, 1.2), (0.93, 0.05, 0.02)
-"""Durations vary by this factor. These shares of the steps are of full size, finer, and finer again, for funnels."""
-_ON_FINE_CHARTS = 0.08
+_JITTER, _ON_FINE_CHARTS = (0.8, 1.2), 0.05
+"""Durations vary by this factor, and this share of the trajectories takes a fine chart."""
 
 type Walk = tuple[Floats, Floats, dict[str, Array]]
 
@@ -23,7 +22,7 @@ class Plan:
     each region, but now and then a chart of the atlas, which suits a narrow place better.
 
     A trajectory turns a standard normal distribution through the angle `duration`. For each of its steps a sweep has
-    `jumps` jumps, and a draw is `sweeps` sweeps. Only a posterior that is not `smooth` needs any finer steps.
+    `jumps` jumps, and a draw is `sweeps` sweeps. A `smooth` posterior has one chart for each region.
     """
 
     atlas: Atlas
@@ -52,8 +51,6 @@ class Walker:
         durations = plan.duration * rng.uniform(*_JITTER, n)
         counts = np.minimum(np.ceil(durations / self.step), _MOST_STEPS).astype(np.int64)
         steps = np.minimum(durations / counts, self.step * durations / plan.duration / _JITTER[0])
-        if not plan.smooth:
-            steps = steps / moves.FINER ** np.searchsorted(np.cumsum(_SMALL_STEPS), rng.random(n))
         finely = rng.random(n) < _ON_FINE_CHARTS * (len(plan.atlas) > len(plan.guide))
         paths = (
             rng.standard_normal((n, len(self.x))),

@@ -69,18 +69,19 @@ def match_loosely(labels: Labels, charts: Charts, chart: int, uniforms: F1, spac
     """
     _price(labels, charts, chart, space)
     classes, k, cost, order, total = labels[3], len(labels[3]), space[3], space[4], 0.0
-    turns, weights = charts[6][chart * k : (chart + 1) * k], np.empty(k)
+    turns, weights = charts[6][chart * k :], np.empty(k)
     for turn in range(k):
-        i, left = turns[turn], turns[turn:]
-        for at in range(len(left)):
-            weights[at] = np.sqrt(cost[i, order[left[at]]]) if classes[left[at]] == classes[i] else np.inf
-        nearest, mass = weights[: len(left)].min(), 0.0
-        for at in range(len(left)):
+        i, nearest, mass = turns[turn], np.inf, 0.0
+        for at in range(k - turn):
+            j = turns[turn + at]
+            weights[at] = np.sqrt(cost[i, order[j]]) if classes[j] == classes[i] else np.inf
+            nearest = min(nearest, weights[at])
+        for at in range(k - turn):
             weights[at] = np.exp(nearest - weights[at])
             mass += weights[at]
-        chosen = pick(weights.copy(), len(left), uniforms[turn]) if len(uniforms) else 0
-        order[i], order[left[chosen]] = order[left[chosen]], order[i]
-        total += np.log(weights[chosen] / mass)
+        j = turns[turn + (pick(weights, k - turn, uniforms[turn]) if len(uniforms) else 0)]
+        order[i], order[j] = order[j], order[i]
+        total += nearest - np.sqrt(cost[i, order[i]]) - np.log(mass)
     return total
 
 

@@ -11,12 +11,17 @@ from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, Out1, Out2, inlined, 
 from bayes_hmm.kernels.atlas.charts import Charts, Labels, locate, match_loosely, reorder, room
 from bayes_hmm.kernels.markov.paths import pick
 
-DIVERGENT, FINER = 1000.0, 4
-"""An error in energy that ends a trajectory, and how many times smaller the next size of step is."""
+DIVERGENT, ROUGH = 1000.0, 4.0
+"""An error in energy that ends a trajectory, and one at its start that calls for finer steps."""
+FINER, _LEVELS = 3, 4
+"""How many times smaller the next size of step is, and how many such sizes there are."""
 STATISTICS = ("lp", "energy", "acceptance_rate", "diverging", "jump_rate", "move_rate")
 _N_STATISTICS = len(STATISTICS)
 
 Addresses = tuple[int, int]
+Phase = tuple[F1, F1, F1]
+Moving = tuple[Out1, Out1, Out1]
+"""A point, the gradient there, and a momentum."""
 Paths = tuple[F2, F1, I1, B1, F2]
 """For each sweep: the momentum, the step, their number, whether it takes a fine chart, and 2 + states uniforms."""
 Offers = tuple[F2, I1, F1]
@@ -44,24 +49,51 @@ def _kick(axes: F2, slope: F1, amount: float, momentum: Out1) -> float:
 
 @routine
 def _trajectory(
-    density: Addresses, axes: F2, start: F1, height: float, start_slope: F1, start_momentum: F1, step: float,
-    n_steps: int, x: Out1, slope: Out1,
-) -> tuple[float, float, float]:  # fmt: skip
-    """Fills in the end and its gradient. Gives its height, the first energy, and the energy lost, or -inf."""
-    momentum, drift, kick = start_momentum.copy(), np.sin(step), np.tan(step / 2)
-    _copy(start, x)
-    _copy(start_slope, slope)
-    energy, gain = _kick(axes, slope, 0.0, momentum) - height, 0.0
-    for _ in range(n_steps):
+    density: Addresses, axes: F2, start: Phase, height: float, step: float, n_steps: int, rough: float, end: Moving
+) -> tuple[float, float, bool]:
+    """Fills in the end. Gives its height, the energy lost, and whether the way back would start smoothly.
+
+    The loss is -inf if it diverged, and NaN if its own start was rough: an error above that within two steps.
+    """
+    (x, slope, momentum), drift, kick = end, np.sin(step), np.tan(step / 2)
+    _copy(start[0], x)
+    _copy(start[1], slope)
+    _copy(start[2], momentum)
+    energy, gain, before, earlier = _kick(axes, slope, 0.0, momentum) - height, 0.0, 0.0, 0.0
+    for done in range(n_steps):
         _kick(axes, slope, kick, momentum)
         for i in range(len(axes)):
             for j in range(len(x)):
                 x[j] += drift * momentum[i] * axes[i, j]
         height = call_density(density, x, slope)
-        gain = energy + height - _kick(axes, slope, kick, momentum)
+        gain, before, earlier = energy + height - _kick(axes, slope, kick, momentum), gain, before
+        if done < 2 and rough < DIVERGENT and not abs(gain) < rough:
+            return height, np.nan, False
         if not abs(gain) < DIVERGENT:
-            return height, energy, -np.inf
-    return height, energy, gain
+            return height, -np.inf, False
+    return height, gain, max(abs(gain - before), abs(gain - earlier)) < rough
+
+
+@routine
+def _propose(
+    density: Addresses, axes: F2, start: Phase, height: float, step: float, n_steps: int, end: Moving, spare: Moving
+) -> tuple[float, float, int, bool]:
+    """A trajectory with the largest steps whose start is not rough, so that a chain does not stick in a narrow place.
+
+    Gives its end's height, the energy lost, its level of fineness, and whether the way back would choose the same.
+    """
+    reached, gain, level, returns = height, np.nan, -1, False
+    while np.isnan(gain):
+        level += 1
+        rough, count = ROUGH if level < _LEVELS else np.inf, n_steps * min(level + 1, 2)
+        reached, gain, returns = _trajectory(density, axes, start, height, step / FINER**level, count, rough, end)
+    for i in range(len(axes)):
+        end[2][i] = -end[2][i]
+    for coarser in range(level):
+        if returns:
+            size, count = step / FINER**coarser, min(n_steps * min(coarser + 1, 2), 2)
+            returns = np.isnan(_trajectory(density, axes, end, reached, size, count, ROUGH, spare)[1])
+    return reached, gain, level, returns
 
 
 @routine
@@ -71,26 +103,33 @@ def sweeps(
 ) -> tuple[Out2, Out2, Out2]:  # fmt: skip
     """The point, the gradient and the `STATISTICS` after every `thin` sweeps. Rates are averaged over those.
 
-    A divergence counts only if it also happens with steps that are `FINER`, and then finer again, as some steps are.
+    A divergence counts only if it also happens with three sizes of finer steps, which a chain there would take.
     """
     (momenta, steps, counts, finely, uniforms), (points, sources, thresholds) = paths, offers
     n_kept, n_jumps, n = len(steps) // thin, len(points) // len(steps), len(start)
     kept, kept_slopes, statistics = np.empty((n_kept, n)), np.empty((n_kept, n)), np.zeros((n_kept, _N_STATISTICS))
-    x, slope, end, end_slope = start.copy(), start_slope.copy(), np.empty(n), np.empty(n)
+    x, slope, end, end_slope = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
+    _copy(start, x)
+    _copy(start_slope, slope)
     chances, space = np.empty(max(len(fine_axes), len(coarse_axes))), room(labels)
+    momentum, spare = np.empty(n), (np.empty(n), np.empty(n), np.empty(n))
+    spoiled = np.empty(len(chances))
     cover = locate(labels, fine, x, -1, chances, space)
     for sweep in range(len(steps)):
         row, charts = statistics[sweep // thin], fine if finely[sweep] else coarse
         locate(labels, charts, x, -1, chances, space)
-        chart = pick(chances.copy(), len(charts[2]), uniforms[sweep, 0])
+        _copy(chances, spoiled)
+        chart = pick(spoiled, len(charts[2]), uniforms[sweep, 0])
         axes = fine_axes[chart] if finely[sweep] else coarse_axes[chart]
         before = np.log(chances[chart]) + match_loosely(labels, charts, chart, uniforms[sweep, 2:], space)
         reorder(labels, x, False, space)
         reorder(labels, slope, True, space)
-        setting = density, axes, x, height, slope, momenta[sweep]
-        reached, row[1], gain = _trajectory(*setting, steps[sweep], counts[sweep], end, end_slope)
-        row[2] += np.exp(min(gain, 0.0)) / thin
-        if gain > -np.inf:
+        setting, far = (density, axes, (x, slope, momenta[sweep]), height), (end, end_slope, momentum)
+        reached, gain, level, returns = _propose(*setting, steps[sweep], counts[sweep], far, spare)
+        _copy(momenta[sweep], spare[0])
+        row[1] = _kick(axes, slope, 0.0, spare[0]) - height
+        row[2] += (level == 0) * np.exp(min(gain, 0.0)) / thin
+        if returns:
             locate(labels, charts, end, -1, chances, space)
             after = np.log(chances[chart]) + match_loosely(labels, charts, chart, uniforms[sweep, :0], space)
             if np.log(uniforms[sweep, 1]) < gain + after - before:
@@ -98,12 +137,12 @@ def sweeps(
                 if not np.isnan(covered):
                     x, end, slope, end_slope, height, cover = end, x, end_slope, slope, reached, covered
                     row[5] += 1 / thin
-        elif (sweep + 1) % thin == 0:
-            row[3] = 1.0
-            for finer in (FINER, FINER * FINER):
-                if row[3]:
-                    gain = _trajectory(*setting, steps[sweep] / finer, counts[sweep] * finer, end, end_slope)[2]
-                    row[3] = gain == -np.inf
+        elif gain == -np.inf and (sweep + 1) % thin == 0:
+            for finer in range(1, _LEVELS):
+                if gain == -np.inf:
+                    size, count = steps[sweep] / FINER ** (level + finer), counts[sweep] * min(level + 1, 2)
+                    gain = _trajectory(*setting, size, count * FINER**finer, np.inf, far)[1]
+            row[3] = gain == -np.inf
         for jump in range(sweep * n_jumps, (sweep + 1) * n_jumps):
             covered = locate(labels, fine, points[jump], sources[jump], chances, space)
             if not np.isnan(covered):

@@ -17,8 +17,10 @@ from bayes_hmm.results.summary import worst_mixing
 QUARTER_TURN, _DURATION, _FINAL_DURATION = 1.6, 2.1, 2.3
 """A quarter turn leaves a normal distribution's squares uncorrelated, which suits tuning. More puts successive draws on
 opposite sides of the mean."""
-_LARGEST_STEP, _RIDGE = 0.82, 8.0
-"""Larger steps save less than they lose in the tails. Trajectories grow with an elongation beyond the second number."""
+_LARGEST_STEP, _MARGIN = 0.82, 0.8
+"""Where a draw is one trajectory, a rejection costs most, so the tuned step is made this much smaller."""
+_RIDGE = 8.0
+"""Trajectories grow longer with an elongation beyond this."""
 _STAGES = (0.1, 0.22, 0.37, 0.57, 0.85, 1.0)
 """Where the stages of tuning end. The charts are fitted after each but the last."""
 _BLOCKS, _FEWEST_TO_LEARN, _MOST_POINTS = 8, 10, 4000
@@ -80,6 +82,8 @@ def tune(
                 step = float(np.median([walker.step for walker in walkers]))
                 with np.errstate(all="ignore"):
                     plan = _learned(plan, history, step, rng, last=stage == len(_STAGES) - 1)
+    for walker in walkers if plan.sweeps == 1 else ():
+        walker.step = min(walker.step * _MARGIN, _LARGEST_STEP)
     return plan, history
 
 
@@ -99,7 +103,7 @@ class _Window:
         gain = (
             2 * max(1.0, 0.2 / (1.001 - self._target_accept)) ** 0.5
         )  # near 1, acceptance changes little with the step
-        walker.step = min(walker.step * np.exp(gain * miss / len(walks) ** 0.5), _LARGEST_STEP)
+        walker.step = min(walker.step * np.exp(gain * miss / len(walks) ** 0.5), _LARGEST_STEP / _MARGIN)
         return length
 
 

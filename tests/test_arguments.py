@@ -150,8 +150,10 @@ def needed(name):
     if name == "from_pymc":
         right |= dict(zip(("model", "idata"), own_model(), strict=True))
     own = {"from_table": {"log_pmf": np.zeros(3)}, "dwell_survival": {"path": DATA}, "load": {"path": "fit.nc"}}
+    own |= {name: {"target": np.full((3, 2), 0.5)} for name in ("align", "counterparts")}
+    own |= {"number_of_states": {"numbers": [1, 2]}}
     own |= {"ZeroOneInflated": {"family": bh.Beta()}}
-    return right | (own | {"align": {"target": np.full((3, 2), 0.5)}, "Prior": {"family": "Normal"}}).get(name, {})
+    return right | (own | {"Prior": {"family": "Normal"}}).get(name, {})
 
 
 def extras(name):
@@ -201,7 +203,7 @@ OTHERS = {
 }
 MADE_BY_THE_PACKAGE = ("Fit", "SemiMarkovFit", "ContinuousFit", "DataError", "FitWarning", "Study", "Calibration")
 MADE_BY_THE_PACKAGE += ("Diagnosis", "Finding", "DurationCheck", "ObservationCheck", "Residuals", "Effects")
-MADE_BY_THE_PACKAGE += ("GroupResults",)
+MADE_BY_THE_PACKAGE += ("GroupResults", "NumberOfStates")
 MADE_BY_THE_PACKAGE += ("Contrast", "TransitionCheck", "FutureScore", "OnlineFilter", "Relabelling")
 BASE_CLASSES = ("Emission", "DwellLaw")
 PUBLIC = public()
@@ -235,11 +237,14 @@ SPECIAL = {
     ("bayes_hmm.relabel_draws", "draws"): [True, 3, "a"],
     ("bayes_hmm.relabel_draws", "by"): [True, len],
     ("plots.plot_emissions", "histogram"): [True, [0.5], DATA],
-    ("relabel.align", "target"): [True, "a"],
+    **{(f"relabel.{name}", "target"): [True, "a"] for name in ("align", "counterparts")},
     ("relabel.permute_array", "values"): [True, "a"],
     ("relabel.permute_array", "axes"): [True, "a", 1.5],
     ("Symmetry.best", "cost"): [True, "a"],
     ("studies.compare", "future"): SHARE,
+    ("studies.compare", "criteria"): FLAG,
+    **{(f"studies.{name}", "folds"): [*COUNT, 1] for name in ("compare", "number_of_states")},
+    ("studies.number_of_states", "numbers"): [True, 3, "12", [], [2], [2, 2], [0, 1], [1, 2.5], [1, 999], [[1, 2]]],
     ("studies.label_switching", "lengths"): [True, 300, [], [True], [0], [2.5], ["300"], [[5, -1]]],
     **{(f"dwell.{name}", "ages"): COUNT for name in ("FreePmf", "FreeHazard")},
     **{

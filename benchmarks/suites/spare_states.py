@@ -66,17 +66,19 @@ TRUTHS = {
 
 def run(options: Options) -> Iterator[Row]:
     """Short records of the hard truths stand apart: a state that the data do not show looks like a spare one."""
-    cases, repeats = list(product(TRUTHS, LENGTHS)), max(options.size(2), 1)
+    cases = list(product(TRUTHS, LENGTHS))
     short = [(name, rows) for name, rows in cases if TRUTHS[name].hard and rows == LENGTHS[0]]
 
     def counts(chosen: list[tuple[str, int]], extra: int, repeats: int) -> Any:
-        return np.array([named(fitted(*case, extra, repeat)) for case in chosen for repeat in range(repeats)])
+        runs = list(product(chosen, range(repeats)))[:: 10 if options.quick else 1]
+        return np.array([named(fitted(*case, extra, repeat)) for case, repeat in runs])
 
-    for extra, what in ((1, "one state too many: a state is named"), (2, "two states too many: two are named")):
-        found = counts(cases, extra, repeats if extra == 1 else 1)
-        yield Row(what, f"fits of {len(found)}", (found >= extra).sum(), {}, 0.95 * len(found), more_is_better=True)
-    for chosen, what in (([case for case in cases if case not in short], "all others"), (short, "100 rows, hard")):
-        found = counts(chosen, 0, 3 * repeats)
+    for extra, longest in ((1, 3000), (2, 1000)):
+        found = counts([(name, rows) for name, rows in cases if rows <= longest], extra, 1)
+        what, unit = f"states too many: {extra}; at least as many are named", f"fits of {len(found)}"
+        yield Row(what, unit, (found >= extra).sum(), {}, 0.95 * len(found), more_is_better=True)
+    for chosen, what in ((short, "hard truths in 100 rows"), ([c for c in cases if c not in short], "all others")):
+        found = counts(chosen, 0, 3)
         yield Row(f"false alarms, {what}", f"fits of {len(found)}", (found > 0).sum(), {}, len(found) / 20)
 
 

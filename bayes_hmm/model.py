@@ -110,8 +110,8 @@ class Model(Specification, Preformatted):
     ) -> Fit:
         """Sample the posterior distribution of the parameters.
 
-        A search finds the modes, and each one that holds a share of the probability is sampled: by NUTS, or with
-        splines or groups by moves that suit them. The states are then labelled alike in all draws, and the result is
+        A search finds the modes, and each one that holds a share of the probability is sampled by Hamiltonian
+        moves and jumps. The states are then labelled alike in all draws, and the result is
         diagnosed. Ctrl-C keeps the draws so far.
 
         Parameters
@@ -129,7 +129,7 @@ class Model(Specification, Preformatted):
         tune : int, default 300
             The number of steps in which each chain tunes the sampler. They are not kept.
         target_accept : float, default 0.8
-            The acceptance rate that the sampler aims for. A higher one takes smaller steps.
+            The least acceptance rate that the sampler aims for. A higher one takes smaller steps.
         starts : int, optional
             The number of starting points of the search. By default it adds starts until several agree.
         random_seed : int or numpy.random.Generator, optional
@@ -154,8 +154,8 @@ class Model(Specification, Preformatted):
 
         Notes
         -----
-        A run of NUTS with divergences is repeated at a higher `target_accept`. Any run that has nearly converged is
-        prolonged, and thinned to `draws`.
+        A run with divergences is repeated with smaller steps, unless the model has groups or splines. Any run that has
+        nearly converged is prolonged, and thinned to `draws`.
 
         Examples
         --------

@@ -15,7 +15,7 @@ MODULES = (bh, bh.datasets, bh.dwell, bh.likelihood, bh.likelihood.hazards, bh.p
 FAMILIES = (bh.Emission, bh.dwell.DwellLaw)
 RESULTS = (bh.Diagnosis, bh.Finding, bh.DurationCheck, bh.ObservationCheck, bh.Residuals, bh.Effects, bh.FutureScore)
 RESULTS += (bh.GroupResults, bh.Contrast, bh.TransitionCheck, bh.Relabelling, bh.studies.Study, bh.studies.Calibration)
-RESULTS += (bh.studies.NumberOfStates,)
+RESULTS += (bh.studies.NumberOfStates, bh.Evidence)
 MADE_BY_THE_PACKAGE = (*RESULTS, bh.Fit, bh.OnlineFilter, Exception)
 
 

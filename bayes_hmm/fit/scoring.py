@@ -254,7 +254,7 @@ class Scoring(FitBase):
         >>> data = bh.datasets.earthquakes()
         >>> fit = bh.HMM(2, {"count": bh.Poisson()}).fit(data, random_seed=1, progressbar=False)
         >>> round(fit.marginal_likelihood(random_seed=1).log)
-        -353
+        -352
         """
         self._require("posterior", "marginal_likelihood")
         rng, statistics = np.random.default_rng(random_seed), self._groups["sample_stats"]

@@ -96,7 +96,8 @@ def prolonged(
     Those on an atlas learn from a run that stuck or diverged. If that was their first, it is replaced.
     """
     mode, on_atlas = relabelled(target, start, symmetry, sampler.run(options.draws)), isinstance(sampler, AtlasSampler)
-    for doubling in range(_DOUBLINGS if _is_long(options) and not mode.run.interrupted else 0):
+    diverged = on_atlas and mode.run.statistics["diverging"].mean() > TOLERATED_DIVERGENCES
+    for doubling in range(0 if mode.run.interrupted else _DOUBLINGS if _is_long(options) else int(diverged)):
         ess, r_hat, slowest = worst_mixing(mode.x)
         name = next(p.label for p in target.bound.free if slowest in target.places[p.name])
         reason = f"The worst R-hat is {r_hat:.3f}, and the least ESS is {ess:.0f}, in {name}"

@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 import bayes_hmm as bh
 from bayes_hmm.checks.convergence import run_findings
 from bayes_hmm.inference.nuts import run_nuts
+from bayes_hmm.inference.sampling import Chains
 from tests.support.normal import QUIET, SAMPLES, THREE, TWO, quietly, simulate
 
 
@@ -57,7 +58,7 @@ def test_saturated_trees_and_slow_energy_are_problems():
 
 @pytest.fixture
 def runs(monkeypatch):
-    """Spoils the sampler's runs in turn with the given functions, and lists the settings that each was asked for."""
+    """Spoils the runs of NUTS in turn with the given functions, and lists the settings that each was asked for."""
 
     def install(*spoilers):
         asked = []
@@ -68,6 +69,25 @@ def runs(monkeypatch):
             return spoilers[len(asked) - 1](run) if len(asked) <= len(spoilers) else run
 
         monkeypatch.setattr("bayes_hmm.inference.runs.run_nuts", spoiled)
+        monkeypatch.setattr("bayes_hmm.inference.modes._MOST_ON_AN_ATLAS", 0)
+        return asked
+
+    return install
+
+
+@pytest.fixture
+def atlas_runs(monkeypatch):
+    """The same for the sampler on an atlas. It lists each run's step and thinning."""
+
+    def install(*spoilers):
+        asked = []
+
+        def spoiled(sampler, draws, thin=1):
+            asked.append((sampler._walkers[0].step, thin))
+            run = Chains.run(sampler, draws, thin)
+            return spoilers[len(asked) - 1](run) if len(asked) <= len(spoilers) else run
+
+        monkeypatch.setattr("bayes_hmm.inference.atlas.sampler.Sampler.run", spoiled)
         return asked
 
     return install
@@ -112,11 +132,20 @@ def test_a_run_that_nearly_converged_is_prolonged_and_thinned(runs):
     assert fit.diagnose().ok
 
 
+@pytest.mark.parametrize("spoiler", [diverging, drifting])
+def test_a_spoiled_run_on_an_atlas_is_replaced(atlas_runs, spoiler):
+    asked = atlas_runs(spoiler)
+    fit = quietly(TWO, simulate([0, 3], 300), draws=500)
+    assert asked[1:] == [(asked[0][0] / (2 if spoiler is diverging else 1), 2)]
+    assert (fit.diagnose().kinds, fit.posterior.sizes["draw"]) == ([], 500)
+
+
+@pytest.mark.parametrize("sampler", ["runs", "atlas_runs"])
 @pytest.mark.parametrize("first", [diverging, drifting])
 @pytest.mark.parametrize("second", [stopped, ctrl_c])
-def test_ctrl_c_in_a_second_run_marks_a_fit_and_stops_a_study(runs, first, second):
+def test_ctrl_c_in_a_second_run_marks_a_fit_and_stops_a_study(request, sampler, first, second):
     data = simulate([0, 3], 300)
-    runs(first, second, first, second)
+    request.getfixturevalue(sampler)(first, second, first, second)
     fit = quietly(TWO, data, draws=500)
     assert (fit.posterior.sizes["draw"], fit.diagnose().kinds[0]) == (500, "interrupted")
     with pytest.raises(KeyboardInterrupt):
@@ -129,11 +158,12 @@ def three_clusters():
     return pd.DataFrame({"y": [*half, *-half]})
 
 
-def test_a_failed_run_shows_through_the_mixture_of_modes(runs):
+@pytest.mark.parametrize("sampler", ["runs", "atlas_runs"])
+def test_a_failed_run_shows_through_the_mixture_of_modes(request, sampler):
     def stuck(run):
         return replace(run, x=run.x + np.eye(len(run.x))[0, :, None, None] * 3 * run.x.std(axis=(0, 1)))
 
-    runs(stuck)
+    request.getfixturevalue(sampler)(stuck)
     fit = quietly(TWO, three_clusters(), draws=400)
     worst = max(az.rhat(fit.mode(i).idata)["y_mu"].max().item() for i in fit.modes.index)
     assert len(fit.modes) > 1
@@ -142,13 +172,17 @@ def test_a_failed_run_shows_through_the_mixture_of_modes(runs):
     assert max(fit.summary("y_mu")["ess_bulk"].min(), az.ess(fit.idata)["y_mu"].min()) < 50
 
 
-def test_good_runs_make_a_good_mixture_whose_names_hold_in_every_mode():
+@pytest.mark.parametrize(
+    ("sampler", "statistics"), [("runs", {"tree_depth", "reached_max_treedepth"}), ("atlas_runs", {"acceptance_rate"})]
+)
+def test_good_runs_make_a_good_mixture_whose_names_hold_in_every_mode(request, sampler, statistics):
+    request.getfixturevalue(sampler)()
     fit = quietly(bh.HMM(["low", "high"], {"y": bh.Normal()}), three_clusters(), draws=400)
     assert fit.diagnose().ok
     assert az.rhat(fit.idata)["y_mu"].max() < 1.01
     gaps = [np.diff(fit.mode(i).posterior["y_mu"].mean(SAMPLES)).item() for i in fit.modes.index]
     assert sum(gap > 5 for gap in gaps) == 2
-    assert {"lp", "tree_depth", "reached_max_treedepth"} <= set(fit.idata["sample_stats"])
+    assert {"lp", "energy", *statistics} <= set(fit.idata["sample_stats"])
 
 
 def advice(data, **values):

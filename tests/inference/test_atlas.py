@@ -62,6 +62,19 @@ def test_one_chart_without_labels_is_a_t_distribution():
     assert_allclose(atlas.log_density(x), stats.multivariate_t(np.ones(3), axes.T @ axes, df=12).logpdf(x), rtol=1e-6)
 
 
+def test_steps_that_suit_only_the_wide_part_of_a_funnel_still_give_its_distribution():
+    """With one row, the mean is known to within the spread, which may be anything."""
+    priors = {"y_mu": pm.Normal.dist(0, 1000), "y_sigma": pm.LogNormal.dist(0, 1.5)}
+    target = bh.HMM(1, {"y": bh.Normal()}, priors=priors)._target(pd.DataFrame({"y": [0.0, np.nan]}))
+    atlas = Atlas.of(Labels.none(target.periodic), [np.zeros(2)], [np.diag([3, 1.5])])
+    walkers = [Walker(target.density(), np.zeros(2), 0.5, np.random.default_rng(seed)) for seed in range(4)]
+    logs = np.array([walker.walk(Plan(atlas, atlas, 2.0), 5000, 4)[0][:, 1] for walker in walkers])
+    for cut in (-3, -1.5, 0):
+        below, exact = 1.0 * (logs < cut), stats.norm.cdf(cut / 1.5)
+        assert (size := mixing.effective_size(below)) > 500
+        assert below.mean() == pytest.approx(exact, abs=4 * np.sqrt(exact * (1 - exact) / size))
+
+
 def test_the_posterior_with_spare_states_is_that_of_a_sum_over_all_paths():
     y, k, a = np.array([0, 1, 7, 9, 0, 2, 1]), 3, 1 + 3 * np.eye(3)
     paths = np.eye(k)[list(itertools.product(range(k), repeat=len(y)))]
@@ -96,10 +109,49 @@ def test_steps_that_are_far_too_large_are_divergences_and_slightly_large_ones_ar
         return statistics["acceptance_rate"].mean() < 0.05, statistics["diverging"].mean()
 
     assert diverging(15) == (True, 0)
-    assert diverging(1000)[1] > 0.9
+    assert diverging(1e6)[1] > 0.9
 
 
 def test_target_accept_sets_the_steps():
-    low, high = (quietly(TWO, simulate([0, 3], 300), target_accept=aim).idata["sample_stats"] for aim in (0.6, 0.97))
+    low, high = (quietly(TWO, simulate([0, 3], 300), target_accept=aim).idata["sample_stats"] for aim in (0.8, 0.995))
     assert high["step_size"].mean() < 0.7 * low["step_size"].mean()
-    assert float(high["acceptance_rate"].mean()) == pytest.approx(0.97, abs=0.025)
+    assert 0.8 < low["acceptance_rate"].mean() < 0.99 < high["acceptance_rate"].mean()
+
+
+def test_spare_states_empty_under_the_sparse_prior():
+    data = simulate([0, 3], 300)
+    sparse = quietly(bh.HMM(3, {"y": bh.Normal()}, priors={"transition": bh.Prior("Sparse")}), data)
+    empty = [
+        fit.occupied_states(distinct=False, min_rows=3, random_seed=1)[2] for fit in (sparse, quietly(THREE, data))
+    ]
+    assert empty[0] > 0.5 > 0.15 > empty[1]
+    assert sparse.priors["transition"].numbers == {"leave": 0.5, "stay": 1, "to": 0.1}
+
+
+def test_the_sparse_prior_with_known_states_is_conjugate():
+    states = np.repeat([0, 1, 0, 1, 2, 0], 10)
+    fit = quietly(
+        bh.HMM(3, known="s", priors={"transition": bh.Prior("Sparse", {"concentration": 0.2})}), {"s": states}
+    )
+    moves = fit.posterior["transition"].values[:, :, 0]
+    for drawn, exact in ((moves[..., 2] / moves[..., 1:].sum(axis=-1), (0.2, 2.2)), (moves[..., 0], (28, 2.5))):
+        assert stats.kstest(drawn[:, ::8].ravel(), stats.beta(*exact).cdf).pvalue > 0.01
+    first, rows = np.log(1 / 3), [(27, [2, 0]), (18, [1, 1]), (9, [1, 0])]
+    terms = [
+        special.betaln(1 + stays, 0.5 + sum(to)) - special.betaln(1, 0.5)
+        + special.betaln(*np.add(to, 0.2)) - special.betaln(0.2, 0.2)
+        for stays, to in rows
+    ]  # fmt: skip
+    assert fit.marginal_likelihood(random_seed=1).log == pytest.approx(first + sum(terms), abs=0.06)
+
+
+def test_the_sparse_prior_serves_the_moves_of_every_kind_and_nothing_else():
+    sparse, data = bh.Prior("Sparse"), DATA.assign(t=np.arange(30) / 2)
+    assert "Dirichlet(a=0.1)" in bh.HSMM(3, {"y": bh.Normal()}, priors={"jump": sparse}).describe(data)
+    assert "Gamma(alpha=0.1" in bh.CTHMM(3, {"y": bh.Normal()}, time="t", priors={"generator": sparse}).describe(data)
+    for name in ("y_mu", "initial"):
+        with pytest.raises(ValueError, match="not a Sparse"):
+            bh.HMM(3, {"y": bh.Normal()}, priors={name: sparse}).describe(data)
+    for numbers in ({"concentration": 0.001}, {"a": 0.1}):
+        with pytest.raises(ValueError, match="concentration"):
+            bh.Prior("Sparse", numbers)

@@ -17,7 +17,7 @@ from bayes_hmm.inference.metric import balanced_axes
 from bayes_hmm.kernels.atlas import charts
 from bayes_hmm.kernels.multilevel.mixtures import DEGREES, log_constant
 
-_ROUNDS, _ROUNDS_AFTER_SPLIT = 5, 2
+_ROUNDS, _ROUNDS_AFTER_SPLIT = 4, 2
 _WIDTH = 0.9
 """A chart's squared scale, against the variance of its points. A t distribution has a larger variance than scale."""
 _MEMORY = 1.0
@@ -71,6 +71,13 @@ class Atlas:
         turns = np.argsort(-np.log(precisions + (precisions == 0)).sum(axis=-1)).ravel()
         parts = self.centres, np.linalg.inv(self._roots), levels, means, precisions, self.home, turns
         return self.labels.arrays, tuple(map(np.ascontiguousarray, parts))  # type: ignore[return-value]
+
+    @cached_property
+    def frames(self) -> tuple[Floats, Floats]:
+        """Roots (rows) of the scales, turned to be as like the heaviest chart's as they can, and their inverses."""
+        left, _, right = np.linalg.svd(self._roots.mT @ np.linalg.inv(self._roots[self.shares.argmax()].T))
+        roots = (left @ right).mT @ self._roots.mT
+        return np.ascontiguousarray(roots), np.linalg.inv(roots)
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Floats, Ints]:
         """Points, and the charts that they come from."""

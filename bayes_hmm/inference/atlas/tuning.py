@@ -14,23 +14,24 @@ from bayes_hmm.inference.atlas.walker import Plan, Walk, Walker
 from bayes_hmm.inference.sampling import SamplerOptions, side_by_side
 from bayes_hmm.results.summary import worst_mixing
 
-QUARTER_TURN, _DURATION, _FINAL_DURATION = 1.6, 2.1, 2.3
+QUARTER_TURN, _DURATION, _FINAL_DURATION = 1.6, 2.0, 2.3
 """A quarter turn leaves a normal distribution's squares uncorrelated, which suits tuning. More puts successive draws on
 opposite sides of the mean."""
-_LARGEST_STEP, _MARGIN = 0.82, 0.8
-"""Where a draw is one trajectory, a rejection costs most, so the tuned step is made this much smaller."""
+_LARGEST_STEP, _MARGIN = 0.82, 0.9
+"""A rejection costs more than a step, above all in the tails. So the tuned step is made this much smaller."""
 _RIDGE = 8.0
 """Trajectories grow longer with an elongation beyond this."""
 _STAGES = (0.1, 0.22, 0.37, 0.57, 0.85, 1.0)
 """Where the stages of tuning end. The charts are fitted after each but the last."""
-_BLOCKS, _FEWEST_TO_LEARN, _MOST_POINTS = 8, 10, 4000
+_BLOCKS, _FEWEST_TO_LEARN, _MOST_POINTS = 8, 10, 3000
 _JOINING = 0.25
 """Two charts are in one region if so many points are shared between them, or lead from one to the other."""
-_JUMPS, _GOOD_RATE = (0.1, 0.5), 0.16
+_JUMPS, _GOOD_RATE = (0.1, 0.6), 0.12
 """The fewest and the most jumps for each step of a trajectory, and the share accepted at which it would be 1."""
-_DRAWS_FOR_ONE, _MOST_GRADIENTS, _MOST_TUNING_SWEEPS = 3.5, 150, 4
-"""Sweeps are thinned until about so many draws are worth an independent one. Gradients a draw are limited."""
-_SMOOTH_STEPS, _SMOOTH_TIME = 4, 3.5
+_DRAWS_FOR_ONE, _MOST_GRADIENTS, _MOST_TUNING_SWEEPS = 2.8, 150, 27
+"""Sweeps are thinned until about so many draws are worth an independent one. The limits are on
+the gradients of a draw, and on the sweeps of all walkers in a step of tuning."""
+_SMOOTH_STEPS, _SMOOTH_TIME = 4, 6.0
 """One chart will do while a trajectory has fewer steps, and an independent draw takes fewer sweeps."""
 
 
@@ -82,7 +83,7 @@ def tune(
                 step = float(np.median([walker.step for walker in walkers]))
                 with np.errstate(all="ignore"):
                     plan = _learned(plan, history, step, rng, last=stage == len(_STAGES) - 1)
-    for walker in walkers if plan.sweeps == 1 else ():
+    for walker in walkers:
         walker.step = min(walker.step * _MARGIN, _LARGEST_STEP)
     return plan, history
 
@@ -118,7 +119,7 @@ def _learned(plan: Plan, history: list[Seen], step: float, rng: np.random.Genera
         quick = len(history) == 1 or (len(plan.atlas) == len(plan.guide) and time < _SMOOTH_TIME)
         plan = refitted(plan, history[len(history) // 3 :], rng, smooth=quick and plan.n_steps(step) < _SMOOTH_STEPS)
     plan = replace(plan, jumps=jumps_at(rate) if len(plan.atlas) > 1 or not plan.smooth else 0.0)
-    most = min(np.inf if last else _MOST_TUNING_SWEEPS, _MOST_GRADIENTS / plan.gradients(step))
+    most = min(np.inf if last else _MOST_TUNING_SWEEPS / len(history[-1].x), _MOST_GRADIENTS / plan.gradients(step))
     return replace(plan, sweeps=max(round(np.fmin(time / _DRAWS_FOR_ONE, most)), 1))
 
 

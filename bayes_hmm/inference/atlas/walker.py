@@ -12,6 +12,8 @@ from bayes_hmm.kernels.atlas import moves
 _MOST_STEPS = 48
 _JITTER, _ON_FINE_CHARTS = (0.8, 1.2), 0.05
 """Durations vary by this factor, and this share of the trajectories takes a fine chart."""
+_KEEPING_PLACE = 0.75
+"""This share of the jumps goes to the same place on another chart. The others go to a point that is drawn afresh."""
 
 type Walk = tuple[Floats, Floats, dict[str, Array]]
 
@@ -60,8 +62,8 @@ class Walker:
             rng.random((n, 2 + len(plan.atlas.labels.classes))),
         )
         n_jumps = n * int(np.ceil(plan.jumps * plan.n_steps(self.step)))
-        offers = *plan.atlas.draw(n_jumps, rng), rng.random(n_jumps)
-        maps = *plan.atlas.arrays, plan.atlas.axes, plan.guide.arrays[1], plan.guide.axes
+        offers = *plan.atlas.draw(n_jumps, rng), rng.random(n_jumps) < _KEEPING_PLACE, rng.random((n_jumps, 2))
+        maps = *plan.atlas.arrays, plan.atlas.axes, plan.atlas.frames, plan.guide.arrays[1], plan.guide.axes
         x, slopes, rows = moves.sweeps(
             self._density.addresses, *maps, self.x, self._slope, self._height, paths, offers, sweeps
         )

@@ -8,10 +8,10 @@ import numpy as np
 
 from bayes_hmm._backend.calling import call_density
 from bayes_hmm._backend.linking import B1, F1, F2, F3, I1, Out1, Out2, inlined, routine
-from bayes_hmm.kernels.atlas.charts import Charts, Labels, locate, match_loosely, reorder, room
+from bayes_hmm.kernels.atlas.charts import Charts, Labels, Room, carry, locate, match_loosely, reorder, room
 from bayes_hmm.kernels.markov.paths import pick
 
-DIVERGENT, ROUGH = 1000.0, 4.0
+DIVERGENT, ROUGH = 1000.0, 5.0
 """An error in energy that ends a trajectory, and one at its start that calls for finer steps."""
 FINER, _LEVELS = 3, 4
 """How many times smaller the next size of step is, and how many such sizes there are."""
@@ -24,8 +24,10 @@ Moving = tuple[Out1, Out1, Out1]
 """A point, the gradient there, and a momentum."""
 Paths = tuple[F2, F1, I1, B1, F2]
 """For each sweep: the momentum, the step, their number, whether it takes a fine chart, and 2 + states uniforms."""
-Offers = tuple[F2, I1, F1]
-"""For each jump: the point, the chart that it was drawn from, and a uniform number."""
+Offers = tuple[F2, I1, B1, F2]
+"""For each jump: a point, the chart that it was drawn from, whether to keep the present place, and two uniforms."""
+Frames = tuple[F3, F3]
+"""For each chart, the matrix from its standard coordinates to the points, and the inverse of that."""
 
 
 @inlined
@@ -96,16 +98,41 @@ def _propose(
     return reached, gain, level, returns
 
 
+@inlined
+def _times(x: F1, matrix: F2, out: Out1) -> None:
+    """Adds the product."""
+    for i in range(len(x)):
+        for j in range(len(out)):
+            out[j] += x[i] * matrix[i, j]
+
+
+@routine
+def _same_place(
+    labels: Labels, charts: Charts, frames: Frames, x: F1, uniform: float, there: int, end: Out1, space: Room
+) -> None:
+    """Draw a chart for the point. If that is not the one `there`, `end` gets the same standard coordinates on that."""
+    chances, away, z, centres = np.empty(len(charts[2])), np.empty(len(x)), np.empty(len(x)), charts[0]
+    locate(labels, charts, x, -1, chances, space)
+    here = pick(chances, len(chances), uniform)
+    if here != there:
+        _copy(x, away)
+        carry(labels, charts, here, away, space)
+        for i in range(len(x)):
+            away[i], z[i], end[i] = away[i] - centres[here, i], 0.0, centres[there, i]
+        _times(away, frames[1][here], z)
+        _times(z, frames[0][there], end)
+
+
 @routine
 def sweeps(
-    density: Addresses, labels: Labels, fine: Charts, fine_axes: F3, coarse: Charts, coarse_axes: F3, start: F1,
-    start_slope: F1, height: float, paths: Paths, offers: Offers, thin: int,
+    density: Addresses, labels: Labels, fine: Charts, fine_axes: F3, frames: Frames, coarse: Charts, coarse_axes: F3,
+    start: F1, start_slope: F1, height: float, paths: Paths, offers: Offers, thin: int,
 ) -> tuple[Out2, Out2, Out2]:  # fmt: skip
     """The point, the gradient and the `STATISTICS` after every `thin` sweeps. Rates are averaged over those.
 
     A divergence counts only if it also happens with three sizes of finer steps, which a chain there would take.
     """
-    (momenta, steps, counts, finely, uniforms), (points, sources, thresholds) = paths, offers
+    (momenta, steps, counts, finely, uniforms), (points, sources, keeping, lots) = paths, offers
     n_kept, n_jumps, n = len(steps) // thin, len(points) // len(steps), len(start)
     kept, kept_slopes, statistics = np.empty((n_kept, n)), np.empty((n_kept, n)), np.zeros((n_kept, _N_STATISTICS))
     x, slope, end, end_slope = np.empty(n), np.empty(n), np.empty(n), np.empty(n)
@@ -144,11 +171,13 @@ def sweeps(
                     gain = _trajectory(*setting, size, count * FINER**finer, np.inf, far)[1]
             row[3] = gain == -np.inf
         for jump in range(sweep * n_jumps, (sweep + 1) * n_jumps):
-            covered = locate(labels, fine, points[jump], sources[jump], chances, space)
+            _copy(points[jump], end)
+            if keeping[jump]:
+                _same_place(labels, fine, frames, x, lots[jump, 1], sources[jump], end, space)
+            covered = locate(labels, fine, end, sources[jump], chances, space)
             if not np.isnan(covered):
-                _copy(points[jump], end)
                 reached = call_density(density, end, end_slope)
-                if np.log(thresholds[jump]) < reached - covered - height + cover:
+                if np.log(lots[jump, 0]) < reached - covered - height + cover:
                     x, end, slope, end_slope, height, cover = end, x, end_slope, slope, reached, covered
                     row[4] += 1 / (thin * n_jumps)
         _copy(x, kept[sweep // thin])

@@ -68,7 +68,7 @@ def test_steps_that_suit_only_the_wide_part_of_a_funnel_still_give_its_distribut
     target = bh.HMM(1, {"y": bh.Normal()}, priors=priors)._target(pd.DataFrame({"y": [0.0, np.nan]}))
     atlas = Atlas.of(Labels.none(target.periodic), [np.zeros(2)], [np.diag([3, 1.5])])
     walkers = [Walker(target.density(), np.zeros(2), 0.5, np.random.default_rng(seed)) for seed in range(4)]
-    logs = np.array([walker.walk(Plan(atlas, atlas, 2.0), 5000, 4)[0][:, 1] for walker in walkers])
+    logs = np.array([walker.walk(Plan(atlas, atlas, 2.0), 5000, 10)[0][:, 1] for walker in walkers])
     for cut in (-3, -1.5, 0):
         below, exact = 1.0 * (logs < cut), stats.norm.cdf(cut / 1.5)
         assert (size := mixing.effective_size(below)) > 500

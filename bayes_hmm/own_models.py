@@ -4,6 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
+from math import lgamma
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,12 @@ from bayes_hmm.errors import FitWarning
 from bayes_hmm.fit import Fit
 from bayes_hmm.inference.constraint import constrained, is_ordered
 from bayes_hmm.inference.evidence.integrands import Integrand
-from bayes_hmm.inference.evidence.pymc_posterior import PymcPosterior
+from bayes_hmm.inference.evidence.pymc_posterior import PymcPosterior, require_normalised
 from bayes_hmm.inference.labelled_draws import canonical_order, order_rule, posterior_dataset, relabelling_group
 from bayes_hmm.inference.pymc_symmetry import find_axes_and_symmetry, permuted
 from bayes_hmm.likelihood.distributions import HiddenChainRV
 from bayes_hmm.parameters.labelled import owned
-from bayes_hmm.relabel import compose, permute
+from bayes_hmm.relabel import Symmetry, compose, permute
 from bayes_hmm.results.draws import Draw, Draws
 from bayes_hmm.results.labelling import stephens_permutations
 
@@ -64,15 +65,21 @@ class PymcFit(Fit):
         trivial = self.symmetry.is_trivial and len(self.states) > 1
         return Diagnosis((*super()._diagnosis.findings, *[unmoved] * trivial))
 
-    def _integrand(self, rng: np.random.Generator) -> tuple[Integrand, Floats]:
-        free = [rv.name for rv in self.model.free_RVs if rv.name in self.posterior]
-        dims = {name: self.posterior[name].dims for name in free}
-        axes = {
-            name: tuple(at - len(own) for at, dim in enumerate(own) if dim in self._bound.state_dims)
-            for name, own in dims.items()
-        }
+    def _integrand(self, rng: np.random.Generator) -> tuple[Integrand, Floats, Symmetry]:
+        require_normalised(self.model, self._bound)
+        k = len(self.states)
+        axes, symmetry = find_axes_and_symmetry(self.model, self.posterior, np.ones((k, k), dtype=bool), priors=False)
         posterior = PymcPosterior(self.model, self._bound, self._data(), self.posterior, axes)
-        return Integrand(posterior), posterior.x
+        named = any(STATE in self.posterior[rv.name].dims for rv in self.model.free_RVs)
+        if k > 1 and symmetry.is_trivial and not named and not posterior.log_constant:
+            warnings.warn(
+                "No variable of this model was found to have an axis of states, so the marginal likelihood counts only "
+                "the labelling that was sampled. If the states could swap their parameters, it is too low, by up to "
+                f"{lgamma(k + 1):.1f}. Then give each variable that differs by state the dimension 'state'.",
+                FitWarning,
+                skip_file_prefixes=PACKAGE,
+            )
+        return Integrand(posterior), posterior.x, symmetry
 
     def loo(self, by: Any = "row", *, draws: int | None = None) -> Any:
         if by == "row" and self._bound.endogenous:

@@ -10,7 +10,7 @@ from pymc.distributions.shape_utils import change_dist_size
 from pymc.pytensorf import collect_default_updates
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.mode import Mode, get_mode
-from pytensor.graph import FunctionGraph, clone_replace
+from pytensor.graph import FunctionGraph, clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import dfs_rewriter
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
@@ -74,6 +74,12 @@ def interpreted(
             return function(*args)  # type: ignore[no-any-return]
 
     return run
+
+
+def on_many(inputs: Sequence[Tensor], outputs: Sequence[Tensor], n_common: int = 0) -> Callable[..., list[Array]]:
+    """The graph `interpreted` for arguments that have one more leading axis, but for so many common ones at the end."""
+    many = {x: x.type.clone(shape=(None, *x.type.shape))() for x in inputs[: len(inputs) - n_common]}
+    return interpreted([many.get(x, x) for x in inputs], vectorize_graph(list(outputs), many))
 
 
 def evaluate(tensor: Tensor) -> Array:

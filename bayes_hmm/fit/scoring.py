@@ -24,6 +24,7 @@ from bayes_hmm.inference.evidence.integrands import Integrand, integrand_of
 from bayes_hmm.inference.multilevel.new_groups import NewGroups
 from bayes_hmm.inference.sampling import SamplerOptions
 from bayes_hmm.inference.target import Target
+from bayes_hmm.relabel import Symmetry
 from bayes_hmm.results import scores, states
 from bayes_hmm.results.draws import Draws
 from bayes_hmm.running import one_blas_thread
@@ -245,7 +246,10 @@ class Scoring(FitBase):
 
         Notes
         -----
-        It counts every mode that was sampled, and every relabelled copy of it. `bh.studies.compare` turns it into Bayes
+        It counts every mode that was sampled, and every relabelled copy of it, also if the priors differ between the
+        states. For the result of `mode`, it is the part that this mode and its copies hold.
+
+        `bh.studies.compare` turns it into Bayes
         factors, and `bh.studies.number_of_states` into the probability of each number of states.
 
         Examples
@@ -261,12 +265,15 @@ class Scoring(FitBase):
         modes = statistics[MODE].values if MODE in statistics.data_vars else np.zeros(self._all_draws.shape, dtype=int)
         work = np.sum(statistics.get("n_steps", 0)) / 2 + len(self._all_draws)
         with one_blas_thread:
-            return evidence(*self._integrand(rng), modes, self.symmetry, float(work), rng)
+            integrand, x, symmetry = self._integrand(rng)
+            return evidence(integrand, x, symmetry, symmetry.size == self.symmetry.size, modes, float(work), rng)
 
-    def _integrand(self, rng: np.random.Generator) -> tuple[Integrand, Floats]:
-        """With the draws in its coordinates."""
+    def _integrand(self, rng: np.random.Generator) -> tuple[Integrand, Floats, Symmetry]:
+        """With the draws in its coordinates, and the relabellings that leave the likelihood unchanged."""
         target = Target(self._bound_parts, self._data())
-        return integrand_of(target, x := target.unconstrain(self._all_draws.values), rng), x
+        x, own = target.unconstrain(self._all_draws.values), self.symmetry
+        wider = own if len(own.classes) == 1 or not np.isfinite(x).all() else target.symmetry(x[0, 0], prior_weight=0)
+        return integrand_of(target, x, rng), x, wider if wider.size > own.size else own
 
     def information_criteria(self) -> pd.Series:
         """Give AIC, BIC and ICL, to compare results of `fit_mle`. Lower is better.

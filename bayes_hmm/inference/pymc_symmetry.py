@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 
 from bayes_hmm._backend.compiled import interpreted
@@ -41,10 +42,17 @@ def permuted(values: dict[str, Floats], permutations: Any, axes: Axes) -> dict[s
     return {name: permute_array(v, permutations, axes[name]) if axes[name] else v for name, v in values.items()}
 
 
-def find_axes_and_symmetry(model: pm.Model, posterior: xr.Dataset, pattern: Bools) -> tuple[Axes, Symmetry]:
-    """The first reading under which some permutation leaves the log posterior unchanged, at two distant draws."""
+def find_axes_and_symmetry(
+    model: pm.Model, posterior: xr.Dataset, pattern: Bools, *, priors: bool = True
+) -> tuple[Axes, Symmetry]:
+    """The first reading under which some permutation leaves the log posterior unchanged, at two distant draws.
+
+    Without `priors`, those need only allow the relabelled draws.
+    """
     names = [rv.name for rv in model.free_RVs]
-    log_posterior = interpreted(*on_natural_values(model, model.free_RVs, [model.logp(jacobian=False)]))
+    whole = model.logp(jacobian=False)
+    counted = whole if priors else pt.where(whole > -np.inf, model.datalogp, -np.inf)
+    log_posterior = interpreted(*on_natural_values(model, model.free_RVs, [counted]))
     draws = [{name: posterior[name].values[at, at] for name in names} for at in (0, -1)]
     heights = [float(log_posterior(*draw.values())[0]) for draw in draws]
 

@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pytensor.graph import graph_replace
 
+from bayes_hmm._backend.compiled import on_many
 from bayes_hmm._backend.density import Density, DensityOnData
+from bayes_hmm._backend.lowering import in_double
 from bayes_hmm.arrays import STATE_DIMS, Array, Bools, Floats, Ints
 from bayes_hmm.binding.base import Observed, Values
 from bayes_hmm.binding.parts import BoundParts
 from bayes_hmm.binding.weights import row_weights
 from bayes_hmm.data.records import naming_rows
-from bayes_hmm.parameters.base import UNIT
+from bayes_hmm.parameters.base import UNIT, Parameter
 from bayes_hmm.parameters.layers import Layer
+from bayes_hmm.parameters.rates import Rates
 from bayes_hmm.relabel import Symmetry, find_symmetry, permute_array
 from bayes_hmm.relabel.permutations import permute_entries
 from bayes_hmm.running import say
@@ -58,6 +62,24 @@ class Target:
         """The log prior and its gradient."""
         (whole, slope), (likelihood, its_slope) = self.density()(x), self.density(0.0)(x)
         return whole - likelihood if np.isfinite(whole) else whole, slope - its_slope
+
+    def log_priors(self, x: Floats) -> Floats:
+        """At many points (n, size), but for a part that every relabelling leaves alone."""
+
+        @in_double
+        def make() -> Any:
+            model = self.bound.build(self.observed, correlated=False)
+            numbers = {model[name]: model[name].type() for p in self.bound.free for name in p.numbers}
+            inputs = [*model.value_vars, *numbers.values()]
+            return on_many(inputs, graph_replace([model.logp(model.free_RVs)], numbers, strict=False), len(numbers))
+
+        pieces = [x[:, self.places[p.name]].reshape(len(x), *p.sampled_shape) for p in self.bound.free]
+        [total] = self.bound.compiled("log_priors", make)(
+            *pieces, *(v for p in self.bound.free for v in p.numbers.values())
+        )
+        for p in (p for p in self.bound.free if p.entries):
+            total = total - np.apply_along_axis(p.ordered_part, 1, x[:, self.places[p.name]])
+        return total  # type: ignore[no-any-return]
 
     @property
     def log_constant(self) -> float:
@@ -149,12 +171,15 @@ class Target:
         """Points (..., size) relabelled by symmetries (..., states)."""
         return self.unconstrain(self.permuted(self.constrain(x), permutations))
 
-    def symmetry(self, x: Floats) -> Symmetry:
-        """The permutations that leave the log posterior unchanged, tried at two points in general position near x."""
+    def symmetry(self, x: Floats, prior_weight: float = 1.0) -> Symmetry:
+        """The permutations that leave the log posterior unchanged, tried at two points in general position near x.
+
+        With `prior_weight` 0 the priors may differ between the states, but not their ranges.
+        """
 
         def density(point: Floats) -> float:
             ordered = sum(p.ordered_part(point[self.places[p.name]]) for p in self.bound.free)
-            return self.density()(point)[0] - ordered
+            return self.density(prior_weight)(point)[0] - prior_weight * ordered
 
         # An estimate on the boundary has probabilities that round to 0 or 1, which nothing could be told from.
         x = np.where(np.concatenate([np.full(p.size, p.support == UNIT) for p in self.bound.free]), x.clip(-8, 8), x)
@@ -162,6 +187,8 @@ class Target:
         heights = [density(point) for point in points]
 
         def holds(permutation: Any) -> bool:
+            if not prior_weight and not self._keeps_ranges(np.asarray(permutation)):
+                return False
             for point, height in zip(points, heights, strict=True):
                 try:
                     permuted = self.permuted(self.constrain(point), np.asarray(permutation))
@@ -178,6 +205,16 @@ class Target:
             return True
 
         return find_symmetry(holds, self.bound.dynamics.pattern)
+
+    def _keeps_ranges(self, permutation: Ints) -> bool:
+        ends = (np.concatenate(own) for own in zip(*(p.range for p in self.bound.free), strict=True))
+        at = {p.name: np.where(p.slots < 0, -1, self.places[p.name][np.maximum(p.slots, 0)]) for p in self.bound.free}
+        plain = [p.name for p in self.bound.free if type(p) in (Parameter, Rates)]
+        try:
+            moved = self.permuted(at, permutation)
+        except ValueError:
+            return False
+        return all(np.array_equal(end[at[name]], end[moved[name].astype(int)]) for end in ends for name in plain)
 
 
 class HeldSpreads(Target):

@@ -1,5 +1,7 @@
 """The marginal likelihood, against sums over all paths, quadrature, closed forms and averages over the prior."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -137,3 +139,44 @@ def test_it_needs_a_posterior_with_enough_draws():
         TWO.fit_mle(data).marginal_likelihood()
     with pytest.raises(ValueError, match="at least 20 draws"):
         quietly(TWO, data, draws=10).marginal_likelihood()
+
+
+def test_priors_that_hardly_differ_between_states_change_it_little():
+    data = pd.DataFrame({"count": np.random.default_rng(0).poisson(np.repeat([2, 15, 45, 100] * 2, 12))})
+    fits = (
+        quietly(bh.HMM(4, {"count": bh.Poisson()}, priors={"count_mu": pm.Gamma.dist(a, 0.05)}), data, draws=500)
+        for a in (2, 2 + np.arange(4) / 1000)
+    )
+    alike, differing = (fit.marginal_likelihood(random_seed=1) for fit in fits)
+    agrees(differing, alike.log, alike.se)
+
+
+@pytest.mark.filterwarnings("ignore::bayes_hmm.FitWarning")
+@pytest.mark.parametrize("shapes", [[1.5, 2.5], [1, 30]])
+def test_each_labelling_counts_by_its_own_prior(shapes):
+    """The chain is fixed and symmetric, so the two means can be integrated on a grid."""
+    y, moves, grid = SHORT["count"].to_numpy() * 2, np.array([[0.8, 0.2], [0.2, 0.8]]), np.arange(0.025, 120, 0.05)
+    forward = np.full((len(grid), len(grid), 2), 0.5)
+    for count in y:
+        density = stats.poisson.pmf(count, grid)
+        forward = (forward * np.stack(np.broadcast_arrays(density[:, None], density), axis=-1)) @ moves
+    first, second = (stats.gamma.pdf(grid, shape, scale=2) * 0.05 for shape in shapes)
+    with pm.Model() as model:
+        mu = pm.Gamma("mu", shapes, 0.5)
+        bh.HiddenMarkov("count", [0.5, 0.5], moves, pm.Poisson.dist(mu), observed=y)
+    weights, rng = (first[:, None] * second * forward.sum(axis=-1)), np.random.default_rng(0)
+    one = np.triu(weights).ravel()  # as from chains that never left one labelling
+    drawn = grid[np.stack(np.divmod(rng.choice(one.size, (2, 1000), p=one / one.sum()), len(grid)), axis=-1)]
+    draws = xr.Dataset({"mu": (("chain", "draw", "k"), drawn + rng.uniform(-0.025, 0.025, drawn.shape))})
+    agrees(own_fit(model, draws).marginal_likelihood(random_seed=1), np.log(weights.sum()), 0.005)
+
+
+def test_states_without_an_axis_get_a_warning(three):
+    with pm.Model() as model:
+        mu = pm.math.stack([pm.Gamma(name, 2, 0.5) for name in "ab"])
+        bh.HiddenMarkov("count", [0.5, 0.5], [[0.8, 0.2], [0.2, 0.8]], pm.Poisson.dist(mu), observed=SHORT["count"])
+    means = three.posterior["count_mu"]
+    with warnings.catch_warnings(action="ignore"):
+        fit = own_fit(model, xr.Dataset({"a": means.min("state"), "b": means.max("state")}))
+    with pytest.warns(bh.FitWarning, match="too low, by up to 0.7"):
+        fit.marginal_likelihood(random_seed=1)

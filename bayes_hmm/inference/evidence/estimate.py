@@ -7,18 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
-from bayes_hmm.arrays import Bools, Floats, Ints
+from bayes_hmm.arrays import Floats, Ints
 from bayes_hmm.display import Preformatted
 from bayes_hmm.inference.atlas.labels import Labels
 from bayes_hmm.inference.bridge import bridged, covering, evaluated
+from bayes_hmm.inference.evidence.copies import OneCopy, PriorOfCopies
 from bayes_hmm.inference.evidence.integrands import Integrand, Posterior
-from bayes_hmm.relabel import Symmetry, align
-from bayes_hmm.results.labelling import informative_rows
-from bayes_hmm.running import each
+from bayes_hmm.relabel import Symmetry
 
 MOST_COORDINATES = 1000
 _FEWEST_DRAWS, _DRAWS_A_DIMENSION, _LEAST_OVERLAP = 20, 4, 8
-_REFERENCE_DRAWS, _SENSITIVITY_DRAWS, _AT_ONCE = 40, 400, 200
+_SENSITIVITY_DRAWS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +52,24 @@ class Evidence(Preformatted):
 
 
 def evidence(
-    integrand: Integrand, x: Floats, modes: Ints, symmetry: Symmetry, work: float, rng: np.random.Generator
+    integrand: Integrand, x: Floats, symmetry: Symmetry, alike: bool, modes: Ints, work: float, rng: np.random.Generator
 ) -> Evidence:
     """From relabelled draws (chain, draw, size), and the mode of each. It takes about `work` gradients, or fewer.
 
-    The first half of each chain shapes the proposal, and only the second meets it.
+    `symmetry` is that of the likelihood, and `alike` says if the priors have it too. The first half of each chain
+    shapes the proposal, and only the second meets it.
     """
     posterior, kept = integrand.posterior, integrand.kept
     _require_enough(x, len(kept))
+    sensitivity, copies = (
+        _sensitivity(posterior, np.concatenate(x)),
+        None if alike else PriorOfCopies(posterior, symmetry),
+    )
     labels, unlabelled = Labels.none(posterior.periodic[kept]), None
     if len(kept) == x.shape[-1] and not symmetry.is_trivial:
         labels = Labels.of(posterior.permute, symmetry, posterior.periodic)
     if not np.isclose(labels.log_copies, log(symmetry.size)):
-        labels, unlabelled = Labels.none(posterior.periodic[kept]), _OneCopy(integrand, x, symmetry)
+        labels, unlabelled = Labels.none(posterior.periodic[kept]), OneCopy(integrand, x, symmetry)
         x, modes = unlabelled.moved_inside(x[:, ::2]), modes[:, ::2]  # each costs a further pass
     half = x.shape[1] // 2
     first, of_first = np.concatenate(x[:, :half]), modes[:, :half].ravel()
@@ -76,21 +80,25 @@ def evidence(
         labels, [(own[:, kept], integrand.slopes(own)) for own in shaping], np.concatenate(met)[:, kept], rng
     )
 
+    def gain(points: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.zeros(len(points)) if copies is None else copies.log_gain(integrand.whole(points))
+
     def heights_at(points: Floats) -> Floats:
         inside = np.ones(len(points), dtype=bool) if unlabelled is None else unlabelled.holds(points)
         heights = np.full(len(points), -np.inf)
-        heights[inside] = integrand.at_offers(points[inside], rng)
+        heights[inside] = integrand.at_offers(points[inside], rng) + gain(points[inside])
         return heights
 
-    heights = integrand.at_draws(np.concatenate(met), rng).reshape(met.shape[:2])
-    mass = bridged(heights_at, atlas, met[..., kept], heights, n_points, rng)
+    heights = integrand.at_draws(flat := np.concatenate(met), rng) + gain(flat[:, kept])
+    mass = bridged(heights_at, atlas, met[..., kept], heights.reshape(met.shape[:2]), n_points, rng)
     if not mass.overlap >= _LEAST_OVERLAP:
         raise ValueError(
             "The marginal likelihood cannot be estimated from these draws: they are too few for a posterior of this "
             "shape, or have not converged. Fit again with more draws, or compare models by loo() or kfold()."
         )
     total, se = mass.log + log(symmetry.size) + posterior.log_constant, np.hypot(mass.se, posterior.constant_se)
-    return Evidence(float(total), float(se), _sensitivity(posterior, np.concatenate(x)))
+    return Evidence(float(total), float(se), sensitivity)
 
 
 def _require_enough(x: Floats, size: int) -> None:
@@ -108,41 +116,6 @@ def _require_enough(x: Floats, size: int) -> None:
             "Some draws lie exactly at the end of a parameter's range, such as a probability of 0, so the marginal "
             "likelihood cannot be estimated. Use a prior that is less extreme."
         )
-
-
-class _OneCopy:
-    """The points whose state probabilities match the posterior's mean ones best without any relabelling.
-
-    Each point has exactly one copy among them. This serves where relabelling is no linear map of the coordinates.
-    """
-
-    def __init__(self, integrand: Integrand, x: Floats, symmetry: Symmetry) -> None:
-        self._integrand, self._symmetry, points = integrand, symmetry, np.concatenate(x)[:, integrand.kept]
-        some = points[:: -(-len(points) // _REFERENCE_DRAWS)]
-        mean = sum(map(integrand.smooth, some)) / np.array(len(some))
-        self._rows = informative_rows(mean)
-        self._reference = mean[self._rows]
-
-    def _probabilities(self, point: Floats) -> Floats:
-        try:
-            return self._integrand.smooth(point)[self._rows]  # type: ignore[no-any-return]
-        except ValueError:  # the data are impossible there, so it counts for nothing in any order
-            return self._reference
-
-    def _orders(self, points: Floats) -> Ints:
-        def some(first: int) -> Ints:
-            p = np.array(list(map(self._probabilities, points[first : first + _AT_ONCE])))
-            return align(p, self._reference, self._symmetry)
-
-        found = each(some, range(0, len(points), _AT_ONCE), "Relabelling", threads=self._integrand.posterior.is_heavy)
-        return np.concatenate(list(found))
-
-    def holds(self, points: Floats) -> Bools:
-        return (self._orders(points) == np.arange(self._symmetry.n_states)).all(axis=1)  # type: ignore[no-any-return]
-
-    def moved_inside(self, x: Floats) -> Floats:
-        orders = self._orders(np.concatenate(x)[:, self._integrand.kept])
-        return self._integrand.posterior.permute(x, orders.reshape(*x.shape[:2], -1))
 
 
 def _sensitivity(posterior: Posterior, x: Floats) -> pd.Series:

@@ -32,6 +32,7 @@ class Posterior(Protocol):
     def with_priors(self) -> dict[str, Ints]: ...
     def density(self) -> Density: ...
     def prior(self, x: Floats) -> tuple[float, Floats]: ...
+    def log_priors(self, x: Floats) -> Floats: ...
     def permute(self, x: Floats, permutations: Ints) -> Floats: ...
     def smooth(self, x: Floats) -> Floats: ...
 
@@ -59,8 +60,15 @@ class Integrand:
         """The gradients at whole points, if they are known, and the points alone are too few to show its shape."""
         return self._evaluated(x)[1] if len(x) < _DRAWS_A_DIMENSION * x.shape[1] else None
 
-    def smooth(self, point: Floats) -> Floats:
-        return self.posterior.smooth(point)
+    def whole(self, points: Floats) -> Floats:
+        """Values of the kept coordinates, with 0 for any others."""
+        x = np.zeros((*points.shape[:-1], len(self.posterior.periodic)))
+        x[..., self.kept] = points
+        return x
+
+    def anchor(self, x: Floats) -> Floats:
+        """A point with the labels that suit this function, given draws (n, size)."""
+        return x[0]  # type: ignore[no-any-return]
 
 
 class WithoutUnits(Integrand):
@@ -109,19 +117,13 @@ class WithoutUnits(Integrand):
         return self._heights(x.__getitem__, len(x), rng, own=True)
 
     def at_offers(self, points: Floats, rng: np.random.Generator) -> Floats:
-        return self._heights(lambda number: self._whole(points[number]), len(points), rng, own=False)
+        return self._heights(lambda number: self.whole(points[number]), len(points), rng, own=False)
 
     def slopes(self, x: Floats) -> None:
         return None
 
-    def smooth(self, point: Floats) -> Floats:
-        return self.posterior.smooth(self._whole(point))
-
-    def _whole(self, point: Floats) -> Floats:
-        """With the units' effects at 0."""
-        x = np.zeros(self._layout.size)
-        x[self.kept] = point
-        return x
+    def anchor(self, x: Floats) -> Floats:
+        return self._layout.standardised(self._modes.point)
 
 
 class Correlated(Integrand):

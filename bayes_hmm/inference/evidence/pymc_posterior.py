@@ -8,9 +8,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph import ancestors, graph_replace, vectorize_graph
+from pytensor.graph import ancestors, graph_replace
 
-from bayes_hmm._backend.compiled import interpreted, sampler
+from bayes_hmm._backend.compiled import interpreted, on_many, sampler
 from bayes_hmm._backend.density import Density, DensityOnData
 from bayes_hmm._backend.lowering import Tensor, in_double
 from bayes_hmm._backend.pymc_internals import change_dist_size, has_default_transform
@@ -30,7 +30,6 @@ class PymcPosterior:
     def __init__(
         self, model: pm.Model, bound: BoundPymcModel, observed: Observed, draws: xr.Dataset, axes: Axes
     ) -> None:
-        _require_normalised(model, bound)
         self._model, self._bound, self._observed, self._axes = model, bound, observed, axes
         self.is_heavy = observed.records.n_rows * len(bound.states) > 12_000
         self.log_constant, self.constant_se = _log_constant(model)
@@ -39,8 +38,8 @@ class PymcPosterior:
         forward = [
             transforms[rv].forward(natural[rv], *rv.owner.inputs) if transforms[rv] else natural[rv] for rv in free
         ]
-        self._forward = _on_many(list(natural.values()), graph_replace(forward, natural, strict=False))
-        self._backward = _on_many(values, model.replace_rvs_by_values(free))
+        self._forward = on_many(list(natural.values()), graph_replace(forward, natural, strict=False))
+        self._backward = on_many(values, model.replace_rvs_by_values(free))
         pieces = self._forward(*(np.concatenate(draws[rv.name].values) for rv in free))
         self._shapes = [piece.shape[1:] for piece in pieces]
         sizes = list(map(prod, self._shapes))
@@ -71,8 +70,15 @@ class PymcPosterior:
         height, *slopes = self._prior(*(piece[0] for piece in self._pieces(x[None])))
         return float(height), np.concatenate([slope.ravel() for slope in slopes])
 
+    @cached_property
+    def _log_priors(self) -> Callable[..., list[Floats]]:
+        return on_many(self._model.value_vars, [self._model.logp(self._model.free_RVs)])
+
+    def log_priors(self, x: Floats) -> Floats:
+        return self._log_priors(*self._pieces(x))[0]
+
     def permute(self, x: Floats, permutations: Ints) -> Floats:
-        orders = permutations if permutations.ndim == 1 else np.concatenate(permutations)
+        orders = permutations if permutations.ndim == 1 else permutations.reshape(-1, permutations.shape[-1])
         values = permuted(self._constrain(x.reshape(-1, x.shape[-1])), orders, self._axes)
         return _joined(self._forward(*values.values())).reshape(x.shape)
 
@@ -86,16 +92,11 @@ def _joined(pieces: list[Floats]) -> Floats:
     return np.concatenate([piece.reshape(len(piece), -1) for piece in pieces], axis=1)
 
 
-def _on_many(inputs: list[Tensor], outputs: list[Tensor]) -> Callable[..., list[Floats]]:
-    many = [x.type.clone(shape=(None, *x.type.shape))() for x in inputs]
-    return interpreted(many, vectorize_graph(outputs, dict(zip(inputs, many, strict=True))))
-
-
 def _is_root(model: pm.Model, rv: Tensor) -> bool:
     return set(model.free_RVs).isdisjoint(ancestors(rv.owner.inputs))
 
 
-def _require_normalised(model: pm.Model, bound: BoundPymcModel) -> None:
+def require_normalised(model: pm.Model, bound: BoundPymcModel) -> None:
     then, now = bound._graph.contents, contents(model)
     changed = [v.name for v in (*model.basic_RVs, *model.potentials) if v.name not in then]
     changed += [k for k, v in then.items() if v is not None and not np.array_equal(v, np.asarray(now[k]))]
@@ -125,7 +126,7 @@ def _log_constant(model: pm.Model) -> tuple[float, float]:
         if parameters is not None and drawn.ndim == 2 and not any(map(np.ptp, parameters)) and not transform.positive:
             total += lgamma(drawn.shape[1] + 1)
             continue
-        [image] = _on_many([value], [transform.forward(value, *rv.owner.inputs)])(drawn)
+        [image] = on_many([value], [transform.forward(value, *rv.owner.inputs)])(drawn)
         if (inside := np.isfinite(_joined([image])).all(axis=1).sum()) < _FEWEST_INSIDE:
             raise ValueError(
                 f"The marginal likelihood cannot be had: {rv.name!r}'s transform cuts off nearly all its prior."

@@ -17,7 +17,7 @@ from benchmarks.table import Row
 from benchmarks.timing import check_posterior
 
 CASES = {(4, 4, 10_000): (2_000, 2), (3, 2, 2_000): (25_000, 5), (4, 2, 2_000): (25_000, 5)}
-"""By the states fitted, the true states and the rows: the sweeps of each of Gibbs's chains, and the target."""
+"""By the states fitted, the true states and the rows: the sweeps of each of Gibbs's chains, and the ratio aimed at."""
 SERIES = 3
 
 

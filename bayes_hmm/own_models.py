@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from pytensor.graph import vectorize_graph
 
-from bayes_hmm._backend.compiled import evaluate, interpreted
+from bayes_hmm._backend.compiled import evaluate, on_many
 from bayes_hmm.arguments import PACKAGE, PARAMETER, Rule, checked, instance, is_label, list_of
 from bayes_hmm.arrays import CHAIN, DRAW, STATE, STATE_DIMS, Floats
 from bayes_hmm.binding.pymc_graph import ChainGraph
@@ -230,9 +229,8 @@ def _from_own(
             "Choose among several with var_name=."
         )
     first = {rv: posterior[rv.name].values[0, 0] for rv in model.free_RVs}
-    [matrices] = interpreted(*_on_inputs(model, [chains[0].owner.op.split(chains[0].owner.inputs)[0].moves], 0))(
-        *first.values()
-    )
+    moves = chains[0].owner.op.split(chains[0].owner.inputs)[0].moves
+    [matrices] = on_many(model.free_RVs, [moves], n_leading=0)(*first.values())
     names = model.coords.get(STATE) if states is None else states
     labels = pd.RangeIndex(matrices.shape[-1]) if names is None else pd.Index(list(names))
     if len(labels) != matrices.shape[-1] or not labels.is_unique:
@@ -270,16 +268,10 @@ def _from_own(
     return PymcFit(model, bound, observed, groups, "posterior")
 
 
-def _on_inputs(model: pm.Model, outputs: list[Any], n_leading: int) -> tuple[list[Any], list[Any]]:
-    """The outputs as a graph of inputs that stand for the free variables, with so many leading axes."""
-    inputs = [rv.type.clone(shape=(None,) * n_leading + rv.type.shape)() for rv in model.free_RVs]
-    return inputs, vectorize_graph(outputs, dict(zip(model.free_RVs, inputs, strict=True)))
-
-
 def _with_values(model: pm.Model, posterior: xr.Dataset, free: dict[str, Floats]) -> xr.Dataset:
     """The posterior with other values of the free variables, and the deterministics that follow from them."""
     derived = [variable for variable in model.deterministics if variable.name in posterior]
-    values = interpreted(*_on_inputs(model, derived, 2))(*free.values()) if derived else []
+    values = on_many(model.free_RVs, derived, n_leading=2)(*free.values()) if derived else []
     arrays = free | {variable.name: value for variable, value in zip(derived, values, strict=True)}
     return xr.Dataset(
         {

@@ -76,9 +76,11 @@ def interpreted(
     return run
 
 
-def on_many(inputs: Sequence[Tensor], outputs: Sequence[Tensor], n_common: int = 0) -> Callable[..., list[Array]]:
-    """The graph `interpreted` for arguments that have one more leading axis, but for so many common ones at the end."""
-    many = {x: x.type.clone(shape=(None, *x.type.shape))() for x in inputs[: len(inputs) - n_common]}
+def on_many(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], n_common: int = 0, *, n_leading: int = 1
+) -> Callable[..., list[Array]]:
+    """The graph `interpreted` for arguments with more leading axes, but for so many common ones at the end."""
+    many = {x: x.type.clone(shape=(None,) * n_leading + x.type.shape)() for x in inputs[: len(inputs) - n_common]}
     return interpreted([many.get(x, x) for x in inputs], vectorize_graph(list(outputs), many))
 
 

@@ -249,8 +249,8 @@ class Scoring(FitBase):
         It counts every mode that was sampled, and every relabelled copy of it, also if the priors differ between the
         states. For the result of `mode`, it is the part that this mode and its copies hold.
 
-        `bh.studies.compare` turns it into Bayes
-        factors, and `bh.studies.number_of_states` into the probability of each number of states.
+        `bh.studies.compare` turns it into Bayes factors, and `bh.studies.number_of_states` into the probability of each
+        number of states.
 
         Examples
         --------

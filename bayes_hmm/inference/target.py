@@ -86,11 +86,15 @@ class Target:
         """What `density` lacks of the log of the likelihood times the prior."""
         return sum(p.log_constant for p in self.bound.free)
 
+    @cached_property
+    def _effects(self) -> set[str]:
+        """The names of the standardised effects."""
+        return {block.z.name for layer in self.bound.layers for block in layer.blocks}
+
     @property
     def with_priors(self) -> dict[str, Ints]:
         """The coordinates of each parameter but the standardised effects, by its name in `priors=`."""
-        weights = {block.z.name for layer in self.bound.layers for block in layer.blocks}
-        return {p.label: self.places[p.name] for p in self.bound.free if p.name not in weights}
+        return {p.label: self.places[p.name] for p in self.bound.free if p.name not in self._effects}
 
     @cached_property
     def by_sequence(self) -> Callable[[Floats], tuple[float, Floats, Floats]]:
@@ -225,8 +229,7 @@ class HeldSpreads(Target):
 
     @cached_property
     def held(self) -> Bools:
-        weights = {block.z.name for layer in self.bound.layers for block in layer.blocks}
-        return np.concatenate([np.full(p.size, p.penalised and p.name not in weights) for p in self.bound.free])
+        return np.concatenate([np.full(p.size, p.penalised and p.name not in self._effects) for p in self.bound.free])
 
     def start(self, guess: dict[str, Any]) -> Floats:
         blocks = [block for layer in self.bound.layers for block in layer.blocks]

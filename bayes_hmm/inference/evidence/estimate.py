@@ -61,10 +61,8 @@ def evidence(
     """
     posterior, kept = integrand.posterior, integrand.kept
     _require_enough(x, len(kept))
-    sensitivity, copies = (
-        _sensitivity(posterior, np.concatenate(x)),
-        None if alike else PriorOfCopies(posterior, symmetry),
-    )
+    copies = None if alike else PriorOfCopies(posterior, symmetry)
+    sensitivity = _sensitivity(posterior, np.concatenate(x))
     labels, unlabelled = Labels.none(posterior.periodic[kept]), None
     if len(kept) == x.shape[-1] and not symmetry.is_trivial:
         labels = Labels.of(posterior.permute, symmetry, posterior.periodic)
